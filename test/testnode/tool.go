@@ -1,0 +1,125 @@
+//go:build linux
+
+// Package testnode boots throwaway systemd nodes with a real containerd, for tests and the demo.
+//
+// Each node has its own network namespace with loopback only, and its own mount namespace, so
+// nothing that runs in or beside it can reach another host or leave a mount behind.
+package testnode
+
+import (
+	"bytes"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"sync"
+)
+
+// TB is the part of testing.TB that the package needs. Fatalf and Skipf must not return.
+type TB interface {
+	Helper()
+	Cleanup(func())
+	TempDir() string
+	Failed() bool
+	Logf(format string, args ...any)
+	Fatalf(format string, args ...any)
+	Skipf(format string, args ...any)
+}
+
+// Versions lists the containerd releases that tests run on.
+func Versions() []string { return []string{"1.6", "1.7", "2.2", "2.4"} }
+
+// unavailable skips the test, except in CI, where a test that cannot run has failed.
+func unavailable(t TB, why string) {
+	t.Helper()
+	if os.Getenv("CI") == "true" {
+		t.Fatalf("%s", why)
+	}
+	t.Skipf("%s", why)
+}
+
+// RequireRoot ends a test that does not run as root.
+func RequireRoot(t TB) {
+	t.Helper()
+	if os.Geteuid() != 0 {
+		unavailable(t, "this test boots a node, which needs root")
+	}
+}
+
+var results sync.Map
+
+// once runs find the first time that key is asked for.
+func once(key string, find func() (string, error)) (string, error) {
+	f, _ := results.LoadOrStore(key, sync.OnceValues(find))
+	return f.(func() (string, error))()
+}
+
+// Checkout returns the top folder of the repository.
+func Checkout(t TB) string {
+	t.Helper()
+	dir, err := once("checkout", func() (string, error) {
+		out, err := exec.Command("go", "env", "GOMOD").Output()
+		return filepath.Dir(strings.TrimSpace(string(out))), err
+	})
+	check(t, err)
+	return dir
+}
+
+// ToolDir returns the folder that test/tools/get prints for name, installing the tool if need be.
+func ToolDir(t TB, name string) string {
+	t.Helper()
+	get := filepath.Join(Checkout(t), "test", "tools", "get")
+	dir, err := once("tool "+name, func() (string, error) {
+		cmd := exec.Command(get, name)
+		cmd.Stderr = os.Stderr
+		out, err := cmd.Output()
+		return strings.TrimSpace(string(out)), err
+	})
+	if err != nil {
+		unavailable(t, fmt.Sprintf("%s is not to be had: run test/tools/get %s to see why (%v)", name, name, err))
+	}
+	return dir
+}
+
+// Tool returns the path of a program such as "crictl", "packer-1.9" or "containerd-2.4".
+func Tool(t TB, name string) string {
+	t.Helper()
+	return filepath.Join(ToolDir(t, name), strings.TrimRight(name, "-.0123456789"))
+}
+
+// Build compiles a main package of this repository, such as "./cmd/prebake", and returns the program.
+func Build(t TB, pkg string) string {
+	t.Helper()
+	checkout := Checkout(t)
+	program, err := once("build "+pkg, func() (string, error) {
+		dir := filepath.Join(checkout, "bin", "test")
+		if err := os.MkdirAll(dir, 0o755); err != nil {
+			return "", err
+		}
+		// Test packages run side by side, and the first to get here links for all.
+		program := filepath.Join(dir, filepath.Base(pkg))
+		cmd := exec.Command("flock", program+".lock", "go", "build", "-trimpath", "-ldflags=-s -w", "-o", program, pkg)
+		cmd.Dir = checkout
+		cmd.Env = append(os.Environ(), "CGO_ENABLED=0")
+		if out, err := cmd.CombinedOutput(); err != nil {
+			return "", fmt.Errorf("building %s: %w\n%s", pkg, err, bytes.TrimSpace(out))
+		}
+		return program, nil
+	})
+	check(t, err)
+	return program
+}
+
+// CLI returns the prebake program, built from the checkout.
+func CLI(t TB) string {
+	t.Helper()
+	return Build(t, "./cmd/prebake")
+}
+
+func check(t TB, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatalf("%v", err)
+	}
+}
