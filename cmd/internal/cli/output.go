@@ -1,0 +1,53 @@
+package cli
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"io"
+	"log/slog"
+	"sync"
+
+	"github.com/spf13/cobra"
+)
+
+func addJSONFlag(cmd *cobra.Command) {
+	cmd.Flags().Bool("json", false, "print the result as JSON")
+}
+
+// report prints a command's result: as JSON if --json asks, else through text.
+func report[T any](cmd *cobra.Command, result T, text func(io.Writer, T)) error {
+	if asJSON, _ := cmd.Flags().GetBool("json"); !asJSON {
+		text(cmd.OutOrStdout(), result)
+		return nil
+	}
+	enc := json.NewEncoder(cmd.OutOrStdout())
+	enc.SetIndent("", "  ")
+	enc.SetEscapeHTML(false)
+	return enc.Encode(result)
+}
+
+// newLogger returns a logger that writes each message as a plain line.
+func newLogger(w io.Writer) *slog.Logger {
+	return slog.New(&lineHandler{w: w})
+}
+
+type lineHandler struct {
+	mu sync.Mutex
+	w  io.Writer
+}
+
+func (*lineHandler) Enabled(_ context.Context, level slog.Level) bool { return level >= slog.LevelInfo }
+func (h *lineHandler) WithAttrs([]slog.Attr) slog.Handler             { return h }
+func (h *lineHandler) WithGroup(string) slog.Handler                  { return h }
+
+func (h *lineHandler) Handle(_ context.Context, r slog.Record) error {
+	prefix := ""
+	if r.Level >= slog.LevelWarn {
+		prefix = "warning: "
+	}
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	_, err := fmt.Fprintln(h.w, prefix+r.Message)
+	return err
+}
