@@ -1,0 +1,150 @@
+package bundle
+
+import (
+	"context"
+	_ "crypto/sha256" // go-digest knows only the algorithms that are linked in
+	_ "crypto/sha512"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path"
+	"path/filepath"
+
+	"github.com/opencontainers/go-digest"
+	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
+)
+
+// ErrCorrupt marks bytes that are not what their digest, size or checksum says.
+var ErrCorrupt = errors.New("corrupt")
+
+// CheckDescriptor refuses a descriptor whose digest could not safely name a file, or whose size is negative.
+func CheckDescriptor(desc ocispec.Descriptor) error {
+	if err := desc.Digest.Validate(); err != nil {
+		return fmt.Errorf("digest %.100q: %w", desc.Digest, err)
+	}
+	if desc.Size < 0 {
+		return fmt.Errorf("blob %s has a negative size", desc.Digest)
+	}
+	return nil
+}
+
+// ReadBlob returns an index, a manifest or a config, checked against desc.
+func ReadBlob(ctx context.Context, blobs Blobs, desc ocispec.Descriptor) ([]byte, error) {
+	limit := int64(MaxConfigSize)
+	if IsIndex(desc.MediaType) || IsManifest(desc.MediaType) {
+		limit = MaxManifestSize
+	}
+	if desc.Size > limit {
+		return nil, fmt.Errorf("blob %.150s has %d bytes, over the limit of %d MiB for its kind", desc.Digest, desc.Size, limit>>20)
+	}
+	r, err := OpenVerified(ctx, blobs, desc)
+	if err != nil {
+		return nil, err
+	}
+	defer r.Close()
+	return io.ReadAll(r)
+}
+
+// OpenVerified opens a blob. If its size or digest is wrong, the reader ends in an error that wraps
+// [ErrCorrupt], and holds back the last bytes, so that a caller who stops at desc.Size sees it too.
+func OpenVerified(ctx context.Context, blobs Blobs, desc ocispec.Descriptor) (io.ReadCloser, error) {
+	if err := CheckDescriptor(desc); err != nil {
+		return nil, err
+	}
+	r, err := blobs.Open(ctx, desc)
+	if err != nil {
+		return nil, err
+	}
+	if checked, ok := r.(Checked); ok && checked.Checks() == desc.Digest {
+		return r, nil
+	}
+	return &verifier{ctx: ctx, r: r, desc: desc, left: desc.Size, digester: desc.Digest.Algorithm().Digester()}, nil
+}
+
+// Checked is a blob's reader that itself keeps the contract of [OpenVerified], which then saves hashing it twice.
+type Checked interface {
+	// Checks returns the digest that the bytes are held to.
+	Checks() digest.Digest
+}
+
+type verifier struct {
+	ctx      context.Context
+	r        io.ReadCloser
+	desc     ocispec.Descriptor
+	left     int64
+	digester digest.Digester
+	err      error
+}
+
+func (v *verifier) Checks() digest.Digest { return v.desc.Digest }
+
+func (v *verifier) Close() error { return v.r.Close() }
+
+func (v *verifier) Read(p []byte) (n int, err error) {
+	if v.err == nil {
+		v.err = v.ctx.Err()
+	}
+	if v.err != nil {
+		return 0, v.err
+	}
+	if v.left > 0 {
+		n, err = v.r.Read(p[:min(int64(len(p)), v.left)])
+		v.digester.Hash().Write(p[:n])
+		v.left -= int64(n)
+	}
+	switch {
+	case err != nil && !errors.Is(err, io.EOF):
+		v.err = err
+	case v.left == 0:
+		if v.err = v.verdict(); v.err == nil {
+			v.err = io.EOF
+			return n, nil
+		}
+	case err != nil:
+		v.err = fmt.Errorf("blob %s is %w: it has %d bytes, not %d", v.desc.Digest, ErrCorrupt, v.desc.Size-v.left, v.desc.Size)
+	default:
+		return n, nil
+	}
+	return 0, v.err
+}
+
+func (v *verifier) verdict() error {
+	var more [1]byte
+	if n, err := io.ReadFull(v.r, more[:]); n > 0 {
+		return fmt.Errorf("blob %s is %w: it has more than its %d bytes", v.desc.Digest, ErrCorrupt, v.desc.Size)
+	} else if !errors.Is(err, io.EOF) {
+		return err
+	}
+	if got := v.digester.Digest(); got != v.desc.Digest {
+		return fmt.Errorf("blob %s is %w: its bytes have the digest %s", v.desc.Digest, ErrCorrupt, got)
+	}
+	return nil
+}
+
+// Dir is a folder that holds blobs as an OCI layout does.
+type Dir string
+
+// Path returns the file of a blob. It lies inside d even if the digest is not valid.
+func (d Dir) Path(dgst digest.Digest) string {
+	return filepath.Join(string(d), filepath.FromSlash(memberName(dgst)))
+}
+
+// Open implements [Blobs].
+func (d Dir) Open(_ context.Context, blob ocispec.Descriptor) (io.ReadCloser, error) {
+	if err := CheckDescriptor(blob); err != nil {
+		return nil, err
+	}
+	f, err := os.Open(d.Path(blob.Digest))
+	if err != nil {
+		return nil, fmt.Errorf("blob %s: %w", blob.Digest, err)
+	}
+	return f, nil
+}
+
+func memberName(dgst digest.Digest) string {
+	if dgst.Validate() != nil {
+		return path.Join(ocispec.ImageBlobsDir, "invalid")
+	}
+	return path.Join(ocispec.ImageBlobsDir, dgst.Algorithm().String(), dgst.Encoded())
+}

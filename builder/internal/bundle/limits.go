@@ -1,0 +1,25 @@
+package bundle
+
+// Limits on what is read. Each is far above real use, and keeps a bad file or registry from
+// exhausting memory or disk. docs/formats.md states them.
+const (
+	// MaxManifestSize bounds an index or a manifest. Registries commonly refuse larger ones.
+	MaxManifestSize = 4 << 20
+	// MaxConfigSize bounds an image's config.
+	MaxConfigSize = 16 << 20
+	// MaxIndexDepth bounds how many indexes may lie above a manifest.
+	MaxIndexDepth = 4
+	// MaxManifests bounds the indexes and manifests of one image.
+	MaxManifests = 1000
+	// MaxImages bounds the images of one bundle.
+	MaxImages = 2000
+
+	maxDescriptionSize = 32 << 20
+	maxMembers         = 200_000
+	maxMemberName      = 512
+
+	// A compressed archive may expand by maxExpansion, and by expansionSlack bytes more on any stretch.
+	maxExpansion   = 100
+	expansionSlack = 256 << 20
+	maxZstdWindow  = 128 << 20
+)

@@ -1,0 +1,198 @@
+package bundle
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/containerd/platforms"
+	"github.com/opencontainers/go-digest"
+	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
+)
+
+// ErrPlatform marks an image that has nothing for the platform that was asked for.
+var ErrPlatform = errors.New("no image for platform")
+
+// Resolved is an image as one platform sees it.
+type Resolved struct {
+	// Indexes lead from the target down to the manifest's parent. A single manifest has none.
+	Indexes          []ocispec.Descriptor
+	Manifest, Config ocispec.Descriptor
+	Layers           []ocispec.Descriptor
+	// DiffIDs has one entry for each of Layers.
+	DiffIDs []digest.Digest
+	// Entrypoint is the config's Entrypoint followed by its Cmd.
+	Entrypoint []string
+}
+
+// Resolve picks the manifest that containerd on platform would pick, but refuses one of another
+// architecture. It reads only the indexes on the way, that manifest and its config.
+func Resolve(ctx context.Context, blobs Blobs, target ocispec.Descriptor, platform ocispec.Platform) (Resolved, error) {
+	platform = platforms.Normalize(platform)
+	var r Resolved
+	var stated bool // whether the manifest's parent says what it is for
+	desc := target
+	for IsIndex(desc.MediaType) {
+		if len(r.Indexes) == MaxIndexDepth {
+			return Resolved{}, errTooDeep
+		}
+		index, err := ReadIndex(ctx, blobs, desc)
+		if err != nil {
+			return Resolved{}, err
+		}
+		r.Indexes = append(r.Indexes, desc)
+		if desc, err = pick(index.Manifests, platform); err != nil {
+			return Resolved{}, err
+		}
+		stated = desc.Platform != nil
+	}
+	manifest, config, err := readImage(ctx, blobs, desc)
+	if err != nil {
+		return Resolved{}, err
+	}
+	// Cross-built images often carry the builder's architecture in their config, so an index is believed first.
+	if !stated && !runsOn(config.Platform, platform) {
+		return Resolved{}, wrongPlatform(platform, []string{formatPlatform(config.Platform)})
+	}
+	r.Manifest, r.Config, r.Layers = desc, manifest.Config, manifest.Layers
+	r.DiffIDs = config.RootFS.DiffIDs
+	r.Entrypoint = slices.Concat(config.Config.Entrypoint, config.Config.Cmd)
+	return r, nil
+}
+
+var errTooDeep = fmt.Errorf("its indexes are nested deeper than the limit of %d", MaxIndexDepth)
+
+// pick follows containerd: the best match wins, and an entry without a platform is the last resort.
+func pick(entries []ocispec.Descriptor, platform ocispec.Platform) (ocispec.Descriptor, error) {
+	matcher := platforms.Only(platform)
+	var best *ocispec.Descriptor
+	var held []string
+	for i, entry := range entries {
+		if entry.Platform == nil {
+			if best == nil {
+				best = &entries[i]
+			}
+			continue
+		}
+		if name := formatPlatform(*entry.Platform); entry.Platform.OS != "unknown" && !slices.Contains(held, name) {
+			held = append(held, name)
+		}
+		if matcher.Match(*entry.Platform) && (best == nil || best.Platform == nil || matcher.Less(*entry.Platform, *best.Platform)) {
+			best = &entries[i]
+		}
+	}
+	if best == nil || best.Platform != nil && !runsOn(*best.Platform, platform) {
+		return ocispec.Descriptor{}, wrongPlatform(platform, held)
+	}
+	return *best, nil
+}
+
+func runsOn(image, node ocispec.Platform) bool {
+	return platforms.Normalize(image).Architecture == node.Architecture && platforms.Only(node).Match(image)
+}
+
+func formatPlatform(p ocispec.Platform) string {
+	if p.OS == "" || p.Architecture == "" {
+		return "an image that states no platform"
+	}
+	return platforms.Format(p)
+}
+
+func wrongPlatform(want ocispec.Platform, held []string) error {
+	if len(held) == 0 {
+		held = []string{"no runnable image"}
+	}
+	return fmt.Errorf("%w %s: it holds %s", ErrPlatform, platforms.Format(want), strings.Join(held, ", "))
+}
+
+// imageConfig is the part of a config that is used. Tools fill the rest in ways that image-spec's type refuses.
+type imageConfig struct {
+	ocispec.Platform
+	Config struct{ Entrypoint, Cmd []string } `json:"config"`
+	RootFS ocispec.RootFS                     `json:"rootfs"`
+}
+
+func readImage(ctx context.Context, blobs Blobs, desc ocispec.Descriptor) (ocispec.Manifest, imageConfig, error) {
+	var config imageConfig
+	manifest, err := ReadManifest(ctx, blobs, desc)
+	if err != nil {
+		return manifest, config, err
+	}
+	if !isConfig(manifest.Config.MediaType) {
+		if manifest.ArtifactType != "" {
+			return manifest, config, NotAnImage(manifest.ArtifactType)
+		}
+		return manifest, config, NotAnImage(manifest.Config.MediaType)
+	}
+	for _, layer := range manifest.Layers {
+		if !isLayer(layer.MediaType) {
+			return manifest, config, NotAnImage(layer.MediaType)
+		}
+	}
+	if config, err = readJSON[imageConfig](ctx, blobs, manifest.Config); err != nil {
+		return manifest, config, err
+	}
+	if len(config.RootFS.DiffIDs) != len(manifest.Layers) {
+		return manifest, config, fmt.Errorf("manifest %s has %d layers, but its config lists %d", desc.Digest, len(manifest.Layers), len(config.RootFS.DiffIDs))
+	}
+	for _, id := range config.RootFS.DiffIDs {
+		if err := id.Validate(); err != nil {
+			return manifest, config, fmt.Errorf("config %s: diff ID %.100q: %w", manifest.Config.Digest, id, err)
+		}
+	}
+	return manifest, config, nil
+}
+
+// ReadIndex reads an index, and checks its digest and its descriptors.
+func ReadIndex(ctx context.Context, blobs Blobs, desc ocispec.Descriptor) (ocispec.Index, error) {
+	index, err := readJSON[ocispec.Index](ctx, blobs, desc)
+	if err != nil {
+		return index, err
+	}
+	if len(index.Manifests) > MaxManifests {
+		return index, errTooManyManifests
+	}
+	return index, checkChildren(desc, IsManifest(index.MediaType), index.Manifests)
+}
+
+// ReadManifest reads a manifest, and checks its digest and its descriptors.
+func ReadManifest(ctx context.Context, blobs Blobs, desc ocispec.Descriptor) (ocispec.Manifest, error) {
+	if !IsManifest(desc.MediaType) {
+		return ocispec.Manifest{}, NotAnImage(desc.MediaType)
+	}
+	manifest, err := readJSON[ocispec.Manifest](ctx, blobs, desc)
+	if err != nil {
+		return manifest, err
+	}
+	if manifest.SchemaVersion == 1 {
+		return manifest, NotAnImage(DockerSchema1)
+	}
+	return manifest, checkChildren(desc, IsIndex(manifest.MediaType), append([]ocispec.Descriptor{manifest.Config}, manifest.Layers...))
+}
+
+func checkChildren(parent ocispec.Descriptor, otherKind bool, children []ocispec.Descriptor) error {
+	if otherKind {
+		return fmt.Errorf("%s is listed as %s, but says that it is something else", parent.Digest, parent.MediaType)
+	}
+	for _, child := range children {
+		if err := CheckDescriptor(child); err != nil {
+			return fmt.Errorf("in %s: %w", parent.Digest, err)
+		}
+	}
+	return nil
+}
+
+func readJSON[T ocispec.Index | ocispec.Manifest | imageConfig](ctx context.Context, blobs Blobs, desc ocispec.Descriptor) (T, error) {
+	var v T
+	data, err := ReadBlob(ctx, blobs, desc)
+	if err != nil {
+		return v, err
+	}
+	if err := json.Unmarshal(data, &v); err != nil {
+		return v, fmt.Errorf("parsing %s: %w", desc.Digest, err)
+	}
+	return v, nil
+}

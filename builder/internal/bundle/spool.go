@@ -1,0 +1,206 @@
+package bundle
+
+import (
+	"bufio"
+	"bytes"
+	"context"
+	"crypto/sha256"
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"io"
+	"math"
+	"os"
+	"strings"
+	"sync/atomic"
+
+	"github.com/klauspost/compress/gzip"
+	"github.com/klauspost/compress/zstd"
+)
+
+var errBomb = fmt.Errorf("it expands to over %d times its size, as a decompression bomb does: if you trust it, decompress it and pass the plain tar", maxExpansion)
+
+// OpenTar opens a tar file, plain or compressed, whatever its name. A plain one is read in place.
+// A compressed one, or a pipe, is first copied to a file in opts.SpoolDir that has no name.
+func OpenTar(ctx context.Context, path string, opts OpenOptions) (*Tar, error) {
+	want, err := ParseSHA256(opts.SHA256)
+	if err != nil {
+		return nil, err
+	}
+	f, err := os.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	t, err := openTar(ctx, f, want, opts.SpoolDir)
+	if err != nil || t.file != f {
+		_ = f.Close()
+	}
+	return t, err
+}
+
+func openTar(ctx context.Context, f *os.File, wantSum, spoolDir string) (*Tar, error) {
+	info, err := f.Stat()
+	if err != nil {
+		return nil, err
+	}
+	if info.IsDir() {
+		return nil, errors.New("it is a folder, not a file")
+	}
+	if !info.Mode().IsRegular() {
+		sum := sha256.New()
+		t, err := spool(ctx, io.TeeReader(f, sum), math.MaxInt64, spoolDir)
+		if err != nil {
+			return nil, err
+		}
+		if err := compareSum(sum.Sum(nil), wantSum); err != nil {
+			return nil, errors.Join(err, t.Close())
+		}
+		return t, nil
+	}
+	// The checksum comes first, so that no parser sees a file that was not asked for.
+	if wantSum != "" {
+		sum := sha256.New()
+		whole := &meter{ctx: ctx, r: io.NewSectionReader(f, 0, info.Size())}
+		if _, err := io.CopyBuffer(sum, whole, make([]byte, 256<<10)); err != nil {
+			return nil, err
+		}
+		if err := compareSum(sum.Sum(nil), wantSum); err != nil {
+			return nil, err
+		}
+	}
+	var magic [4]byte
+	n, _ := f.ReadAt(magic[:], 0) // a short file fails below, as not a tar
+	if Compression(magic[:n]) != "" {
+		return spool(ctx, f, expansionSlack+maxExpansion*info.Size(), spoolDir)
+	}
+	t := &Tar{file: f}
+	r := io.NewSectionReader(f, 0, info.Size())
+	position := func() int64 {
+		at, _ := r.Seek(0, io.SeekCurrent) // cannot fail on a section
+		return at
+	}
+	return t, t.scan(ctx, r, position, math.MaxInt64)
+}
+
+// ParseSHA256 returns a checksum as lower-case hex. It takes a "sha256:" prefix, and a whole line of sha256sum.
+func ParseSHA256(s string) (string, error) {
+	if s == "" {
+		return "", nil
+	}
+	sum, _, _ := strings.Cut(strings.ToLower(strings.TrimSpace(s)), " ")
+	sum = strings.TrimPrefix(sum, "sha256:")
+	if raw, err := hex.DecodeString(sum); err != nil || len(raw) != sha256.Size {
+		return "", fmt.Errorf("%.100q is not a SHA-256 checksum: give the 64 hex digits that `prebake fetch` printed", s)
+	}
+	return sum, nil
+}
+
+func compareSum(got []byte, want string) error {
+	if want != "" && hex.EncodeToString(got) != want {
+		return fmt.Errorf("its SHA-256 checksum is %x, not %s: it is another file, or %w", got, want, ErrCorrupt)
+	}
+	return nil
+}
+
+// Compression returns "gzip", "zstd" or "", going by the first four bytes of a stream.
+func Compression(magic []byte) string {
+	switch {
+	case bytes.HasPrefix(magic, []byte{0x1f, 0x8b}):
+		return "gzip"
+	case bytes.HasPrefix(magic, []byte{0x28, 0xb5, 0x2f, 0xfd}),
+		len(magic) >= 4 && magic[0]&0xf0 == 0x50 && bytes.HasPrefix(magic[1:], []byte{0x2a, 0x4d, 0x18}): // a skippable frame, as pzstd starts with
+		return "zstd"
+	}
+	return ""
+}
+
+func spool(ctx context.Context, src io.Reader, memberLimit int64, dir string) (*Tar, error) {
+	in := &meter{ctx: ctx, r: src}
+	plain, err := decompress(bufio.NewReaderSize(in, 256<<10))
+	if err != nil {
+		return nil, err
+	}
+	defer plain.Close()
+	f, err := os.CreateTemp(dir, ".prebake-spool-*")
+	if err != nil {
+		return nil, fmt.Errorf("making room to decompress it: %w", err)
+	}
+	t := &Tar{file: f}
+	if os.Remove(f.Name()) != nil {
+		t.leftover = f.Name()
+	}
+	out := &expansion{r: plain, in: in, credit: expansionSlack}
+	w := bufio.NewWriterSize(f, 1<<20)
+	err = t.scan(ctx, io.TeeReader(out, w), func() int64 { return out.produced }, memberLimit)
+	if err == nil {
+		// The compressor's own checksum follows the tar's last block.
+		_, err = io.Copy(io.Discard, out)
+	}
+	if err == nil {
+		err = w.Flush()
+	}
+	if err != nil {
+		return nil, errors.Join(err, t.Close())
+	}
+	return t, nil
+}
+
+func decompress(r *bufio.Reader) (io.ReadCloser, error) {
+	magic, _ := r.Peek(4) // a read error shows again at the next read
+	switch Compression(magic) {
+	case "gzip":
+		zr, err := gzip.NewReader(r)
+		if err != nil {
+			return nil, fmt.Errorf("%w (%w)", errTruncated, err)
+		}
+		return zr, nil
+	case "zstd":
+		zr, err := zstd.NewReader(r, zstd.WithDecoderMaxWindow(maxZstdWindow))
+		if err != nil {
+			return nil, err
+		}
+		return zr.IOReadCloser(), nil
+	}
+	return io.NopCloser(r), nil
+}
+
+// meter counts what is read, and stops when ctx ends. The zstd decoder reads from a goroutine of its own.
+type meter struct {
+	ctx  context.Context
+	r    io.Reader
+	read atomic.Int64
+}
+
+func (m *meter) Read(p []byte) (int, error) {
+	if err := m.ctx.Err(); err != nil {
+		return 0, err
+	}
+	n, err := m.r.Read(p)
+	m.read.Add(int64(n))
+	return n, err
+}
+
+// expansion stops a bomb wherever in the stream it lies: input earns credit, up to a cap, and output spends it.
+type expansion struct {
+	r                io.Reader
+	in               *meter
+	credit, produced int64
+}
+
+func (e *expansion) Read(p []byte) (int, error) {
+	n, err := e.r.Read(p)
+	e.produced += int64(n)
+	e.credit = min(e.credit+maxExpansion*e.in.read.Swap(0), expansionSlack) - int64(n)
+	var pathErr *os.PathError
+	switch {
+	case e.credit < 0:
+		return 0, errBomb
+	case e.in.ctx.Err() != nil:
+		return 0, e.in.ctx.Err()
+	case errors.Is(err, zstd.ErrWindowSizeExceeded), errors.Is(err, zstd.ErrDecoderSizeExceeded):
+		return 0, fmt.Errorf("its zstd window is over the limit of %d MiB: decompress it and pass the plain tar", maxZstdWindow>>20)
+	case err != nil && !errors.Is(err, io.EOF) && !errors.As(err, &pathErr):
+		return n, fmt.Errorf("%w (%w)", errTruncated, err)
+	}
+	return n, err
+}
