@@ -9,18 +9,31 @@ import (
 // Development is the version of a build that has no release's name. Raise it after each release.
 const Development = "0.1.0-dev"
 
-// stamp is set by make, with -ldflags -X.
+// stamp is set by [LinkerFlag]. Its form lets [OfProgram] find it: with -trimpath, Go records no -ldflags.
 var stamp string
+
+var stamped = regexp.MustCompile(`prebake-version:([\w.-]+):`)
+
+// LinkerFlag returns the -ldflags that give a program the version v.
+func LinkerFlag(v string) string {
+	return "-X=github.com/packerpluginprebake/packer-plugin-prebake/internal/version.stamp=prebake-version:" + Normalize(v) + ":"
+}
 
 // String returns the version without a leading "v", as X.Y.Z or X.Y.Z-dev: Packer accepts no other form.
 func String() string {
-	if stamp != "" {
-		return Normalize(stamp)
+	info, ok := debug.ReadBuildInfo()
+	if !ok {
+		info = &debug.BuildInfo{}
 	}
-	if info, ok := debug.ReadBuildInfo(); ok {
-		return Normalize(info.Main.Version)
+	return OfProgram([]byte(stamp), info)
+}
+
+// OfProgram returns what [String] gives in a program, which may be for another platform, from its bytes and its build info.
+func OfProgram(program []byte, info *debug.BuildInfo) string {
+	if m := stamped.FindSubmatch(program); m != nil {
+		return Normalize(string(m[1]))
 	}
-	return Development
+	return Normalize(info.Main.Version)
 }
 
 var semver = regexp.MustCompile(`^v?((?:0|[1-9]\d*)\.(?:0|[1-9]\d*)\.(?:0|[1-9]\d*))([-+].+)?$`)

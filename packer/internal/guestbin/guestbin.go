@@ -1,0 +1,128 @@
+// Package guestbin finds the prebake program to run on a guest.
+package guestbin
+
+import (
+	"bytes"
+	"debug/buildinfo"
+	"embed"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"runtime/debug"
+	"strings"
+
+	"github.com/klauspost/compress/zstd"
+
+	"github.com/packerpluginprebake/packer-plugin-prebake/internal/version"
+)
+
+const cliPackage = "github.com/packerpluginprebake/packer-plugin-prebake/cmd/prebake"
+
+//go:embed embedded
+var embedded embed.FS
+
+// Binary is an open program.
+type Binary struct {
+	io.ReadCloser
+	Size int64
+}
+
+// Open returns the program for linux/arch: the file if one is named, else the one that make embedded,
+// else one of this version beside the plugin or on PATH.
+func Open(file, arch string) (Binary, error) {
+	if file != "" {
+		// What is not a Go program, such as a wrapper, is the user's affair.
+		if info, err := buildinfo.ReadFile(file); err == nil && platform(info) != "linux/"+arch {
+			return Binary{}, fmt.Errorf("guest_binary %q is for %s, but the guest is linux/%s", file, platform(info), arch)
+		}
+		return openFile(file)
+	}
+	if b, err := openEmbedded(embedded, arch); !errors.Is(err, fs.ErrNotExist) {
+		return b, err
+	}
+	dirs := filepath.SplitList(os.Getenv("PATH"))
+	if self, err := os.Executable(); err == nil {
+		dirs = append([]string{filepath.Dir(self)}, dirs...)
+	}
+	own, _ := debug.ReadBuildInfo()
+	return search(dirs, arch, own.Main.Version)
+}
+
+func openFile(file string) (Binary, error) {
+	f, err := os.Open(file)
+	if err != nil {
+		return Binary{}, err
+	}
+	info, err := f.Stat()
+	if err != nil {
+		return Binary{}, errors.Join(err, f.Close())
+	}
+	return Binary{f, info.Size()}, nil
+}
+
+func openEmbedded(files fs.FS, arch string) (Binary, error) {
+	f, err := files.Open("embedded/prebake-linux-" + arch + ".zst")
+	if err != nil {
+		return Binary{}, err
+	}
+	start := make([]byte, zstd.HeaderMaxSize)
+	n, _ := io.ReadFull(f, start)
+	var header zstd.Header
+	if err := header.Decode(start[:n]); err != nil {
+		return Binary{}, fmt.Errorf("reading the embedded prebake: %w", err)
+	}
+	r, err := zstd.NewReader(io.MultiReader(bytes.NewReader(start[:n]), f), zstd.WithDecoderConcurrency(1))
+	if err != nil {
+		return Binary{}, err
+	}
+	return Binary{r.IOReadCloser(), int64(header.FrameContentSize)}, nil
+}
+
+// search takes the first prebake for the guest whose version is the plugin's.
+func search(dirs []string, arch, moduleVersion string) (Binary, error) {
+	var passed string
+	for _, dir := range dirs {
+		if !filepath.IsAbs(dir) {
+			continue
+		}
+		// go install puts a build for another platform in a folder named after it.
+		for _, file := range []string{filepath.Join(dir, "prebake"), filepath.Join(dir, "linux_"+arch, "prebake")} {
+			info, err := buildinfo.ReadFile(file)
+			if err != nil || info.Path != cliPackage {
+				continue
+			}
+			program, err := os.ReadFile(file)
+			if err != nil {
+				return Binary{}, err
+			}
+			has := version.OfProgram(program, info)
+			// Two commits can share a -dev version. Where Go knows both, they must be the same.
+			if isVersion(moduleVersion) && isVersion(info.Main.Version) && info.Main.Version != moduleVersion {
+				has = info.Main.Version
+			}
+			if platform(info) == "linux/"+arch && has == version.String() {
+				return openFile(file)
+			}
+			passed += fmt.Sprintf("; %s is %s for %s", file, has, platform(info))
+		}
+	}
+	remedy := "install a release of the plugin or run \"make install\", which embed one, or set guest_binary"
+	if isVersion(moduleVersion) {
+		remedy = fmt.Sprintf("run \"CGO_ENABLED=0 GOOS=linux GOARCH=%s go install %s@%s\" with Go's bin folder on PATH, or %s", arch, cliPackage, moduleVersion, remedy)
+	}
+	return Binary{}, fmt.Errorf("no prebake %s for the guest, linux/%s, is in the plugin, beside it or on PATH%s: %s", version.String(), arch, passed, remedy)
+}
+
+func platform(info *debug.BuildInfo) string {
+	settings := map[string]string{}
+	for _, s := range info.Settings {
+		settings[s.Key] = s.Value
+	}
+	return settings["GOOS"] + "/" + settings["GOARCH"]
+}
+
+// isVersion tells a module version from Go's "(devel)".
+func isVersion(moduleVersion string) bool { return strings.HasPrefix(moduleVersion, "v") }
