@@ -1,0 +1,99 @@
+// Package spec says what to bake. It reads spec files, image lists, lock files and Kubernetes manifests,
+// and never uses the network.
+//
+// [Load] merges every way of saying it into one [Spec], which package builder takes.
+package spec
+
+const (
+	// DefaultPauseImage is the pause image that Amazon's AL2023 build uses.
+	DefaultPauseImage = "public.ecr.aws/eks-distro/kubernetes/pause:3.10"
+	// DefaultPauseName is the name under which nodeadm expects the pause image.
+	DefaultPauseName = "localhost/kubernetes/pause:latest"
+	// DefaultFile is the usual name of a spec file.
+	DefaultFile = "prebake.yaml"
+	// DefaultLockFile is the usual name of a lock file.
+	DefaultLockFile = "prebake.lock"
+)
+
+// version is the format of the spec files and lock files that this release writes, and the newest that it reads.
+const version = 1
+
+// Spec is what to bake. The zero value is the default pause image, for Linux on this machine's architecture.
+type Spec struct {
+	Pause Pause `yaml:"pause,omitempty"`
+	// Platforms are written as "linux/arm64". None means Linux on this machine's architecture.
+	Platforms  []string   `yaml:"platforms,omitempty"`
+	Images     []Image    `yaml:"images,omitempty"`
+	Registries []Registry `yaml:"registries,omitempty"`
+
+	// Lock fixes the digest of each source, if set. It must fit the spec.
+	Lock *Lock `yaml:"-"`
+	// LockFile is where the lock is or would be kept. A lock names local sources relative to it.
+	LockFile string `yaml:"-"`
+}
+
+// Pause is the sandbox image. It is always pinned and unpacked.
+type Pause struct {
+	// Source is as [Image.Source]. The default is [DefaultPauseImage].
+	Source string `yaml:"source,omitempty"`
+	// Name is what containerd's config calls it. The default is [DefaultPauseName].
+	Name string `yaml:"name,omitempty"`
+	// Adopt keeps the pause image that the node has, and fetches none.
+	Adopt bool `yaml:"adopt,omitempty"`
+	// Aliases and EKSRegions are as those of [Image].
+	Aliases    []string `yaml:"aliases,omitempty"`
+	EKSRegions []string `yaml:"eks_regions,omitempty"`
+}
+
+// Image is an image to bake.
+type Image struct {
+	// Source is a reference such as "registry.k8s.io/kube-proxy:v1.34.3", or a local file or folder:
+	// "oci:DIR", "oci-archive:FILE" or "docker-archive:FILE", each with an optional ":NAME", or a plain path.
+	Source string `yaml:"source"`
+	// Aliases are more names for the image on the node.
+	Aliases []string `yaml:"aliases,omitempty"`
+	// EKSRegions also names the image as the EKS registry of each of these regions does. "all" is every region.
+	EKSRegions []string `yaml:"eks_regions,omitempty"`
+	// Pin keeps kubelet from collecting the image, and keeps a copy for repair. Nil means true.
+	Pin *bool `yaml:"pin,omitempty"`
+	// Unpack unpacks the image while baking, not at its first use. Nil means true.
+	Unpack *bool `yaml:"unpack,omitempty"`
+}
+
+// Registry says how to reach one registry. Most need no entry.
+type Registry struct {
+	// Host is as in an image's name, with its port if it has one.
+	Host string `yaml:"host"`
+	// Mirrors are tried in order before the registry itself. Each is "HOST[/PREFIX]", and may have an entry of its own.
+	Mirrors []string `yaml:"mirrors,omitempty"`
+	// PlainHTTP uses no TLS. A loopback registry does not need it.
+	PlainHTTP bool `yaml:"plain_http,omitempty"`
+	// CAFile holds PEM certificates to trust beside the system's.
+	CAFile string `yaml:"ca_file,omitempty"`
+	// CertFile and KeyFile are a client certificate and its key, in PEM.
+	CertFile string `yaml:"cert_file,omitempty"`
+	KeyFile  string `yaml:"key_file,omitempty"`
+	// Proxy is the URL of a proxy. The default comes from HTTPS_PROXY, HTTP_PROXY and NO_PROXY.
+	Proxy string `yaml:"proxy,omitempty"`
+	// AWSProfile is the profile that gets the token of this ECR registry.
+	AWSProfile string `yaml:"aws_profile,omitempty"`
+	// AWSRoleARN is a role to assume first, with AWSExternalID if its trust policy asks for one.
+	AWSRoleARN    string `yaml:"aws_role_arn,omitempty"`
+	AWSExternalID string `yaml:"aws_external_id,omitempty"`
+}
+
+// Normalize returns s with its defaults filled in, its names in full, and its images merged and sorted,
+// or every mistake in it. It leaves Platforms empty if it was. It reads no file.
+func (s Spec) Normalize() (Spec, error) {
+	d := draft{pause: s.Pause, lock: s.Lock, lockFile: s.LockFile}
+	d.add(s.Platforms, s.Images, s.Registries)
+	return d.finish()
+}
+
+// Marshal returns s as a spec file, without its lock. Relative paths stay as they are.
+func (s Spec) Marshal() ([]byte, error) {
+	return marshal("", struct {
+		Version int `yaml:"version"`
+		Spec    `yaml:",inline"`
+	}{version, s})
+}
