@@ -92,12 +92,17 @@ func (s source) load() (*Config, error) {
 	for _, f := range files {
 		c.Files = append(c.Files, f.name)
 		for _, n := range f.sandboxImages() {
-			if n != c.sandbox {
+			if !c.decidedBy(n) {
 				c.Overridden = append(c.Overridden, n.setting())
 			}
 		}
 	}
 	return c, nil
+}
+
+// decidedBy reports whether n is the key that decides the sandbox image, under any of its file's names.
+func (c *Config) decidedBy(n *node) bool {
+	return c.sandbox != nil && slices.Equal(n.key, c.sandbox.key) && c.source.sameFile(n.file, c.sandbox.file)
 }
 
 // criID returns the name by which 1.x knows CRI in this config.

@@ -79,9 +79,9 @@ func pluginRefs(entries []*node) []pluginRef {
 }
 
 // cannotParse names a quirk and its remedy if r's TOML library rejects it, and returns "" otherwise.
-// 1.x has a lax library, 2.0 to 2.2 hold to TOML 1.0, and 2.4 reads TOML 1.1. 2.3 gets the benefit of the doubt.
+// 1.x has a lax library, 2.0 to 2.3 hold to TOML 1.0, and 2.4 reads TOML 1.1.
 func (r Release) cannotParse(quirk tomledit.QuirkKind) string {
-	lax, toml11 := r.Major < 2, r.AtLeast(2, 3, 0)
+	lax, toml11 := r.Major < 2, r.AtLeast(2, 4, 0)
 	switch {
 	case quirk == tomledit.ByteOrderMark && !lax:
 		return "a byte order mark: save the file as UTF-8 without one"

@@ -97,14 +97,18 @@ func mergeThenMigrate(files []*file, r Release) (layer, error) {
 // migrateThenMerge is the way of 2.3 and later: each file is migrated by its own version, and then merged key by key.
 func migrateThenMerge(files []*file, r Release) (layer, error) {
 	var all layer
+	var first *file // the first that has a version
 	for _, f := range files {
 		next := f.layer
 		if next.version > r.newestVersion() {
 			return all, next.tooNew(r)
 		}
-		if main := files[0]; !r.AtLeast(2, 3, 5) && main.version > 0 && next.version > main.version {
-			return all, next.versionAt.errorf("containerd %s refuses an import of version %d under %s, which has version %d: give them the same version",
-				r, next.version, main.name, main.version)
+		if first == nil || first.version == 0 {
+			first = f
+		}
+		if next.version > first.version && !r.AtLeast(2, 3, 5) {
+			return all, next.versionAt.errorf("containerd %s refuses version %d after version %d in %s: give them the same version, or use 2.3.5 or later",
+				r, next.version, first.version, first.name)
 		}
 		for version := next.version; version < r.newestVersion(); version++ {
 			switch version {

@@ -1,7 +1,6 @@
 package containerdconfig
 
 import (
-	"cmp"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -216,7 +215,10 @@ func (p *planner) edit(name string, key []string, apply func(*tomledit.Document,
 		return fmt.Errorf("editing %s: it does not lead to a regular file: put one in its place", name)
 	}
 	doc := p.now.files[slices.Index(p.now.Files, name)].doc
-	e := Edit{File: name, Key: slices.Clone(key), Previous: cmp.Or(doc.Root.Get(key...), &tomledit.Value{}).Source}
+	e := Edit{File: name, Key: slices.Clone(key)}
+	if old := doc.Root.Get(key...); old != nil {
+		e.Previous = old.Source
+	}
 	next, err := apply(doc, &e)
 	if err != nil {
 		return fmt.Errorf("editing %s: %w", name, err)
@@ -228,20 +230,4 @@ func (p *planner) edit(name string, key []string, apply func(*tomledit.Document,
 	}
 	p.changes = p.now.source.fold(p.changes, change)
 	return nil
-}
-
-// fold adds a change to a list, as a part of an earlier change of the same file if there is one.
-func (s source) fold(changes []Change, next Change) []Change {
-	i := slices.IndexFunc(changes, func(c Change) bool { return s.sameFile(c.File, next.File) })
-	if i < 0 {
-		return append(changes, next)
-	}
-	changes[i].After, changes[i].Edits = next.After, append(changes[i].Edits, next.Edits...)
-	return changes
-}
-
-func (s source) sameFile(a, b string) bool {
-	realA, errA := s.root.Path(a)
-	realB, errB := s.root.Path(b)
-	return errA == nil && errB == nil && realA == realB
 }

@@ -6,6 +6,7 @@ import (
 	"io/fs"
 	"maps"
 	"path"
+	"slices"
 	"strings"
 
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/rootfs"
@@ -119,4 +120,20 @@ func (s source) expand(entry, dir string) ([]string, error) {
 		return []string{name}, nil
 	}
 	return s.root.Glob(name)
+}
+
+// fold adds a change to a list, as a part of an earlier change of the same file if there is one.
+func (s source) fold(changes []Change, next Change) []Change {
+	i := slices.IndexFunc(changes, func(c Change) bool { return s.sameFile(c.File, next.File) })
+	if i < 0 {
+		return append(changes, next)
+	}
+	changes[i].After, changes[i].Edits = next.After, append(changes[i].Edits, next.Edits...)
+	return changes
+}
+
+func (s source) sameFile(a, b string) bool {
+	realA, errA := s.root.Path(a)
+	realB, errB := s.root.Path(b)
+	return errA == nil && errB == nil && realA == realB
 }

@@ -27,7 +27,7 @@ func Undo(root rootfs.Root, edits []Edit) (changes []Change, left []Edit, err er
 			return nil, nil, err
 		}
 		v := doc.Root.Get(e.Key...)
-		if !e.wrote(v) || v.Source == e.Previous || e.outdatedIn(doc) {
+		if !e.wrote(v) || v.Source == e.Previous || e.commentedIn(v) || e.outdatedIn(doc) {
 			if !is(v, e.Previous) {
 				left = slices.Insert(left, 0, e)
 			}
@@ -43,6 +43,11 @@ func Undo(root rootfs.Root, edits []Edit) (changes []Change, left []Edit, err er
 		changes = s.fold(changes, Change{File: e.File, Before: before, After: after, Edits: []Edit{e}})
 	}
 	return changes, left, nil
+}
+
+// commentedIn reports whether someone has since written a comment within our array, which reverting would lose.
+func (e Edit) commentedIn(v *tomledit.Value) bool {
+	return v.Source != e.Value && strings.Contains(v.Source, "#")
 }
 
 // outdatedIn reports whether the file has since been given a version in which the

@@ -2,9 +2,12 @@ package tomledit
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
+	"fmt"
 	"slices"
 	"strings"
+	"unicode"
 	"unicode/utf8"
 
 	"github.com/pelletier/go-toml/v2"
@@ -60,16 +63,32 @@ func validate(text []byte) error {
 	if err == nil {
 		return nil
 	}
-	bad := &SyntaxError{Position{Line: 1, Column: 1}, strings.TrimPrefix(err.Error(), "toml: ")}
+	reason, _, _ := strings.Cut(strings.TrimPrefix(err.Error(), "toml: "), ": strconv.") // which would quote the value
+	bad := &SyntaxError{Position{Line: 1, Column: 1}, reason}
 	if decode, ok := errors.AsType[*toml.DecodeError](err); ok {
 		line, column := decode.Position()
 		offset := 0
 		for range line - 1 {
 			offset += bytes.IndexByte(text[offset:], '\n') + 1
 		}
-		bad.Position = position(text, max(0, min(offset+column-1, len(text))))
+		offset = max(0, min(offset+column-1, len(text)))
+		bad.Position, bad.Reason = position(text, offset), cmp.Or(strayCharacter(text[offset:]), reason)
 	}
 	return bad
+}
+
+// strayCharacter explains an error at a character that editors and web pages slip in. The decoder would name only its first byte.
+func strayCharacter(rest []byte) string {
+	switch r, _ := utf8.DecodeRune(rest); {
+	case r == '\r' && !bytes.HasPrefix(rest, []byte("\r\n")):
+		return "a carriage return with no line feed: save the file with LF or CRLF line breaks"
+	case r < utf8.RuneSelf || r == utf8.RuneError:
+		return ""
+	case unicode.IsSpace(r) || !unicode.IsGraphic(r):
+		return fmt.Sprintf("the invisible character %U: delete it, or type a plain space", r)
+	default:
+		return fmt.Sprintf("%#U may stand only in a comment or between straight quotes", r)
+	}
 }
 
 // builder turns valid TOML into a Document's tree.
