@@ -28,7 +28,12 @@ Exit status: 0 done or healthy, 1 failed or unhealthy, 2 wrong usage.`,
 		DisableAutoGenTag: true,
 	}
 	root.AddCommand(
-	// One command a line.
+		newInstall(),
+		newVerify(),
+		newDoctor(),
+		newRepair(),
+		newForget(),
+		newUninstall(),
 	)
 	return root
 }

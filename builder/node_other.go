@@ -1,0 +1,43 @@
+//go:build !linux
+
+package builder
+
+import (
+	"context"
+	"errors"
+	"fmt"
+)
+
+var errNotLinux = fmt.Errorf("%w: nodes run Linux: fetch a bundle here, and install it there", errors.ErrUnsupported)
+
+// Install works only on Linux.
+func Install(context.Context, string, InstallOptions) (InstallResult, error) {
+	return InstallResult{}, errNotLinux
+}
+
+// Bake works only on Linux.
+func Bake(context.Context, FetchOptions, InstallOptions) (InstallResult, error) {
+	return InstallResult{}, errNotLinux
+}
+
+// Verify works only on Linux.
+func Verify(context.Context, VerifyOptions) (VerifyResult, error) { return VerifyResult{}, errNotLinux }
+
+// Diagnose works only on Linux.
+func Diagnose(context.Context, DiagnoseOptions) (Diagnosis, error) { return Diagnosis{}, errNotLinux }
+
+// Repair works only on Linux.
+func Repair(context.Context, RepairOptions) (RepairResult, error) { return RepairResult{}, errNotLinux }
+
+// Watch works only on Linux.
+func Watch(context.Context, WatchOptions) error { return errNotLinux }
+
+// Forget works only on Linux.
+func Forget(context.Context, []string, ForgetOptions) (ForgetResult, error) {
+	return ForgetResult{}, errNotLinux
+}
+
+// Uninstall works only on Linux.
+func Uninstall(context.Context, UninstallOptions) (UninstallResult, error) {
+	return UninstallResult{}, errNotLinux
+}

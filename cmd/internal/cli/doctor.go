@@ -1,0 +1,48 @@
+package cli
+
+import (
+	"fmt"
+	"io"
+
+	"github.com/spf13/cobra"
+
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder"
+)
+
+func newDoctor() *cobra.Command {
+	var opts builder.DiagnoseOptions
+	cmd := &cobra.Command{
+		Use:   "doctor",
+		Short: "Say why this node cannot, or soon will not, start a pod",
+		Long: `Look at a node, baked or not, with containerd up or down, and change nothing. Each finding has a stable id,
+a severity, the evidence and the fix. It exits 1 if any is an error; warnings alone exit 0.`,
+		Example: `  sudo prebake doctor
+  sudo prebake doctor --json | jq -r '.findings[].id'`,
+		Args: cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			opts.Logger = newLogger(cmd.ErrOrStderr())
+			result, err := builder.Diagnose(cmd.Context(), opts)
+			if err == nil {
+				err = report(cmd, result, printDiagnosis)
+			}
+			if err == nil && !result.Healthy {
+				return errReported
+			}
+			return err
+		},
+	}
+	addNodeFlags(cmd, &opts.Node)
+	return cmd
+}
+
+// printDiagnosis starts with the verdict, as node-problem-detector keeps only the start of the output.
+func printDiagnosis(w io.Writer, d builder.Diagnosis) {
+	if d.Healthy {
+		fmt.Fprintf(w, "healthy: sandbox image %s, containerd %s, repairs so far: %d\n", d.SandboxImage, d.Containerd, d.Repairs)
+	} else {
+		fmt.Fprintf(w, "unhealthy: %s\n", d.Findings[0].ID)
+	}
+	for _, f := range d.Findings {
+		fmt.Fprintf(w, "\n%s: %s\n  %s\n  fix: %s\n", f.Severity, f.ID, f.Evidence, f.Fix)
+	}
+}

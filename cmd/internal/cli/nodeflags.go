@@ -1,0 +1,57 @@
+package cli
+
+import (
+	"os"
+
+	"github.com/spf13/cobra"
+
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder"
+)
+
+// choice is a flag that takes one of a few words, so that a wrong one is wrong usage.
+type choice[T interface {
+	~string
+	Validate() error
+}] struct{ value *T }
+
+func (c choice[T]) String() string { return string(*c.value) }
+func (c choice[T]) Type() string   { return "string" }
+
+func (c choice[T]) Set(word string) error {
+	*c.value = T(word)
+	return T(word).Validate()
+}
+
+func completeWith(cmd *cobra.Command, flag string, words ...string) {
+	_ = cmd.RegisterFlagCompletionFunc(flag, cobra.FixedCompletions(words, cobra.ShellCompDirectiveNoFileComp))
+}
+
+// addNodeFlags adds the flags that say which node to work on, and --json.
+func addNodeFlags(cmd *cobra.Command, n *builder.Node) {
+	f := cmd.Flags()
+	f.StringVar(&n.Config, "config", "", "containerd's config `FILE` (default: the one that containerd.service uses)")
+	f.StringVar(&n.Address, "address", "", "containerd's `SOCKET` (default: from its config)")
+	f.StringVar(&n.Root, "root", "", "work on the tree mounted at `DIR`, which is not booted")
+	n.Flavor = builder.FlavorAuto
+	f.Var(choice[builder.Flavor]{&n.Flavor}, "flavor", "the `KIND` of node: auto, al2023, al2, ubuntu-eks or generic")
+	completeWith(cmd, "flavor", "auto", "al2023", "al2", "ubuntu-eks", "generic")
+	_ = cmd.MarkFlagDirname("root")
+	addJSONFlag(cmd)
+}
+
+func addVerifyFlag(cmd *cobra.Command, mode *builder.VerifyMode) {
+	*mode = builder.VerifyAuto
+	cmd.Flags().Var(choice[builder.VerifyMode]{mode}, "verify", "`WHAT` to prove: sandbox, image, none, or auto for a sandbox wherever one can start")
+	completeWith(cmd, "verify", "auto", "sandbox", "image", "none")
+}
+
+// addInstallFlags adds what install and bake share.
+func addInstallFlags(cmd *cobra.Command, opts *builder.InstallOptions) {
+	addNodeFlags(cmd, &opts.Node)
+	addVerifyFlag(cmd, &opts.Verify)
+	f := cmd.Flags()
+	f.BoolVar(&opts.NoGuard, "no-guard", false, "add no systemd units to restore the images")
+	f.BoolVar(&opts.DockershimSocket, "dockershim-socket", false, "link /var/run/dockershim.sock to containerd's socket at every boot")
+	f.BoolVar(&opts.DryRun, "dry-run", false, "print the config's diff and the planned imports, and change nothing")
+	opts.GuardBinary, _ = os.Executable() // without it, the library looks on PATH
+}

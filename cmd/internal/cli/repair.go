@@ -1,0 +1,60 @@
+package cli
+
+import (
+	"errors"
+	"fmt"
+	"io"
+
+	"github.com/spf13/cobra"
+
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder"
+)
+
+func newRepair() *cobra.Command {
+	var opts builder.RepairOptions
+	var watch bool
+	cmd := &cobra.Command{
+		Use:   "repair",
+		Short: "Restore what is missing from local disk",
+		Long: `Restore the pinned images of a bake from the kept copy. On an EKS node that was never baked, restore the
+pause image from /etc/eks/pause.tar. It uses no network, never starts or restarts containerd, and never
+moves back a name that someone has pointed at another image.`,
+		Example: `  sudo prebake repair
+  sudo prebake repair --watch`,
+		Args: cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			opts.Logger = newLogger(cmd.ErrOrStderr())
+			if watch {
+				return builder.Watch(cmd.Context(), builder.WatchOptions{Node: opts.Node, Reporting: opts.Reporting})
+			}
+			result, err := builder.Repair(cmd.Context(), opts)
+			if err != nil && len(result.Repairs) == 0 {
+				return err
+			}
+			return errors.Join(err, report(cmd, result, func(w io.Writer, r builder.RepairResult) {
+				if !opts.StartHook { // in the journal, the log's one line for each repair is enough
+					printRepairs(w, r)
+				}
+			}))
+		},
+	}
+	addNodeFlags(cmd, &opts.Node)
+	cmd.Flags().BoolVar(&watch, "watch", false, "keep running, and repair after each change, as prebake-guard.service does")
+	cmd.Flags().BoolVar(&opts.StartHook, "start-hook", false, "restore only the pause image, within 15 seconds and without waiting for an install")
+	cmd.MarkFlagsMutuallyExclusive("watch", "start-hook")
+	cmd.MarkFlagsMutuallyExclusive("watch", "json")
+	return cmd
+}
+
+func printRepairs(w io.Writer, r builder.RepairResult) {
+	if len(r.Repairs) == 0 {
+		fmt.Fprintln(w, "nothing needed repair")
+	}
+	for _, repair := range r.Repairs {
+		if repair.Restored {
+			fmt.Fprintln(w, "restored", repair.Image)
+		} else {
+			fmt.Fprintf(w, "not restored: %s: %s\n", repair.Image, repair.Error)
+		}
+	}
+}
