@@ -57,6 +57,9 @@ func (r *Registry) Push(repoTag string, image remote.Taggable) string {
 	return ref.String()
 }
 
+// ServeHTTP lets a test put its own server in front of the registry.
+func (r *Registry) ServeHTTP(w http.ResponseWriter, req *http.Request) { r.handler.ServeHTTP(w, req) }
+
 // Requests counts what the registry was asked over the network.
 func (r *Registry) Requests() int64 { return r.requests.Load() }
 
