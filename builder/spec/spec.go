@@ -4,6 +4,8 @@
 // [Load] merges every way of saying it into one [Spec], which package builder takes.
 package spec
 
+import "errors"
+
 const (
 	// DefaultPauseImage is the pause image that Amazon's AL2023 build uses.
 	DefaultPauseImage = "public.ecr.aws/eks-distro/kubernetes/pause:3.10"
@@ -17,6 +19,9 @@ const (
 
 // version is the format of the spec files and lock files that this release writes, and the newest that it reads.
 const version = 1
+
+// ErrNewerFormat marks a spec or a lock that a later release wrote.
+var ErrNewerFormat = errors.New("upgrade prebake")
 
 // Spec is what to bake. The zero value is the default pause image, for Linux on this machine's architecture.
 type Spec struct {

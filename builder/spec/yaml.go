@@ -72,7 +72,7 @@ func (r reader) document(text, kind string) (*yaml.Node, bool) {
 	if n := child(docs[0], "version"); n != nil {
 		v, err := strconv.ParseFloat(n.Value, 64)
 		if err == nil && v > version {
-			r.failf(r.at(n), "the %s has format version %s, and this prebake reads up to version %d: upgrade prebake", kind, n.Value, version)
+			r.failf(r.at(n), "the %s has format version %s, and this prebake reads up to version %d: %w", kind, n.Value, version, ErrNewerFormat)
 			return nil, false
 		} else if v != version {
 			r.failf(r.at(n), "version must be %d, not %.50q", version, n.Value)

@@ -76,7 +76,7 @@ func Children(ctx context.Context, blobs Blobs, desc ocispec.Descriptor) ([]ocis
 // Contents returns every blob of the bundle once, in the order of its file: all metadata, then the
 // layers of its platforms, image by image and from the lowest up. It reads no layer.
 func (b *Bundle) Contents(ctx context.Context) (metadata, layers []ocispec.Descriptor, err error) {
-	b = &Bundle{Description: b.sorted(), Blobs: b.Blobs}
+	b = &Bundle{Description: b.Sorted(), Blobs: b.Blobs}
 	sizes := map[digest.Digest]int64{}
 	add := func(list *[]ocispec.Descriptor, descs []ocispec.Descriptor) error {
 		for _, desc := range descs {

@@ -33,8 +33,8 @@ const (
 	keyName   = "io.containerd.image.name"
 )
 
-// sorted returns a copy in the one order that files have: pause first, then by name.
-func (d Description) sorted() Description {
+// Sorted returns a copy in the one order that files have: pause first, then by name.
+func (d Description) Sorted() Description {
 	d.Platforms = slices.Clone(d.Platforms)
 	for i, p := range d.Platforms {
 		d.Platforms[i] = platforms.Normalize(p)
@@ -188,6 +188,6 @@ func describe(index ocispec.Index) (Description, error) {
 		}
 		d.Images[last].Names = append(d.Images[last].Names, a[keyName])
 	}
-	d = d.sorted()
+	d = d.Sorted()
 	return d, d.Validate()
 }

@@ -18,6 +18,8 @@ type OpenOptions struct {
 	SpoolDir string
 	// SHA256 is the checksum that the file must have, if set.
 	SHA256 string
+	// Sum works the checksum out even if SHA256 is not set.
+	Sum bool
 }
 
 // File is a bundle in a file.
@@ -25,6 +27,9 @@ type File struct {
 	Bundle
 	tar *Tar
 }
+
+// Sum returns the file's checksum in hex, if the options asked for it, and its size.
+func (f *File) Sum() (sha256 string, size int64) { return f.tar.sum, f.tar.size }
 
 // Close ends the use of the bundle's blobs.
 func (f *File) Close() error { return f.tar.Close() }

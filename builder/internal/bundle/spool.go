@@ -23,63 +23,75 @@ var errBomb = fmt.Errorf("it expands to over %d times its size, as a decompressi
 // OpenTar opens a tar file, plain or compressed, whatever its name. A plain one is read in place.
 // A compressed one, or a pipe, is first copied to a file in opts.SpoolDir that has no name.
 func OpenTar(ctx context.Context, path string, opts OpenOptions) (*Tar, error) {
-	want, err := ParseSHA256(opts.SHA256)
-	if err != nil {
+	var err error
+	if opts.SHA256, err = ParseSHA256(opts.SHA256); err != nil {
 		return nil, err
 	}
 	f, err := os.Open(path)
 	if err != nil {
 		return nil, err
 	}
-	t, err := openTar(ctx, f, want, opts.SpoolDir)
+	t, err := openTar(ctx, f, opts)
 	if err != nil || t.file != f {
 		_ = f.Close()
 	}
 	return t, err
 }
 
-func openTar(ctx context.Context, f *os.File, wantSum, spoolDir string) (*Tar, error) {
+func openTar(ctx context.Context, f *os.File, opts OpenOptions) (*Tar, error) {
 	info, err := f.Stat()
-	if err != nil {
+	switch {
+	case err != nil:
 		return nil, err
-	}
-	if info.IsDir() {
+	case info.IsDir():
 		return nil, errors.New("it is a folder, not a file")
-	}
-	if !info.Mode().IsRegular() {
-		sum := sha256.New()
-		t, err := spool(ctx, io.TeeReader(f, sum), math.MaxInt64, spoolDir)
-		if err != nil {
-			return nil, err
-		}
-		if err := compareSum(sum.Sum(nil), wantSum); err != nil {
-			return nil, errors.Join(err, t.Close())
-		}
-		return t, nil
+	case !info.Mode().IsRegular():
+		return openPipe(ctx, f, opts)
 	}
 	// The checksum comes first, so that no parser sees a file that was not asked for.
-	if wantSum != "" {
-		sum := sha256.New()
+	var sum string
+	if opts.SHA256 != "" || opts.Sum {
+		hash := sha256.New()
 		whole := &meter{ctx: ctx, r: io.NewSectionReader(f, 0, info.Size())}
-		if _, err := io.CopyBuffer(sum, whole, make([]byte, 256<<10)); err != nil {
+		if _, err := io.CopyBuffer(hash, whole, make([]byte, 256<<10)); err != nil {
 			return nil, err
 		}
-		if err := compareSum(sum.Sum(nil), wantSum); err != nil {
+		sum = hex.EncodeToString(hash.Sum(nil))
+		if err := compareSum(sum, opts.SHA256); err != nil {
 			return nil, err
 		}
 	}
+	t := &Tar{file: f}
 	var magic [4]byte
 	n, _ := f.ReadAt(magic[:], 0) // a short file fails below, as not a tar
 	if Compression(magic[:n]) != "" {
-		return spool(ctx, f, expansionSlack+maxExpansion*info.Size(), spoolDir)
+		t, err = spool(ctx, f, expansionSlack+maxExpansion*info.Size(), opts.SpoolDir)
+	} else {
+		r := io.NewSectionReader(f, 0, info.Size())
+		err = t.scan(ctx, r, func() int64 {
+			at, _ := r.Seek(0, io.SeekCurrent) // cannot fail on a section
+			return at
+		}, math.MaxInt64)
 	}
-	t := &Tar{file: f}
-	r := io.NewSectionReader(f, 0, info.Size())
-	position := func() int64 {
-		at, _ := r.Seek(0, io.SeekCurrent) // cannot fail on a section
-		return at
+	if err != nil {
+		return nil, err
 	}
-	return t, t.scan(ctx, r, position, math.MaxInt64)
+	t.sum, t.size = sum, info.Size()
+	return t, nil
+}
+
+func openPipe(ctx context.Context, f *os.File, opts OpenOptions) (*Tar, error) {
+	hash := sha256.New()
+	whole := &meter{ctx: ctx, r: io.TeeReader(f, hash)}
+	t, err := spool(ctx, whole, math.MaxInt64, opts.SpoolDir)
+	if err != nil {
+		return nil, err
+	}
+	t.sum, t.size = hex.EncodeToString(hash.Sum(nil)), whole.read.Load()
+	if err := compareSum(t.sum, opts.SHA256); err != nil {
+		return nil, errors.Join(err, t.Close())
+	}
+	return t, nil
 }
 
 // ParseSHA256 returns a checksum as lower-case hex. It takes a "sha256:" prefix, and a whole line of sha256sum.
@@ -95,9 +107,9 @@ func ParseSHA256(s string) (string, error) {
 	return sum, nil
 }
 
-func compareSum(got []byte, want string) error {
-	if want != "" && hex.EncodeToString(got) != want {
-		return fmt.Errorf("its SHA-256 checksum is %x, not %s: it is another file, or %w", got, want, ErrCorrupt)
+func compareSum(got, want string) error {
+	if want != "" && got != want {
+		return fmt.Errorf("its SHA-256 checksum is %s, not %s: it is another file, or %w", got, want, ErrCorrupt)
 	}
 	return nil
 }

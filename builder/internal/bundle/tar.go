@@ -18,6 +18,9 @@ import (
 type Tar struct {
 	file    *os.File
 	members map[string]member
+	// sum and size are those of the file as it was given.
+	sum  string
+	size int64
 	// ended is whether the end-of-archive marker is there.
 	ended bool
 	// leftover is a spool file that could not be unlinked while open.

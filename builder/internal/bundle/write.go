@@ -15,7 +15,7 @@ import (
 // Write writes b as an OCI layout in a plain tar, checking each blob. The bytes depend only on
 // the description, in whatever order it is, and on which foreign manifests b.Blobs holds.
 func Write(ctx context.Context, w io.Writer, b *Bundle) error {
-	d := b.sorted()
+	d := b.Sorted()
 	if err := d.Validate(); err != nil {
 		return err
 	}

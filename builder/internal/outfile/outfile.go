@@ -12,7 +12,8 @@ import (
 
 // File is a file that takes its name at [File.Commit]. Until then an earlier file of that name stays as it is.
 type File struct {
-	*os.File
+	file *os.File
+	size int64
 	// target is empty for a device or a pipe, which is written directly.
 	target string
 }
@@ -25,7 +26,7 @@ func Create(path string) (*File, error) {
 		return nil, fmt.Errorf("writing %q: it is a folder: name a file", path)
 	case err == nil && !old.Mode().IsRegular():
 		f, err := os.OpenFile(path, os.O_WRONLY, 0)
-		return &File{File: f}, err
+		return &File{file: f}, err
 	}
 	target := path
 	if resolved, err := filepath.EvalSymlinks(path); err == nil {
@@ -38,24 +39,34 @@ func Create(path string) (*File, error) {
 	if old != nil {
 		_ = f.Chmod(old.Mode().Perm()) // some file systems have no modes
 	}
-	return &File{File: f, target: target}, err
+	return &File{file: f, target: target}, err
 }
+
+// Write implements [io.Writer].
+func (f *File) Write(p []byte) (int, error) {
+	n, err := f.file.Write(p)
+	f.size += int64(n)
+	return n, err
+}
+
+// Size returns how many bytes were written.
+func (f *File) Size() int64 { return f.size }
 
 // Commit syncs the file and gives it its name.
 func (f *File) Commit() error {
 	if f.target == "" {
-		return f.Close()
+		return f.file.Close()
 	}
-	if err := errors.Join(f.Sync(), f.Close()); err != nil {
+	if err := errors.Join(f.file.Sync(), f.file.Close()); err != nil {
 		return err
 	}
-	return os.Rename(f.Name(), f.target)
+	return os.Rename(f.file.Name(), f.target)
 }
 
 // Discard removes the file, unless it was committed.
 func (f *File) Discard() {
-	_ = f.Close()
+	_ = f.file.Close()
 	if f.target != "" {
-		_ = os.Remove(f.Name())
+		_ = os.Remove(f.file.Name())
 	}
 }

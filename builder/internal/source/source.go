@@ -120,14 +120,10 @@ func (s Source) String() string {
 
 // Origin is like String, but names no folder of this machine.
 func (s Source) Origin() string {
-	if !s.Local() {
-		return s.String()
+	if s.Local() {
+		s.Path = filepath.Base(s.Path)
 	}
-	transport := s.Transport
-	if transport == "" {
-		transport = "file"
-	}
-	return transport + ":" + filepath.Base(s.Path) + after(":", s.Select)
+	return s.String()
 }
 
 func after(separator, s string) string {

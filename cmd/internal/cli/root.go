@@ -28,12 +28,18 @@ Exit status: 0 done or healthy, 1 failed or unhealthy, 2 wrong usage.`,
 		DisableAutoGenTag: true,
 	}
 	root.AddCommand(
+		newFetch(),
 		newInstall(),
 		newVerify(),
 		newDoctor(),
 		newRepair(),
 		newForget(),
 		newUninstall(),
+		newLock(),
+		newInspect(),
+		newPush(),
+		newImages(),
+		newCache(),
 	)
 	return root
 }

@@ -1,0 +1,83 @@
+package builder
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"log/slog"
+
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/cache"
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/ecr"
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/registry"
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/spec"
+)
+
+// FetchOptions are the options of [Fetch], [Lock] and [Bake].
+type FetchOptions struct {
+	Reporting
+	// Spec says what to fetch. [spec.Load] makes one from files and settings.
+	Spec spec.Spec
+	// CacheDir keeps downloads for later runs, and may be shared by runs at the same time.
+	// The default is PREBAKE_CACHE_DIR, or else "prebake" in the user's cache folder.
+	CacheDir string
+	// Concurrency bounds the requests that run at once. The default is 16.
+	Concurrency int
+	AWS         AWSCredentials
+
+	tuning registry.Tuning
+}
+
+// AWSCredentials say who asks ECR for tokens, unless a registry has a profile of its own.
+// The zero value is Docker's config, and then the AWS SDK's default chain.
+// The keys are left out when the value is printed, logged or turned into JSON.
+type AWSCredentials struct {
+	AccessKeyID     string `json:"-"`
+	SecretAccessKey string `json:"-"`
+	SessionToken    string `json:"-"`
+	// Profile names a profile of the shared AWS config. Keys come before it.
+	Profile string `json:"profile,omitempty"`
+}
+
+// Format implements [fmt.Formatter].
+func (c AWSCredentials) Format(f fmt.State, _ rune) {
+	_, _ = io.WriteString(f, c.LogValue().String())
+}
+
+// LogValue implements [slog.LogValuer].
+func (c AWSCredentials) LogValue() slog.Value {
+	return slog.StringValue(fmt.Sprintf("{profile:%q keys:%t}", c.Profile, c.AccessKeyID != ""))
+}
+
+// Validate returns an error if only part of a key is given.
+func (c AWSCredentials) Validate() error {
+	if (c.AccessKeyID == "") != (c.SecretAccessKey == "") || c.SessionToken != "" && c.AccessKeyID == "" {
+		return errors.New("AWS credentials need both an access key ID and a secret access key")
+	}
+	return nil
+}
+
+func (c AWSCredentials) identity() ecr.Identity {
+	return ecr.Identity{AccessKeyID: c.AccessKeyID, SecretAccessKey: c.SecretAccessKey, SessionToken: c.SessionToken, Profile: c.Profile}
+}
+
+// Validate returns every mistake in the options that shows without a network.
+func (o FetchOptions) Validate() error {
+	_, err := o.Spec.Normalize()
+	return errors.Join(err, o.AWS.Validate(), validateConcurrency(o.Concurrency))
+}
+
+const maxConcurrency = 128
+
+func validateConcurrency(n int) error {
+	if n < 0 || n > maxConcurrency {
+		return fmt.Errorf("concurrency %d is not between 1 and %d", n, maxConcurrency)
+	}
+	return nil
+}
+
+func cacheDirOr(dir string) (string, error) {
+	if dir != "" {
+		return dir, nil
+	}
+	return cache.DefaultDir()
+}

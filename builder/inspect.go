@@ -1,0 +1,135 @@
+package builder
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"runtime"
+	"sync/atomic"
+
+	"github.com/containerd/platforms"
+	"github.com/opencontainers/go-digest"
+	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/bundle"
+)
+
+// BundleInfo describes a bundle file.
+type BundleInfo struct {
+	File string `json:"file"`
+	// SHA256 is the file's checksum in hex, as sha256sum prints it.
+	SHA256 string `json:"sha256"`
+	// Size is the file's size in bytes.
+	Size int64 `json:"size"`
+	// PauseName is what containerd's config will call the sandbox image.
+	// If no image is the pause image, the node keeps the one that it has.
+	PauseName string        `json:"pause_name"`
+	Platforms []string      `json:"platforms"`
+	Images    []BundleImage `json:"images"`
+}
+
+// BundleImage is an image in a bundle.
+type BundleImage struct {
+	Source string `json:"source"`
+	// Digest is that of the registry's index or manifest.
+	Digest string   `json:"digest"`
+	Names  []string `json:"names"`
+	Pause  bool     `json:"pause"`
+	Pin    bool     `json:"pin"`
+	Unpack bool     `json:"unpack"`
+	// Size is that of its layers for all of the bundle's platforms, as stored, in bytes. Images may share layers.
+	Size int64 `json:"size"`
+}
+
+// InspectOptions are the options of [Inspect].
+type InspectOptions struct {
+	Reporting
+	// SHA256 refuses a file with any other checksum.
+	SHA256 string
+	// Quick reads no layer, and gives no checksum. The description and the manifests are still checked,
+	// and so is the size of each layer.
+	Quick bool
+}
+
+// Inspect describes a bundle and checks every blob in it. The error names each corrupt layer.
+func Inspect(ctx context.Context, path string, opts InspectOptions) (*BundleInfo, error) {
+	f, err := bundle.Open(ctx, path, bundle.OpenOptions{SHA256: opts.SHA256, Sum: !opts.Quick})
+	if err != nil {
+		return nil, err
+	}
+	defer f.Close()
+	info, err := describeBundle(ctx, path, &f.Bundle)
+	if err == nil && !opts.Quick {
+		err = checkLayers(ctx, &f.Bundle, opts.meter("checking"))
+	}
+	if err != nil {
+		return nil, fmt.Errorf("checking %q: %w", path, err)
+	}
+	info.SHA256, info.Size = f.Sum()
+	return info, nil
+}
+
+func checkLayers(ctx context.Context, b *bundle.Bundle, progress func(done, total int64)) error {
+	_, layers, err := b.Contents(ctx)
+	if err != nil {
+		return err
+	}
+	var total int64
+	for _, layer := range layers {
+		total += layer.Size
+	}
+	var done atomic.Int64
+	var group errgroup.Group
+	group.SetLimit(min(runtime.GOMAXPROCS(0), 8))
+	errs := make([]error, len(layers))
+	for i, layer := range layers {
+		group.Go(func() error {
+			r, err := bundle.OpenVerified(ctx, b.Blobs, layer)
+			if errs[i] = err; err == nil {
+				defer r.Close()
+				_, errs[i] = io.Copy(io.Discard, r)
+			}
+			progress(done.Add(layer.Size), total)
+			return ctx.Err()
+		})
+	}
+	if err := group.Wait(); err != nil {
+		return err
+	}
+	return errors.Join(errs...)
+}
+
+func describeBundle(ctx context.Context, path string, b *bundle.Bundle) (*BundleInfo, error) {
+	info := &BundleInfo{File: path, PauseName: b.PauseName, Platforms: platformNames(b.Platforms), Images: []BundleImage{}}
+	for _, image := range b.Images {
+		described := BundleImage{
+			Source: image.Source, Digest: image.Target.Digest.String(), Names: image.Names,
+			Pause: image.Pause, Pin: image.Pin, Unpack: image.Unpack,
+		}
+		counted := map[digest.Digest]bool{}
+		for _, platform := range b.Platforms {
+			r, err := bundle.Resolve(ctx, b.Blobs, image.Target, platform)
+			if err != nil {
+				return nil, fmt.Errorf("image %q: %w", image.Source, err)
+			}
+			for _, layer := range r.Layers {
+				if !counted[layer.Digest] {
+					counted[layer.Digest] = true
+					described.Size += layer.Size
+				}
+			}
+		}
+		info.Images = append(info.Images, described)
+	}
+	return info, nil
+}
+
+func platformNames(list []ocispec.Platform) []string {
+	names := make([]string, len(list))
+	for i, p := range list {
+		names[i] = platforms.Format(p)
+	}
+	return names
+}

@@ -1,0 +1,70 @@
+package registry
+
+import (
+	"context"
+	"slices"
+	"sync"
+)
+
+// gate is a semaphore that lets the lowest rank in first, so that the layers needed first arrive first.
+type gate struct {
+	mu      sync.Mutex
+	free    int
+	waiting []*waiter
+}
+
+type waiter struct {
+	rank int
+	turn chan struct{}
+}
+
+func (g *gate) enter(ctx context.Context, rank int) error {
+	g.mu.Lock()
+	if g.free > 0 {
+		g.free--
+		g.mu.Unlock()
+		return nil
+	}
+	w := &waiter{rank, make(chan struct{})}
+	at, _ := slices.BinarySearchFunc(g.waiting, rank+1, func(w *waiter, rank int) int { return w.rank - rank })
+	g.waiting = slices.Insert(g.waiting, at, w)
+	g.mu.Unlock()
+
+	select {
+	case <-w.turn:
+		return nil
+	case <-ctx.Done():
+	}
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if at := slices.Index(g.waiting, w); at >= 0 {
+		g.waiting = slices.Delete(g.waiting, at, at+1)
+	} else {
+		g.pass() // the turn came at the same moment
+	}
+	return context.Cause(ctx)
+}
+
+func (g *gate) leave() {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	g.pass()
+}
+
+func (g *gate) pass() {
+	if len(g.waiting) == 0 {
+		g.free++
+		return
+	}
+	close(g.waiting[0].turn)
+	g.waiting = g.waiting[1:]
+}
+
+// do runs f inside the gate, before any layer.
+func (g *gate) do(ctx context.Context, f func() error) error {
+	if err := g.enter(ctx, -1); err != nil {
+		return err
+	}
+	defer g.leave()
+	return f()
+}

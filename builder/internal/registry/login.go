@@ -1,0 +1,125 @@
+package registry
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"sync"
+
+	"github.com/google/go-containerregistry/pkg/authn"
+	"github.com/google/go-containerregistry/pkg/name"
+
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/ecr"
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/spec"
+)
+
+// login is one way to get credentials for a registry. Each is used until the registry refuses it.
+type login struct {
+	// remedy says what to change if this login is the last, and is refused.
+	remedy string
+	// get returns errNoLogin to pass to the next. rejected is what the registry no longer takes, if anything.
+	get func(ctx context.Context, path string, rejected authn.AuthConfig) (authn.AuthConfig, error)
+	// fallsBack is whether a refusal leads to the next login. If not, going on would only hide the cause.
+	fallsBack bool
+}
+
+var errNoLogin = errors.New("no credentials")
+
+func (c *Client) logins(hostname string, settings spec.Registry) (logins []login, isECR bool) {
+	docker := c.dockerLogin(hostname)
+	anonymous := login{
+		remedy: fmt.Sprintf("check the name; if the image is private, run `docker login %s`", hostname),
+		get: func(context.Context, string, authn.AuthConfig) (authn.AuthConfig, error) {
+			return authn.AuthConfig{}, nil
+		},
+	}
+	registry, isECR := ecr.ParseHost(hostname)
+	if !isECR {
+		return []login{docker, anonymous}, false
+	}
+	id := c.opts.AWS
+	if settings.AWSProfile != "" {
+		id = ecr.Identity{Profile: settings.AWSProfile}
+	}
+	id.RoleARN, id.ExternalID = settings.AWSRoleARN, settings.AWSExternalID
+	// What `docker login` stored for ECR lasts 12 hours, and is often still there long after.
+	if docker.fallsBack = true; id == (ecr.Identity{}) {
+		logins = append(logins, docker)
+	}
+	logins = append(logins, ecrLogin(&ecr.Tokens{Host: registry, Identity: id, Retry: c.retry}))
+	if registry.Public {
+		logins = append(logins, anonymous)
+	}
+	return logins, !registry.Public
+}
+
+func ecrLogin(tokens *ecr.Tokens) login {
+	return login{
+		remedy: "check the account and the repository's name, and that IAM and the repository's policy allow " +
+			"ecr:BatchGetImage and ecr:GetDownloadUrlForLayer, or for a push ecr:PutImage and the layer upload actions",
+		fallsBack: tokens.Host.Public,
+		get: func(ctx context.Context, _ string, rejected authn.AuthConfig) (authn.AuthConfig, error) {
+			password, err := tokens.Password(ctx, rejected.Password)
+			if err != nil && tokens.Host.Public {
+				err = errNoLogin
+			}
+			return authn.AuthConfig{Username: "AWS", Password: password}, err
+		},
+	}
+}
+
+// dockerLogin reads Docker's or Podman's config, and runs its credential helper.
+func (c *Client) dockerLogin(hostname string) login {
+	var warn sync.Once
+	return login{
+		remedy: fmt.Sprintf("check the name, and that the account of `docker login %s` is current and has access", hostname),
+		get: func(ctx context.Context, path string, _ authn.AuthConfig) (authn.AuthConfig, error) {
+			type result struct {
+				creds authn.AuthConfig
+				err   error
+			}
+			found := make(chan result, 1)
+			go func() { // a helper cannot be cancelled, and may wait for a person
+				creds, err := dockerCredentials(hostname, path)
+				found <- result{creds, err}
+			}()
+			select {
+			case <-ctx.Done():
+				return authn.AuthConfig{}, context.Cause(ctx)
+			case r := <-found:
+				if r.err != nil {
+					warn.Do(func() {
+						c.opts.Logger.Warn(fmt.Sprintf("Going on without Docker's credentials for %s: %s.", hostname, helperFailure(r.err)))
+					})
+				}
+				if r.creds == (authn.AuthConfig{}) {
+					return r.creds, errNoLogin
+				}
+				return r.creds, nil
+			}
+		},
+	}
+}
+
+func dockerCredentials(hostname, path string) (authn.AuthConfig, error) {
+	repo, err := name.NewRepository(hostname + "/" + path)
+	if err != nil {
+		return authn.AuthConfig{}, err
+	}
+	authenticator, err := authn.DefaultKeychain.Resolve(repo)
+	if err != nil {
+		return authn.AuthConfig{}, err
+	}
+	creds, err := authenticator.Authorization()
+	if err != nil {
+		return authn.AuthConfig{}, err
+	}
+	return *creds, nil
+}
+
+// helperFailure leaves out the helper's own output, which may be the secret.
+func helperFailure(err error) string {
+	cause, _, _ := strings.Cut(err.Error(), ", out:")
+	return cause
+}

@@ -1,0 +1,66 @@
+package builder
+
+import (
+	"context"
+	"fmt"
+	"strings"
+
+	"github.com/opencontainers/go-digest"
+
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/spec"
+)
+
+// LockResult is what the sources of a spec mean.
+type LockResult struct {
+	// Digest stands for the whole set: it changes when an image, one of its names, or its pause, pin or unpack does.
+	// It does not depend on the platforms.
+	Digest string `json:"digest"`
+	// Pause is nil if the spec adopts the node's.
+	Pause *LockedImage `json:"pause"`
+	// Images are sorted by source.
+	Images []LockedImage `json:"images"`
+	// Lock is the same as a lock file, for [spec.Lock.Save] or [spec.Spec.Lock].
+	Lock *spec.Lock `json:"-"`
+}
+
+// LockedImage is one source.
+type LockedImage struct {
+	Source string `json:"source"`
+	// Digest is that of the registry's index or manifest.
+	Digest string `json:"digest"`
+	// Reference is "repository:tag@digest": a source that gives this image, with the same names, even after
+	// the tag has moved. For a local file it is Source.
+	Reference string `json:"reference"`
+}
+
+// Lock resolves every source of a spec and checks that it has each platform. It downloads no layer and
+// writes no lock file. If the spec has a lock it is obeyed: set that to nil to see where the tags point now.
+func Lock(ctx context.Context, opts FetchOptions) (*LockResult, error) {
+	r, err := resolveSpec(ctx, opts, false)
+	if err != nil {
+		return nil, err
+	}
+	result := &LockResult{Images: []LockedImage{}, Lock: &spec.Lock{}}
+	for _, s := range r.Sources {
+		image := LockedImage{Source: s.String(), Digest: s.Digest.String(), Reference: s.String()}
+		if pinned := s.Source; !s.Local() {
+			pinned.Digest = s.Digest
+			image.Reference = pinned.String()
+		}
+		if s.Pause {
+			result.Pause = &image
+		} else {
+			result.Images = append(result.Images, image)
+		}
+		if key := r.spec.LockKey(image.Source); result.Lock.Digest(key) == "" {
+			result.Lock.Images = append(result.Lock.Images, spec.Locked{Source: key, Digest: image.Digest})
+		}
+	}
+	var set strings.Builder
+	fmt.Fprintln(&set, r.Description.PauseName)
+	for _, image := range r.Description.Images {
+		fmt.Fprintln(&set, image.Target.Digest, image.Pause, image.Pin, image.Unpack, strings.Join(image.Names, " "))
+	}
+	result.Digest = digest.FromString(set.String()).String()
+	return result, r.close()
+}

@@ -1,0 +1,129 @@
+package builder
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"path"
+	"slices"
+
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/bundle"
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/registry"
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/source"
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/spec"
+)
+
+// PushOptions are the options of [Push].
+type PushOptions struct {
+	Reporting
+	// Registries says how to reach the destination, if it needs settings.
+	Registries []spec.Registry
+	AWS        AWSCredentials
+	// SHA256 refuses a file with any other checksum.
+	SHA256 string
+}
+
+// PushResult says where the images of a bundle now are.
+type PushResult struct {
+	Images []PushedImage `json:"images"`
+}
+
+// PushedImage is an image in one repository of the destination.
+type PushedImage struct {
+	Source string `json:"source"`
+	// Repository is the full name at the destination.
+	Repository string   `json:"repository"`
+	Tags       []string `json:"tags"`
+	// Digest is the one at the destination. It differs from SourceDigest if the registry
+	// refused the original index, because the bundle lacks the layers of some of its entries.
+	Digest       string `json:"digest"`
+	SourceDigest string `json:"source_digest"`
+}
+
+// Push copies the images of a bundle to destination, which is "HOST[/PREFIX]". Each keeps its repository's
+// path and its tags. What the registry already has is not sent again.
+func Push(ctx context.Context, path, destination string, opts PushOptions) (*PushResult, error) {
+	host, prefix, hostErr := source.ParseRegistry(destination)
+	settings, err := spec.Spec{Registries: opts.Registries}.Normalize()
+	if err := errors.Join(hostErr, err, opts.AWS.Validate()); err != nil {
+		return nil, err
+	}
+	f, err := bundle.Open(ctx, path, bundle.OpenOptions{SHA256: opts.SHA256})
+	if err != nil {
+		return nil, err
+	}
+	defer f.Close()
+	targets, err := pushTargets(f.Description, prefix)
+	if err != nil {
+		return nil, err
+	}
+	client := registry.New(registry.Options{Registries: settings.Registries, AWS: opts.AWS.identity(), Logger: opts.logger()})
+	defer client.Close()
+	pusher, err := client.Pusher(ctx, &f.Bundle, host, opts.meter("pushing"))
+	if err != nil {
+		return nil, err
+	}
+	result := &PushResult{Images: []PushedImage{}}
+	for _, t := range targets {
+		pushed := PushedImage{Source: t.image.Source, Repository: host + "/" + t.path, Tags: t.tags, SourceDigest: t.image.Target.Digest.String()}
+		d, err := pusher.Push(ctx, t.image.Target, t.path, t.tags)
+		if err != nil {
+			return nil, fmt.Errorf("pushing %q to %q: %w", pushed.Source, pushed.Repository, err)
+		}
+		if pushed.Digest = d.String(); pushed.Digest != pushed.SourceDigest {
+			opts.logger().Warn(fmt.Sprintf("The digest of %s changed from %s to %s: the registry refuses an index with entries whose layers the bundle lacks.",
+				pushed.Repository, pushed.SourceDigest, pushed.Digest))
+		}
+		result.Images = append(result.Images, pushed)
+	}
+	return result, nil
+}
+
+type pushTarget struct {
+	image bundle.Image
+	path  string
+	tags  []string
+}
+
+// pushTargets refuses, before anything is sent, two images that differ only in their registry.
+func pushTargets(d bundle.Description, prefix string) ([]pushTarget, error) {
+	var targets []pushTarget
+	var errs []error
+	tagged := map[string]bundle.Image{}
+	for _, image := range d.Images {
+		tags := pushTags(image, d.PauseName)
+		for _, repository := range slices.Sorted(maps.Keys(tags)) {
+			t := pushTarget{image, path.Join(prefix, repository), tags[repository]}
+			for _, tag := range t.tags {
+				name := t.path + ":" + tag
+				if other, taken := tagged[name]; taken && other.Target.Digest != image.Target.Digest {
+					errs = append(errs, fmt.Errorf("both %q and %q would be pushed as %q: put them in separate bundles, and give each a prefix", other.Source, image.Source, name))
+				}
+				tagged[name] = image
+			}
+			targets = append(targets, t)
+		}
+	}
+	return targets, errors.Join(errs...)
+}
+
+// pushTags returns the tags of each repository path. Aliases and the pause name are for nodes, so an image
+// from a registry goes only to its own repository. One from a file goes under all its names.
+func pushTags(image bundle.Image, pauseName string) map[string][]string {
+	own, err := source.Parse(image.Source)
+	local := err != nil || own.Local()
+	tags := map[string][]string{}
+	for _, name := range image.Names {
+		src, err := source.ParseName(name)
+		if err != nil || !local && src.Repository != own.Repository || local && name == pauseName && len(image.Names) > 1 {
+			continue
+		}
+		list := append([]string{}, tags[src.RepositoryPath()]...)
+		if src.Tag != "" && !slices.Contains(list, src.Tag) {
+			list = append(list, src.Tag)
+		}
+		tags[src.RepositoryPath()] = list
+	}
+	return tags
+}

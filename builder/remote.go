@@ -1,0 +1,92 @@
+package builder
+
+import (
+	"context"
+	"fmt"
+	"strings"
+
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/bundle"
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/cache"
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/plan"
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/registry"
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/spec"
+)
+
+// resolution is a resolved spec, and what must stay open while it is used.
+type resolution struct {
+	*plan.Plan
+	spec   spec.Spec
+	cache  *cache.Cache
+	client *registry.Client
+}
+
+func resolveSpec(ctx context.Context, opts FetchOptions, allPlatforms bool) (*resolution, error) {
+	if err := opts.Validate(); err != nil {
+		return nil, err
+	}
+	dir, err := cacheDirOr(opts.CacheDir)
+	if err != nil {
+		return nil, err
+	}
+	r := &resolution{}
+	if r.spec, err = opts.Spec.Normalize(); err != nil {
+		return nil, err
+	}
+	if r.cache, err = cache.Open(ctx, dir); err != nil {
+		return nil, err
+	}
+	r.client = registry.New(registry.Options{
+		Registries: r.spec.Registries, AWS: opts.AWS.identity(), Cache: r.cache,
+		Connections: opts.Concurrency, Logger: opts.logger(), Tuning: opts.tuning,
+	})
+	r.Plan, err = plan.Resolve(ctx, plan.Options{Spec: r.spec, Client: r.client, SpoolDir: dir, AllPlatforms: allPlatforms, Logger: opts.logger()})
+	if err != nil {
+		_ = r.close()
+		return nil, err
+	}
+	return r, nil
+}
+
+func (r *resolution) close() error {
+	if r.Plan != nil {
+		r.Close()
+	}
+	r.client.Close()
+	return r.cache.Close()
+}
+
+// openRemote returns a bundle as soon as its manifests are resolved. Its layers download in the background,
+// pause and lower layers first, and can be read while they arrive. A failed download fails their readers.
+// done stops what is still running and releases the cache.
+func openRemote(ctx context.Context, opts FetchOptions) (b *bundle.Bundle, done func() error, err error) {
+	return startDownload(ctx, opts, true)
+}
+
+func startDownload(ctx context.Context, opts FetchOptions, stream bool) (b *bundle.Bundle, done func() error, err error) {
+	r, err := resolveSpec(ctx, opts, true)
+	if err != nil {
+		return nil, nil, err
+	}
+	b, download, err := r.Start(ctx, r.client, registry.DownloadOptions{Stream: stream, Progress: opts.meter("downloading")})
+	if err != nil {
+		_ = r.close()
+		return nil, nil, err
+	}
+	locked := ""
+	if r.spec.Lock != nil {
+		locked = " as locked"
+	}
+	opts.logger().Info(fmt.Sprintf("Resolved %s for %s%s, with %.1f MB to download.",
+		countImages(len(b.Images)), strings.Join(platformNames(b.Platforms), " and "), locked, float64(download.Missing())/1e6))
+	return b, func() error {
+		download.Close()
+		return r.close()
+	}, nil
+}
+
+func countImages(n int) string {
+	if n == 1 {
+		return "1 image"
+	}
+	return fmt.Sprintf("%d images", n)
+}

@@ -1,0 +1,62 @@
+package cli
+
+import (
+	"fmt"
+	"io"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder"
+)
+
+func newInspect() *cobra.Command {
+	var opts builder.InspectOptions
+	cmd := &cobra.Command{
+		Use:   "inspect FILE",
+		Short: "List a bundle and check every blob",
+		Long:  "Inspect lists the images of a bundle with their names, and checks every blob against its digest.",
+		Example: `  prebake inspect images.tar.zst
+  prebake inspect --json images.tar | jq -r '.images[].names[]'`,
+		Args: cobra.ExactArgs(1),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			var stop func()
+			opts.Reporting, stop = newReporting(cmd)
+			info, err := builder.Inspect(cmd.Context(), args[0], opts)
+			stop()
+			if err != nil {
+				return err
+			}
+			return report(cmd, info, printBundle)
+		},
+	}
+	cmd.Flags().StringVar(&opts.SHA256, "sha256", "", "refuse a file whose checksum is not `SUM`")
+	addJSONFlag(cmd)
+	return cmd
+}
+
+func printBundle(w io.Writer, info *builder.BundleInfo) {
+	fmt.Fprintf(w, "file       %s (%s)\nsha256     %s\nplatforms  %s\n", info.File, byteCount(info.Size), info.SHA256, strings.Join(info.Platforms, ", "))
+	if len(info.Images) == 0 || !info.Images[0].Pause {
+		fmt.Fprintf(w, "pause      the node's own, as %s\n", info.PauseName)
+	}
+	for _, image := range info.Images {
+		traits := []string{byteCount(image.Size)}
+		if image.Pause {
+			traits = append(traits, "pause")
+		}
+		if !image.Pin {
+			traits = append(traits, "not pinned")
+		}
+		if !image.Unpack {
+			traits = append(traits, "not unpacked")
+		}
+		fmt.Fprintf(w, "\n%s (%s)\n  digest  %s\n", image.Source, strings.Join(traits, ", "), image.Digest)
+		for _, name := range image.Names {
+			if !strings.Contains(name, "@") { // each repository has its name by digest too
+				fmt.Fprintf(w, "  name    %s\n", name)
+			}
+		}
+	}
+	fmt.Fprintln(w, "\nEvery blob matches its digest.")
+}

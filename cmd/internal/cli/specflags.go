@@ -1,0 +1,82 @@
+package cli
+
+import (
+	"errors"
+
+	"github.com/spf13/cobra"
+
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder"
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/spec"
+)
+
+// specFlags say what to bake, and how to fetch it.
+type specFlags struct {
+	input       spec.Input
+	plainHTTP   []string
+	cacheDir    string
+	concurrency int
+}
+
+func (f *specFlags) register(cmd *cobra.Command) {
+	f.registerSources(cmd)
+	cmd.Flags().BoolVar(&f.input.IgnoreLock, "no-lock", false, "use no lock file, and take the tags as they are now")
+	cmd.MarkFlagsMutuallyExclusive("no-lock", "lock-file")
+}
+
+// registerSources registers all but the flag that makes no sense for `lock`.
+func (f *specFlags) registerSources(cmd *cobra.Command) {
+	flags := cmd.Flags()
+	flags.StringVarP(&f.input.File, "file", "f", "", "spec `FILE` (default "+spec.DefaultFile+", if it exists and no image is named)")
+	flags.StringVar(&f.input.PauseImage, "pause-image", "", "`REF` of the pause image (default "+spec.DefaultPauseImage+")")
+	flags.StringVar(&f.input.PauseName, "pause-name", "", "`NAME` of the pause image on the node (default "+spec.DefaultPauseName+")")
+	flags.BoolVar(&f.input.AdoptPause, "adopt-pause", false, "keep the pause image that the node has, and fetch none")
+	flags.StringArrayVar(&f.input.ImagesFrom, "images-from", nil, "`FILE` that lists images, one a line, or - for stdin (repeats)")
+	flags.StringArrayVar(&f.input.Platforms, "platform", nil, "`OS/ARCH` to fetch (repeats; default linux on this machine's architecture)")
+	flags.StringVar(&f.input.LockFile, "lock-file", "", "lock `FILE` (default "+spec.DefaultLockFile+", beside the spec file or else here)")
+	flags.IntVar(&f.concurrency, "concurrency", 0, "make at most `N` requests at once (default 16)")
+	addCacheFlag(cmd, &f.cacheDir)
+	addPlainHTTPFlag(cmd, &f.plainHTTP)
+	cmd.MarkFlagsMutuallyExclusive("pause-image", "adopt-pause")
+	// These fail only for a flag that does not exist.
+	_ = cmd.MarkFlagFilename("file", "yaml", "yml")
+	_ = cmd.RegisterFlagCompletionFunc("platform", cobra.FixedCompletions([]string{"linux/amd64", "linux/arm64"}, cobra.ShellCompDirectiveNoFileComp))
+}
+
+func addCacheFlag(cmd *cobra.Command, dir *string) {
+	cmd.Flags().StringVar(dir, "cache-dir", "", "`DIR` of the download cache")
+	_ = cmd.MarkFlagDirname("cache-dir")
+}
+
+func addPlainHTTPFlag(cmd *cobra.Command, hosts *[]string) {
+	cmd.Flags().StringArrayVar(hosts, "plain-http", nil, "reach the registry `HOST` without TLS (repeats; loopback needs no flag)")
+}
+
+func plainHTTPRegistries(hosts []string) []spec.Registry {
+	var registries []spec.Registry
+	for _, host := range hosts {
+		registries = append(registries, spec.Registry{Host: host, PlainHTTP: true})
+	}
+	return registries
+}
+
+// options merges the flags, their files and the images in args. The caller sets Reporting.
+func (f *specFlags) options(cmd *cobra.Command, args []string) (builder.FetchOptions, error) {
+	opts := builder.FetchOptions{CacheDir: f.cacheDir, Concurrency: f.concurrency}
+	if err := opts.Validate(); err != nil {
+		return opts, usageError{err}
+	}
+	// An unset shell variable must not quietly bake the default.
+	for _, name := range []string{"file", "pause-image", "pause-name", "lock-file"} {
+		if flag := cmd.Flags().Lookup(name); flag.Changed && flag.Value.String() == "" {
+			return opts, usageError{errors.New("--" + name + " is empty")}
+		}
+	}
+	in := f.input
+	in.Stdin, in.Discover, in.Registries = cmd.InOrStdin(), true, plainHTTPRegistries(f.plainHTTP)
+	for _, arg := range args {
+		in.Images = append(in.Images, spec.Image{Source: arg})
+	}
+	var err error
+	opts.Spec, err = spec.Load(in)
+	return opts, err
+}
