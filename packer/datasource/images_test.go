@@ -1,0 +1,53 @@
+package datasource
+
+import (
+	"io"
+	"log"
+	"net/http/httptest"
+	"strings"
+	"testing"
+
+	"github.com/google/go-containerregistry/pkg/name"
+	"github.com/google/go-containerregistry/pkg/registry"
+	v1 "github.com/google/go-containerregistry/pkg/v1"
+	"github.com/google/go-containerregistry/pkg/v1/empty"
+	"github.com/google/go-containerregistry/pkg/v1/mutate"
+	"github.com/google/go-containerregistry/pkg/v1/random"
+	"github.com/google/go-containerregistry/pkg/v1/remote"
+	"github.com/google/go-containerregistry/pkg/v1/types"
+	"github.com/zclconf/go-cty/cty"
+)
+
+func TestExecute(t *testing.T) {
+	t.Setenv("DOCKER_CONFIG", t.TempDir())
+	server := httptest.NewServer(registry.New(registry.Logger(log.New(io.Discard, "", 0))))
+	defer server.Close()
+	ref := server.Listener.Addr().String() + "/app:1"
+	image, _ := mutate.ConfigFile(empty.Image, &v1.ConfigFile{OS: "linux", Architecture: "arm64", RootFS: v1.RootFS{Type: "layers"}})
+	layer, _ := random.Layer(10, types.DockerLayer)
+	image, _ = mutate.AppendLayers(image, layer)
+	digest, _ := image.Digest()
+	tag, _ := name.NewTag(ref)
+	if err := remote.Write(tag, image); err != nil {
+		t.Fatal(err)
+	}
+	execute := func(settings map[string]any) (cty.Value, error) {
+		var d Images
+		if err := d.Configure(settings, map[string]any{"cache_dir": t.TempDir()}); err != nil {
+			t.Fatal(err)
+		}
+		return d.Execute()
+	}
+
+	out, err := execute(map[string]any{"pause_image": ref, "platforms": "linux/arm64"})
+	if err != nil || out.GetAttr("pause_image").AsString() != ref+"@"+digest.String() || out.GetAttr("images").LengthInt() != 0 {
+		t.Errorf("pause alone: %#v, %v", out, err)
+	}
+	out, err = execute(map[string]any{"adopt_pause": true, "images": ref, "platforms": "linux/arm64"})
+	if err != nil || out.GetAttr("pause_image").AsString() != "" || out.GetAttr("digests").AsValueMap()[ref].AsString() != digest.String() {
+		t.Errorf("an adopted pause: %#v, %v", out, err)
+	}
+	if _, err = execute(map[string]any{"pause_image": ref, "platforms": "linux/amd64"}); err == nil || !strings.Contains(err.Error(), "linux/arm64") {
+		t.Errorf("a missing platform: %v", err)
+	}
+}

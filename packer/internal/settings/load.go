@@ -1,0 +1,99 @@
+package settings
+
+import (
+	"errors"
+	"slices"
+	"strings"
+
+	packersdk "github.com/hashicorp/packer-plugin-sdk/packer"
+	"github.com/hashicorp/packer-plugin-sdk/template/config"
+	"github.com/zclconf/go-cty/cty"
+
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder"
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/spec"
+)
+
+// Decode fills target from what Packer gives a component, and reports whether that was legacy JSON.
+// Only there is "{{" special: in HCL a user's text stays as it is.
+func Decode[T any](target *T, raws []any) (legacy bool, err error) {
+	legacy = !slices.ContainsFunc(raws, func(raw any) bool { _, hcl := raw.(cty.Value); return hcl })
+	return legacy, config.Decode(target, &config.DecodeOpts{Interpolate: legacy}, raws...)
+}
+
+// Unknown reports whether any of texts holds a value that Packer will know only later.
+func Unknown(texts ...string) bool {
+	return slices.ContainsFunc(texts, func(text string) bool { return strings.Contains(text, "<unknown>") })
+}
+
+// Known returns text, or "" if it is [Unknown].
+func Known(text string) string {
+	if Unknown(text) {
+		return ""
+	}
+	return text
+}
+
+func allKnown(texts []string) []string {
+	return slices.DeleteFunc(slices.Clone(texts), func(text string) bool { return Unknown(text) })
+}
+
+// Input returns the settings as package spec takes them, without what is not yet known.
+func (s Spec) Input(platforms ...string) spec.Input {
+	in := spec.Input{
+		File: Known(s.SpecFile), LockFile: Known(s.LockFile), IgnoreLock: s.NoLock,
+		PauseImage: Known(s.PauseImage), PauseName: Known(s.PauseName), AdoptPause: s.AdoptPause,
+		ImagesFrom: allKnown(s.ImagesFrom), Platforms: allKnown(platforms),
+	}
+	for _, source := range allKnown(s.Images) {
+		in.Images = append(in.Images, spec.Image{Source: source})
+	}
+	for _, i := range s.Image {
+		if !Unknown(i.Source) {
+			in.Images = append(in.Images, spec.Image{
+				Source: i.Source, Aliases: allKnown(i.Aliases), EKSRegions: allKnown(i.EKSRegions),
+				Pin: i.Pin.ToBoolPointer(), Unpack: i.Unpack.ToBoolPointer(),
+			})
+		}
+	}
+	for _, host := range allKnown(s.PlainHTTP) {
+		in.Registries = append(in.Registries, spec.Registry{Host: host, PlainHTTP: true})
+	}
+	for _, r := range s.Registry {
+		// Its settings are checked against each other, so it is all or nothing.
+		if !Unknown(r.Host, r.CAFile, r.CertFile, r.KeyFile, r.Proxy, r.AWSProfile, r.AWSRoleARN, r.AWSExternalID) {
+			r.Mirrors = allKnown(r.Mirrors)
+			in.Registries = append(in.Registries, spec.Registry(r))
+		}
+	}
+	return in
+}
+
+// Validate returns every mistake that shows without a network, and hides the secrets from the log.
+// It does not ask whether a lock fits: a list that is not yet known looks like an empty one.
+func (s Spec) Validate(platforms ...string) error {
+	packersdk.LogSecretFilter.Set(Known(s.AWSSecretAccessKey), Known(s.AWSSessionToken))
+	in := s.Input(platforms...)
+	in.IgnoreLock = true
+	var errs []error
+	if slices.Contains(in.ImagesFrom, "-") {
+		errs = append(errs, errors.New(`images_from cannot be "-": a plugin has no standard input`))
+		in.ImagesFrom = slices.DeleteFunc(in.ImagesFrom, func(name string) bool { return name == "-" })
+	}
+	_, err := spec.Load(in)
+	errs = append(errs, err)
+	if in.LockFile != "" {
+		_, err = spec.ReadLock(in.LockFile)
+		errs = append(errs, err)
+	}
+	if s.NoLock && s.LockFile != "" {
+		errs = append(errs, errors.New("no_lock leaves no use for lock_file: drop one or the other"))
+	}
+	return errors.Join(append(errs, s.FetchOptions(spec.Spec{}).Validate())...)
+}
+
+// FetchOptions returns the options that fetch what was loaded.
+func (s Spec) FetchOptions(loaded spec.Spec) builder.FetchOptions {
+	return builder.FetchOptions{Spec: loaded, CacheDir: s.CacheDir, Concurrency: s.Concurrency, AWS: builder.AWSCredentials{
+		AccessKeyID: s.AWSAccessKeyID, SecretAccessKey: s.AWSSecretAccessKey, SessionToken: s.AWSSessionToken, Profile: s.AWSProfile,
+	}}
+}

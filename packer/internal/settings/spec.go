@@ -1,0 +1,85 @@
+//go:generate packer-sdc mapstructure-to-hcl2 -type Image,Registry
+
+// Package settings holds what the provisioner and the data source have in common.
+// The comment of each setting becomes its entry in docs/packer.md.
+package settings
+
+import "github.com/hashicorp/packer-plugin-sdk/template/config"
+
+// Spec says what to bake.
+type Spec struct {
+	// The pause image to fetch. The default is `public.ecr.aws/eks-distro/kubernetes/pause:3.10`.
+	PauseImage string `mapstructure:"pause_image"`
+	// What containerd's config calls the pause image. The default is
+	// `localhost/kubernetes/pause:latest`, the only name that works on AL2023.
+	PauseName string `mapstructure:"pause_name"`
+	// Keep and guard the pause image that the source image already has, and fetch none.
+	AdoptPause bool `mapstructure:"adopt_pause"`
+	// More images to bake: references, or local OCI layouts and archives.
+	Images []string `mapstructure:"images"`
+	// An image with options. Repeat the block for each.
+	Image []Image `mapstructure:"image"`
+	// Files that list images, one a line.
+	ImagesFrom []string `mapstructure:"images_from"`
+	// A `prebake.yaml`. Other settings add images to it, and replace its pause settings.
+	SpecFile string `mapstructure:"spec_file"`
+	// A lock file to obey. The default is the `prebake.lock` beside `spec_file`, if there is one.
+	LockFile string `mapstructure:"lock_file"`
+	// Use no lock file, and take the tags as they are now.
+	NoLock bool `mapstructure:"no_lock"`
+	// Registries to reach without TLS. A loopback registry does not need this.
+	PlainHTTP []string `mapstructure:"plain_http"`
+	// How to reach a registry. Most need no block.
+	Registry []Registry `mapstructure:"registry"`
+	// The download cache on the host, which builds can share. The default is `PREBAKE_CACHE_DIR`, else `prebake` in the user's cache folder.
+	CacheDir string `mapstructure:"cache_dir"`
+	// How many requests may run at once. The default is 16.
+	Concurrency int `mapstructure:"concurrency"`
+	// The AWS profile that gets ECR's tokens. With `fetch_on = "guest"` it is one of the guest's.
+	AWSProfile string `mapstructure:"aws_profile"`
+	// With `aws_secret_access_key`, the credentials for ECR. If it is empty, AWS's default chain
+	// applies. The builder's own `access_key` and `profile` are never seen by other plugins.
+	AWSAccessKeyID string `mapstructure:"aws_access_key_id"`
+	// The secret of `aws_access_key_id`.
+	AWSSecretAccessKey string `mapstructure:"aws_secret_access_key"`
+	// The session token of `aws_access_key_id`, if that is temporary.
+	AWSSessionToken string `mapstructure:"aws_session_token"`
+}
+
+// Image is an image block.
+type Image struct {
+	// A reference, or a local OCI layout or archive.
+	Source string `mapstructure:"source" required:"true"`
+	// More names for the image on the node.
+	Aliases []string `mapstructure:"aliases"`
+	// Also name the image as the EKS registry of each of these regions does. `all` is every region.
+	EKSRegions []string `mapstructure:"eks_regions"`
+	// Keep kubelet from collecting the image, and keep a copy for repair. The default is true.
+	Pin config.Trilean `mapstructure:"pin"`
+	// Unpack the image now, not at its first use. The default is true.
+	Unpack config.Trilean `mapstructure:"unpack"`
+}
+
+// Registry is a registry block.
+type Registry struct {
+	// The host as in an image's name, with its port if it has one.
+	Host string `mapstructure:"host" required:"true"`
+	// Registries to try first, each as `HOST[/PREFIX]`.
+	Mirrors []string `mapstructure:"mirrors"`
+	// Use no TLS. A loopback registry does not need this.
+	PlainHTTP bool `mapstructure:"plain_http"`
+	// PEM certificates to trust beside the system's.
+	CAFile string `mapstructure:"ca_file"`
+	// A client certificate, in PEM.
+	CertFile string `mapstructure:"cert_file"`
+	// The key of `cert_file`.
+	KeyFile string `mapstructure:"key_file"`
+	// The URL of a proxy. The default comes from `HTTPS_PROXY` and `NO_PROXY`.
+	Proxy string `mapstructure:"proxy"`
+	// The AWS profile that gets this ECR registry's token.
+	AWSProfile string `mapstructure:"aws_profile"`
+	// A role to assume for this ECR registry.
+	AWSRoleARN string `mapstructure:"aws_role_arn"`
+	// The external ID, if the role's trust policy asks for one.
+	AWSExternalID string `mapstructure:"aws_external_id"`
+}

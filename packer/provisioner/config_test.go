@@ -1,0 +1,85 @@
+package provisioner
+
+import (
+	"encoding/gob"
+	"io"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/hashicorp/hcl/v2/hcldec"
+	"github.com/hashicorp/hcl/v2/hclparse"
+	_ "github.com/hashicorp/packer-plugin-sdk/rpc" // registers the spec types with gob
+)
+
+// The SDK sends the spec with gob, which go-cty 1.11 and later cannot do. Such a plugin builds, and panics under Packer.
+func TestGoCtyStaysOldEnoughForGob(t *testing.T) {
+	if err := gob.NewEncoder(io.Discard).Encode(new(Provisioner).ConfigSpec()); err != nil {
+		t.Fatalf("keep go-cty at v1.10.0: %v", err)
+	}
+}
+
+func prepare(t *testing.T, p *Provisioner, settings string) error {
+	t.Helper()
+	file, diags := hclparse.NewParser().ParseHCL([]byte(settings), "test.hcl")
+	if diags.HasErrors() {
+		t.Fatal(diags)
+	}
+	value, diags := hcldec.Decode(file.Body, p.ConfigSpec(), nil)
+	if diags.HasErrors() {
+		t.Fatal(diags)
+	}
+	return p.Prepare(value)
+}
+
+func TestMistakes(t *testing.T) {
+	for settings, want := range map[string]string{
+		`bundle = "absent"`: "bundle: ",
+		`bundle = "."`:      "is not a file",
+		"bundle = \"config.go\"\nimages = [\"a\"]":          "says by itself",
+		"bundle = \"config.go\"\nfetch_on = \"guest\"":      "nothing to fetch",
+		"bundle = \"config.go\"\nbundle_sha256 = \"a\"":     "64 hex digits",
+		`bundle_sha256 = "` + strings.Repeat("a", 64) + `"`: "needs bundle",
+		`guest_binary = "absent"`:                           "guest_binary: ",
+		`guest_environment = { "A B" = "c" }`:               "not the name of a variable",
+		`report_file = "."`:                                 "is a folder",
+		`platform = "windows/amd64"`:                        "not a Linux platform",
+		`images_from = ["-"]`:                               "no standard input",
+		`lock_file = "absent"`:                              "absent",
+		`aws_access_key_id = "a"`:                           "need both",
+		"lock_file = \"a\"\ndigests = { a = \"b\" }":        "takes the place of",
+		"adopt_pause = true\npause_image = \"a\"":           "adopting",
+	} {
+		if err := prepare(t, new(Provisioner), settings); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("%s: got %v, want %q", settings, err, want)
+		}
+	}
+}
+
+func TestASecondPrepareStartsAfresh(t *testing.T) {
+	var p Provisioner
+	for _, settings := range []string{"flavor = \"<unknown>\"\nno_guard = true", "config = \"-{{ a }} $b\"\nroot = \"/mnt\""} {
+		if err := prepare(t, &p, settings); err != nil {
+			t.Fatal(err)
+		}
+	}
+	if got, want := p.config.nodeFlags(), []string{"--config=-{{ a }} $b", "--json", "--root=/mnt"}; !slices.Equal(got, want) {
+		t.Errorf("got %q, want %q", got, want)
+	}
+}
+
+// User variables are strings, and empty when they are not set.
+func TestLegacyJSONTakesStrings(t *testing.T) {
+	var p Provisioner
+	err := p.Prepare(map[string]any{
+		"images": "{{user `images`}}", "images_from": "", "no_guard": "true", "dry_run": "",
+		"image": []any{map[string]any{"source": "c", "pin": "false", "unpack": ""}},
+	}, map[string]any{"packer_user_variables": map[string]string{"images": "a:1, b:2"}})
+	if err != nil {
+		t.Fatal(err)
+	}
+	images := p.config.Input().Images
+	if len(images) != 3 || images[0].Source != "a:1" || *images[2].Pin || images[2].Unpack != nil || !p.config.NoGuard || p.config.DryRun {
+		t.Errorf("got %+v", p.config)
+	}
+}

@@ -1,0 +1,138 @@
+package provisioner
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"log/slog"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/docker/go-units"
+	packersdk "github.com/hashicorp/packer-plugin-sdk/packer"
+
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder"
+)
+
+// progressInterval keeps a short step silent, and a long one to a few lines a minute.
+const progressInterval = 10 * time.Second
+
+// output is what the user sees. Plain lines serve a terminal, a CI log and parallel builds alike.
+type output struct {
+	ui packersdk.Ui
+
+	mu       sync.Mutex
+	step     string
+	reported time.Time
+}
+
+func (o *output) sayf(format string, args ...any) { o.ui.Say(fmt.Sprintf(format, args...)) }
+
+// line shows one line of a log.
+func (o *output) line(text string) {
+	if strings.HasPrefix(text, "warning: ") {
+		o.ui.Error(text)
+	} else {
+		o.ui.Message(text)
+	}
+}
+
+func (o *output) progress(p builder.Progress) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	if p.Step != o.step {
+		o.step, o.reported = p.Step, time.Now()
+	}
+	if time.Since(o.reported) >= progressInterval && p.Done < p.Total {
+		o.reported = time.Now()
+		o.ui.Message(fmt.Sprintf("%s: %d%% of %s", p.Step, 100*p.Done/p.Total, size(p.Total)))
+	}
+}
+
+func (o *output) reporting() builder.Reporting {
+	return builder.Reporting{Logger: slog.New(logHandler{o}), Progress: o.progress}
+}
+
+type logHandler struct{ *output }
+
+func (logHandler) Enabled(_ context.Context, level slog.Level) bool { return level >= slog.LevelInfo }
+func (h logHandler) WithAttrs([]slog.Attr) slog.Handler             { return h }
+func (h logHandler) WithGroup(string) slog.Handler                  { return h }
+
+func (h logHandler) Handle(_ context.Context, r slog.Record) error {
+	if r.Level >= slog.LevelWarn {
+		r.Message = "warning: " + r.Message
+	}
+	h.line(r.Message)
+	return nil
+}
+
+// meter reports the progress of what is read through it.
+func (o *output) meter(step string, r io.Reader, total int64) io.Reader {
+	return &meter{r, o, builder.Progress{Step: step, Total: total}}
+}
+
+type meter struct {
+	io.Reader
+	out   *output
+	state builder.Progress
+}
+
+func (m *meter) Read(p []byte) (int, error) {
+	n, err := m.Reader.Read(p)
+	m.state.Done += int64(n)
+	m.out.progress(m.state)
+	return n, err
+}
+
+func size(bytes int64) string { return units.HumanSizeWithPrecision(float64(bytes), 3) }
+
+// summary ends the output with what was baked and what was proved.
+func (o *output) summary(r builder.InstallResult) {
+	verb, noun := "Baked", "images"
+	if r.DryRun {
+		verb = "Would bake"
+		for _, edit := range r.Edits {
+			o.ui.Message(strings.TrimRight(edit.Diff, "\n"))
+		}
+	} else if !r.Changed {
+		o.sayf("Nothing to change: the node was already baked so")
+	}
+	if len(r.Images) == 1 {
+		noun = "image"
+	}
+	o.sayf("%s %d %s into containerd %s (%s node, %s)", verb, len(r.Images), noun, r.Containerd, r.Flavor, r.Snapshotter)
+	for _, image := range r.Images {
+		text := fmt.Sprintf("  %s (%.19s, %s)", image.Source, image.Digest, size(image.Size))
+		if image.Pause {
+			text += " as " + r.PauseName
+		}
+		o.ui.Message(text)
+	}
+	if r.DryRun {
+		return
+	}
+	if r.Guard {
+		o.ui.Message("The guard restores pinned images from the node's own disk")
+	}
+	o.sayf("Proved: %s", proof(r.Verified))
+	for _, gap := range r.Verified.Unproved {
+		o.sayf("Not proved: %s", gap)
+	}
+}
+
+func proof(v builder.VerifyResult) string {
+	pinned := "pinned"
+	if !v.Pinned {
+		pinned = "not pinned"
+	}
+	switch v.Proved {
+	case builder.VerifySandbox:
+		return fmt.Sprintf("a sandbox starts from %s, which is %s", v.SandboxImage, pinned)
+	case builder.VerifyImage:
+		return fmt.Sprintf("CRI has the sandbox image %s, which is %s", v.SandboxImage, pinned)
+	default:
+		return "nothing"
+	}
+}

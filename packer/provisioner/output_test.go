@@ -1,0 +1,28 @@
+package provisioner
+
+import (
+	"strings"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	packersdk "github.com/hashicorp/packer-plugin-sdk/packer"
+
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder"
+)
+
+func TestOnlyALongStepShowsProgress(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var shown strings.Builder
+		out := &output{ui: &packersdk.BasicUi{Writer: &shown}}
+		for step, seconds := range map[string]int64{"short": 5, "long": 25} {
+			for done := range seconds + 1 {
+				out.progress(builder.Progress{Step: step, Done: done * 1e6, Total: seconds * 1e6})
+				time.Sleep(time.Second)
+			}
+		}
+		if want := "long: 40% of 25MB\nlong: 80% of 25MB\n"; shown.String() != want {
+			t.Errorf("got %q, want %q", shown.String(), want)
+		}
+	})
+}

@@ -1,0 +1,33 @@
+# Bakes a mounted copy of an AMI, with no build instance. Run it as root on an EC2 instance of the
+# AMI's architecture. No sandbox can start in a chroot, so the build proves the image only.
+
+packer {
+  required_plugins {
+    amazon = {
+      source  = "github.com/hashicorp/amazon"
+      version = "~> 1.3"
+    }
+    prebake = {
+      source  = "github.com/packerpluginprebake/prebake"
+      version = ">= 0.1.0"
+    }
+  }
+}
+
+variable "source_ami" {
+  type        = string
+  description = "An AMI that has containerd"
+}
+
+source "amazon-chroot" "node" {
+  source_ami              = var.source_ami
+  ami_name                = "node-${formatdate("YYYYMMDD-hhmmss", timestamp())}"
+  ami_virtualization_type = "hvm"
+  ena_support             = true
+}
+
+build {
+  sources = ["source.amazon-chroot.node"]
+
+  provisioner "prebake" {}
+}

@@ -1,0 +1,151 @@
+//go:build linux
+
+package packer_test
+
+import (
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"testing"
+
+	"go.yaml.in/yaml/v3"
+
+	"github.com/packerpluginprebake/packer-plugin-prebake/test/testnode"
+)
+
+func checkoutFiles(t *testing.T, pattern string) []string {
+	t.Helper()
+	files, _ := filepath.Glob(filepath.Join(testnode.Checkout(t), pattern))
+	if len(files) == 0 {
+		t.Fatalf("no file matches %s", pattern)
+	}
+	return files
+}
+
+func read(t *testing.T, file string) string {
+	t.Helper()
+	data, err := os.ReadFile(file)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return string(data)
+}
+
+// Packer 1.9 has the amazon builders built in, but then refuses to have them required.
+var amazonRequirement = regexp.MustCompile(`(?s)\n *amazon = \{.*?\}`)
+
+func TestTemplatesValidate(t *testing.T) {
+	for _, file := range append(checkoutFiles(t, "templates/*/*.pkr.hcl"), checkoutFiles(t, "test/packer/testdata/*.pkr.hcl")...) {
+		t.Run(filepath.Base(file), func(t *testing.T) {
+			r := newRig(t, testnode.Options{}) // for its network, which leads nowhere
+			succeeds(t, r.packer.Run("fmt", "-check", "-diff", file))
+			r.packer.Program = testnode.Tool(t, "packer-1.9")
+			if err := os.CopyFS(r.packer.Dir, os.DirFS(filepath.Dir(file))); err != nil {
+				t.Fatal(err)
+			}
+			text := read(t, file)
+			r.packer.Write(filepath.Base(file), amazonRequirement.ReplaceAllString(text, ""))
+			r.packer.Write("images.tar.zst", "")
+			r.packer.Env = append(r.packer.Env, "PKR_VAR_source_ami=ami-1", "PKR_VAR_subnet_id=subnet-1", "PKR_VAR_bundle_sha256="+strings.Repeat("a", 64))
+			succeeds(t, r.packer.Run("validate", "."))
+			if strings.Contains(text, `variable "arch"`) {
+				succeeds(t, r.packer.Run("validate", "-var", "arch=arm64", "."))
+			}
+		})
+	}
+}
+
+func TestWorkflowsLint(t *testing.T) {
+	files := append(checkoutFiles(t, ".github/workflows/*.yml"), checkoutFiles(t, "templates/github-actions/*.yml")...)
+	if out, err := exec.Command(testnode.Tool(t, "actionlint"), files...).CombinedOutput(); err != nil {
+		t.Errorf("%v\n%s", err, out)
+	}
+}
+
+// Image Builder's own validator is not to be had outside AWS, so this plays the steps that run a program.
+func TestTheImageBuilderComponent(t *testing.T) {
+	var component struct {
+		Phases []struct {
+			Steps []struct {
+				Action string
+				Inputs yaml.Node
+			}
+		}
+	}
+	if err := yaml.Unmarshal([]byte(read(t, checkoutFiles(t, "templates/ec2-image-builder/component.yaml")[0])), &component); err != nil {
+		t.Fatal(err)
+	}
+	r := bootedRig(t)
+	bucket := map[string]string{"{{ Program }}": read(t, testnode.CLI(t)), "{{ Spec }}": fmt.Sprintf("version: 1\npause: {source: %q}\n", r.pause)}
+	for _, phase := range component.Phases {
+		for _, step := range phase.Steps {
+			var files []struct{ Source, Destination, Path, Permissions string }
+			if step.Action == "ExecuteBinary" {
+				var run struct {
+					Path      string
+					Arguments []string
+				}
+				if err := step.Inputs.Decode(&run); err != nil {
+					t.Fatal(err)
+				}
+				r.Must(run.Path + " " + strings.Join(run.Arguments, " "))
+			} else if err := step.Inputs.Decode(&files); err != nil {
+				t.Fatal(err)
+			}
+			for _, f := range files {
+				switch step.Action {
+				case "S3Download":
+					r.WriteFile(f.Destination, bucket[f.Source])
+				case "SetFilePermissions":
+					r.Must("chmod " + f.Permissions + " " + f.Path)
+				case "DeleteFolder":
+					r.Must("rm -r " + f.Path)
+				default:
+					t.Fatalf("teach this test the action %s", step.Action)
+				}
+			}
+		}
+		r.wantPodOffline()
+	}
+}
+
+var hclExample = regexp.MustCompile("(?s)```hcl\n(.*?)```")
+
+// An example is a whole template, or a data source and provisioners for one.
+func TestTheManualsExamplesValidate(t *testing.T) {
+	r := newRig(t, testnode.Options{})
+	r.packer.Write("images.tar.zst", "")
+	r.packer.Write("images.txt", "example.com/app:1\n")
+	r.packer.Write("ca.pem", "")
+	r.packer.Write("prebake.yaml", "version: 1\n")
+	checked := 0
+	for _, page := range append(checkoutFiles(t, "docs/*.md"), checkoutFiles(t, "*.md")...) {
+		for _, m := range hclExample.FindAllStringSubmatch(read(t, page), -1) {
+			template := m[1]
+			r.packer.Program = testnode.Tool(t, "packer")
+			if !strings.Contains(template, "prebake\" {") && !strings.Contains(template, "prebake = {") {
+				continue // Terraform
+			}
+			if before, after, ok := strings.Cut(template, `provisioner "prebake"`); ok && !strings.Contains(template, "build {") {
+				template = before + "\nbuild {\nsources = [\"source.amazon-ebs.node\"]\nprovisioner \"prebake\"" + after + "}\n"
+			}
+			// The source is the reader's own.
+			template = regexp.MustCompile(`sources\s*=.*`).ReplaceAllString(amazonRequirement.ReplaceAllString(template, ""), `sources = ["source.null.node"]`)
+			template = regexp.MustCompile(`(?ms)^source "amazon.*?^}`).ReplaceAllString(template, "")
+			if !strings.Contains(template, "build {") {
+				template += "build {\nsources = [\"source.null.node\"]\n}\n"
+			}
+			template += "source \"null\" \"node\" {\ncommunicator = \"none\"\n}\n"
+			if result := r.packer.Run("validate", r.packer.Write("example.pkr.hcl", template)); result.Code != 0 {
+				t.Errorf("%s:\n%s\n%s", page, template, result)
+			}
+			checked++
+		}
+	}
+	if checked == 0 {
+		t.Error("no example was found")
+	}
+}
