@@ -4,9 +4,14 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"os"
+	"runtime"
+	"slices"
+	"strings"
 
 	"github.com/aymanbagabas/go-udiff"
+	"github.com/containerd/platforms"
 
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/bundle"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/containerdconfig"
@@ -27,6 +32,31 @@ func Install(ctx context.Context, file string, opts InstallOptions) (InstallResu
 			return nil, nil, err
 		}
 		return &f.Bundle, f.Close, nil
+	})
+}
+
+// Bake is [Fetch] and [Install] in one go, with no file between them: layers are unpacked while they arrive.
+// It leaves no cache unless fetch.CacheDir names one. Of the spec's platforms it takes this machine's,
+// and if fetch has no Reporting it uses that of opts.
+func Bake(ctx context.Context, fetch FetchOptions, opts InstallOptions) (InstallResult, error) {
+	if opts.SHA256 != "" {
+		return InstallResult{}, errors.New("a bake has no bundle file for SHA256 to check: use a lock, or Install")
+	}
+	if fetch.Logger == nil && fetch.Progress == nil {
+		fetch.Reporting = opts.Reporting
+	}
+	own := slices.DeleteFunc(slices.Clone(fetch.Spec.Platforms), func(name string) bool {
+		p, err := platforms.Parse(name)
+		return err == nil && p.Architecture != runtime.GOARCH
+	})
+	if len(own) == 0 && len(fetch.Spec.Platforms) > 0 {
+		return InstallResult{}, fmt.Errorf("the spec is for %s, and this node is linux/%s: add that platform, or fetch a bundle and install it on a node that fits",
+			strings.Join(fetch.Spec.Platforms, " and "), runtime.GOARCH)
+	}
+	fetch.Spec.Platforms = own
+	return install(ctx, opts, func(ctx context.Context, scratch string) (*bundle.Bundle, func() error, error) {
+		fetch.CacheDir = cmp.Or(fetch.CacheDir, scratch)
+		return openRemote(ctx, fetch)
 	})
 }
 

@@ -30,6 +30,7 @@ Exit status: 0 done or healthy, 1 failed or unhealthy, 2 wrong usage.`,
 	root.AddCommand(
 		newFetch(),
 		newInstall(),
+		newBake(),
 		newVerify(),
 		newDoctor(),
 		newRepair(),
