@@ -1,0 +1,2 @@
+#!/bin/sh
+exec /usr/local/share/eks/bootstrap.sh "$@"
