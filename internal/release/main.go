@@ -45,6 +45,10 @@ func run() error {
 	case "build":
 		return build(c, *out)
 	case "install":
+		if *name == "" {
+			// A -dev version meets no required_plugins block in Packer 1.9, and sends "packer init" to GitHub in all.
+			c.version = strings.TrimSuffix(c.version, "-dev")
+		}
 		return install(c, *out)
 	case "dist":
 		return dist(c, strings.Fields(*platforms), *out)

@@ -11,6 +11,7 @@ import (
 	"syscall"
 	"testing"
 
+	"github.com/packerpluginprebake/packer-plugin-prebake/test/packertest"
 	"github.com/packerpluginprebake/packer-plugin-prebake/test/testnode"
 )
 
@@ -118,14 +119,15 @@ func TestAHardenedGuest(t *testing.T) {
 
 func TestAChroot(t *testing.T) {
 	r := newRig(t, testnode.Options{})
+	own := t.TempDir() // other tests read the shared folder meanwhile
+	if err := os.CopyFS(own, os.DirFS(pluginDir(t))); err != nil {
+		t.Fatal(err)
+	}
+	r.packer = packertest.New(t, r.Node, own)
 	const config = "/etc/it's $(touch pwned) `touch pwned` \"$HOME\".toml"
 	r.WriteFile(config, r.ReadFile(testnode.ConfigFile))
 	r.Must("rm /usr/bin/sudo")
-	// Packer 1.9 loads a plugin from the working folder.
-	r.packer.Program = testnode.Tool(t, "packer-1.9")
-	if err := os.Symlink(testnode.Build(t, "./test/packer/chrootbuilder"), filepath.Join(r.packer.Dir, "packer-plugin-chroot")); err != nil {
-		t.Fatal(err)
-	}
+	succeeds(t, r.packer.Run("plugins", "install", "--path", testnode.Build(t, "./test/packer/chrootbuilder"), "example.com/test/chroot"))
 	r.packer.Env = append(r.packer.Env, "CHROOT_TREE="+r.Root, "CHROOT_MOUNT="+t.TempDir())
 	succeeds(t, r.packer.Build(fmt.Sprintf(`
 		source "chroot" "node" {}

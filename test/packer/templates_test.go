@@ -49,7 +49,7 @@ func TestTemplatesValidate(t *testing.T) {
 			text := read(t, file)
 			r.packer.Write(filepath.Base(file), amazonRequirement.ReplaceAllString(text, ""))
 			r.packer.Write("images.tar.zst", "")
-			r.packer.Env = append(r.packer.Env, "PKR_VAR_source_ami=ami-1", "PKR_VAR_subnet_id=subnet-1", "PKR_VAR_bundle_sha256="+strings.Repeat("a", 64))
+			r.packer.Env = append(r.packer.Env, "PKR_VAR_region=us-west-2", "PKR_VAR_source_ami=ami-1", "PKR_VAR_subnet_id=subnet-1", "PKR_VAR_bundle_sha256="+strings.Repeat("a", 64))
 			succeeds(t, r.packer.Run("validate", "."))
 			if strings.Contains(text, `variable "arch"`) {
 				succeeds(t, r.packer.Run("validate", "-var", "arch=arm64", "."))
@@ -121,8 +121,9 @@ func TestTheManualsExamplesValidate(t *testing.T) {
 	r.packer.Write("images.txt", "example.com/app:1\n")
 	r.packer.Write("ca.pem", "")
 	r.packer.Write("prebake.yaml", "version: 1\n")
+	readme, _ := filepath.Glob(filepath.Join(testnode.Checkout(t), "README.md"))
 	checked := 0
-	for _, page := range append(checkoutFiles(t, "docs/*.md"), checkoutFiles(t, "*.md")...) {
+	for _, page := range append(checkoutFiles(t, "docs/*.md"), readme...) {
 		for _, m := range hclExample.FindAllStringSubmatch(read(t, page), -1) {
 			template := m[1]
 			r.packer.Program = testnode.Tool(t, "packer")

@@ -100,8 +100,8 @@ type command struct{ line, stdin string }
 func (g *Guest) asRoot(script string) command {
 	c := command{line: strings.TrimSpace(g.become.Command + " /bin/sh -c '" + script + "'")}
 	if g.become.Password != "" {
-		// On a terminal only Ctrl-D ends the input. Without it sudo would wait for a second try.
-		c.stdin = g.become.Password + "\n\x04"
+		// A terminal's input never ends, so after a wrong password sudo would wait for another. A pipe's does.
+		c.line, c.stdin = "head -n 1 | "+c.line, g.become.Password+"\n"
 	}
 	return c
 }
