@@ -2,6 +2,7 @@ package builder
 
 import (
 	"bufio"
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"encoding/hex"
@@ -31,21 +32,25 @@ func Fetch(ctx context.Context, path string, opts FetchOptions) (*BundleInfo, er
 		return nil, err
 	}
 	defer out.Discard()
-	b, done, err := startDownload(ctx, opts, false)
+	r, err := startDownload(ctx, opts, true)
 	if err != nil {
 		return nil, err
 	}
-	defer done() //nolint:errcheck // only a lock is released, which the bundle does not depend on
+	defer r.close() //nolint:errcheck // only a lock is released, which the bundle does not depend on
 
-	info, err := describeBundle(ctx, path, b)
+	info, err := describeBundle(ctx, path, r.bundle)
 	if err != nil {
 		return nil, err
 	}
 	sum := sha256.New()
-	if err := writeBundle(ctx, io.MultiWriter(out, sum), b, strings.HasSuffix(lower, ".zst") || strings.HasSuffix(lower, ".tzst")); err != nil {
-		return nil, err
+	compress := strings.HasSuffix(lower, ".zst") || strings.HasSuffix(lower, ".tzst")
+	err = writeBundle(ctx, io.MultiWriter(out, sum), r.bundle, compress)
+	// Layers are written while they arrive. If one came wrong and then right, start again from the cache.
+	if errors.Is(err, bundle.ErrCorrupt) && r.download.Wait() == nil && out.Reset() == nil {
+		sum.Reset()
+		err = writeBundle(ctx, io.MultiWriter(out, sum), r.bundle, compress)
 	}
-	if err := ctx.Err(); err != nil {
+	if err = cmp.Or(err, ctx.Err()); err != nil {
 		return nil, err
 	}
 	if err := out.Commit(); err != nil {

@@ -18,6 +18,9 @@ type resolution struct {
 	spec   spec.Spec
 	cache  *cache.Cache
 	client *registry.Client
+	// bundle and download are set by startDownload.
+	bundle   *bundle.Bundle
+	download *registry.Download
 }
 
 func resolveSpec(ctx context.Context, opts FetchOptions, allPlatforms bool) (*resolution, error) {
@@ -48,6 +51,9 @@ func resolveSpec(ctx context.Context, opts FetchOptions, allPlatforms bool) (*re
 }
 
 func (r *resolution) close() error {
+	if r.download != nil {
+		r.download.Close()
+	}
 	if r.Plan != nil {
 		r.Close()
 	}
@@ -59,29 +65,33 @@ func (r *resolution) close() error {
 // pause and lower layers first, and can be read while they arrive. A failed download fails their readers.
 // done stops what is still running and releases the cache.
 func openRemote(ctx context.Context, opts FetchOptions) (b *bundle.Bundle, done func() error, err error) {
-	return startDownload(ctx, opts, true)
+	r, err := startDownload(ctx, opts, false)
+	if err != nil {
+		return nil, nil, err
+	}
+	return r.bundle, r.close, nil
 }
 
-func startDownload(ctx context.Context, opts FetchOptions, stream bool) (b *bundle.Bundle, done func() error, err error) {
+func startDownload(ctx context.Context, opts FetchOptions, cacheLasts bool) (*resolution, error) {
 	r, err := resolveSpec(ctx, opts, true)
 	if err != nil {
-		return nil, nil, err
+		return nil, err
 	}
-	b, download, err := r.Start(ctx, r.client, registry.DownloadOptions{Stream: stream, Progress: opts.meter("downloading")})
+	r.bundle, r.download, err = r.Start(ctx, r.client, registry.DownloadOptions{Lasting: cacheLasts, Progress: opts.meter("downloading")})
 	if err != nil {
 		_ = r.close()
-		return nil, nil, err
+		return nil, err
 	}
-	locked := ""
+	locked, rest := "", "nothing to download"
 	if r.spec.Lock != nil {
 		locked = " as locked"
 	}
-	opts.logger().Info(fmt.Sprintf("Resolved %s for %s%s, with %.1f MB to download.",
-		countImages(len(b.Images)), strings.Join(platformNames(b.Platforms), " and "), locked, float64(download.Missing())/1e6))
-	return b, func() error {
-		download.Close()
-		return r.close()
-	}, nil
+	if missing := r.download.Missing(); missing > 0 {
+		rest = fmt.Sprintf("%.1f MB to download", max(float64(missing)/1e6, 0.1))
+	}
+	opts.logger().Info(fmt.Sprintf("Resolved %s for %s%s, with %s.",
+		countImages(len(r.bundle.Images)), strings.Join(platformNames(r.bundle.Platforms), " and "), locked, rest))
+	return r, nil
 }
 
 func countImages(n int) string {

@@ -26,6 +26,8 @@ type Resolved struct {
 	DiffIDs []digest.Digest
 	// Entrypoint is the config's Entrypoint followed by its Cmd.
 	Entrypoint []string
+	// Unstated is whether it is a single manifest that names no architecture. containerd runs that anywhere.
+	Unstated bool
 }
 
 // Resolve picks the manifest that containerd on platform would pick, but refuses one of another
@@ -54,7 +56,8 @@ func Resolve(ctx context.Context, blobs Blobs, target ocispec.Descriptor, platfo
 		return Resolved{}, err
 	}
 	// Cross-built images often carry the builder's architecture in their config, so an index is believed first.
-	if !stated && !runsOn(config.Platform, platform) {
+	r.Unstated = len(r.Indexes) == 0 && config.Architecture == "" && (config.OS == "" || config.OS == platform.OS)
+	if !stated && !r.Unstated && !runsOn(config.Platform, platform) {
 		return Resolved{}, wrongPlatform(platform, []string{formatPlatform(config.Platform)})
 	}
 	r.Manifest, r.Config, r.Layers = desc, manifest.Config, manifest.Layers

@@ -5,6 +5,7 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -13,7 +14,8 @@ import (
 // File is a file that takes its name at [File.Commit]. Until then an earlier file of that name stays as it is.
 type File struct {
 	file *os.File
-	size int64
+	// size bytes were written, and flushed of them handed to the disk.
+	size, flushed int64
 	// target is empty for a device or a pipe, which is written directly.
 	target string
 }
@@ -46,7 +48,23 @@ func Create(path string) (*File, error) {
 func (f *File) Write(p []byte) (int, error) {
 	n, err := f.file.Write(p)
 	f.size += int64(n)
+	// A page that is on its way to the disk may block a write, so the last one is left out.
+	if end := f.size &^ (writebackStep - 1); end > f.flushed {
+		StartWriteback(f.file, f.flushed, end-f.flushed)
+		f.flushed = end
+	}
 	return n, err
+}
+
+const writebackStep = 8 << 20
+
+// Reset empties the file. It fails for a pipe.
+func (f *File) Reset() error {
+	f.size, f.flushed = 0, 0
+	if _, err := f.file.Seek(0, io.SeekStart); err != nil {
+		return err
+	}
+	return f.file.Truncate(0)
 }
 
 // Size returns how many bytes were written.

@@ -145,8 +145,12 @@ func (s *Source) resolve(ctx context.Context, opts Options, wanted []ocispec.Pla
 	}
 	for _, image := range s.images {
 		for _, platform := range wanted {
-			if _, err := bundle.Resolve(ctx, s.blobs(), image.Target, platform); err != nil {
+			r, err := bundle.Resolve(ctx, s.blobs(), image.Target, platform)
+			if err != nil {
 				return err
+			}
+			if r.Unstated {
+				opts.Logger.Warn(fmt.Sprintf("%s states no architecture, so nothing shows that it runs on %s.", s, platforms.Format(platform)))
 			}
 		}
 	}

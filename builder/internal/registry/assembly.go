@@ -14,6 +14,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/bundle"
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/outfile"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/retry"
 )
 
@@ -58,13 +59,19 @@ func newAssembly(t *transfer, from *Repository, file *os.File) *assembly {
 func (a *assembly) run(ctx context.Context) error {
 	c := a.from.client
 	size := min(max(a.t.Size/int64(c.opts.Connections), c.opts.PartSize), maxPartFactor*c.opts.PartSize)
+	size -= size % c.opts.PartSize // so that no two parts share a page
 	group, ctx := errgroup.WithContext(ctx)
 	group.Go(func() error { return a.hash(ctx) })
 	for a.unassigned() && c.gate.enter(ctx, a.t.rank) == nil {
 		p := a.assign(size)
 		group.Go(func() error {
 			defer c.gate.leave()
-			return a.fetch(ctx, p)
+			start := p.next
+			err := a.fetch(ctx, p)
+			if err == nil && a.t.download.opts.Lasting {
+				outfile.StartWriteback(a.file, start, p.end-start)
+			}
+			return err
 		})
 		select {
 		case <-a.probed:
@@ -126,7 +133,7 @@ func (a *assembly) hash(ctx context.Context) error {
 			return err
 		}
 		sum.Hash().Write(buf[:n])
-		if hashed += n; hashed < t.Size && t.download.opts.Stream {
+		if hashed += n; hashed < t.Size {
 			t.update(func() { t.readable = hashed })
 		}
 	}

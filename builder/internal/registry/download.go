@@ -25,9 +25,8 @@ type Layer struct {
 
 // DownloadOptions are the options of [Client.Download].
 type DownloadOptions struct {
-	// Stream lets a reader have bytes before the whole blob is there and checked. If they prove wrong,
-	// that reader ends in an error, even where another try then succeeds.
-	Stream bool
+	// Lasting says that the cache will stay, so that its files may as well go to the disk at once.
+	Lasting bool
 	// Progress is told how many of the bytes that the cache lacked have arrived.
 	Progress func(done, total int64)
 }
@@ -96,7 +95,14 @@ func (d *Download) count(t *transfer, n int64) {
 	}
 }
 
-// Open implements [bundle.Blobs]. The reader blocks until its bytes are there.
+// Wait returns when every layer is in the cache, or the download has failed.
+func (d *Download) Wait() error {
+	<-d.finished
+	return d.err
+}
+
+// Open implements [bundle.Blobs]. The reader gives bytes as they arrive. If those prove wrong it ends in
+// an error that wraps [bundle.ErrCorrupt], even where another try then succeeds: see [Download.Wait].
 func (d *Download) Open(ctx context.Context, blob ocispec.Descriptor) (io.ReadCloser, error) {
 	t := d.transfers[blob.Digest]
 	if t == nil {
@@ -160,7 +166,7 @@ func (r *reader) readPartial(p []byte) (n int, changed <-chan struct{}, err erro
 		if r.cached, err = os.Open(t.download.client.opts.Cache.Path(t.Digest)); err == nil {
 			_, err = r.cached.Seek(r.offset, io.SeekStart)
 		}
-	case t.download.opts.Stream && r.offset < t.readable:
+	case r.offset < t.readable:
 		n, err = t.file.ReadAt(p[:min(int64(len(p)), t.readable-r.offset)], r.offset)
 		r.offset += int64(n)
 	}
