@@ -122,7 +122,7 @@ func (c *Client) warnDamaged(d digest.Digest) {
 }
 
 func afterDamage(damaged bool, d digest.Digest, err error) error {
-	if damaged {
+	if damaged && err != nil {
 		return fmt.Errorf("the cache's copy of %s is %w, and downloading it again failed: %w", d, bundle.ErrCorrupt, err)
 	}
 	return err

@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
+	"regexp"
 
 	"github.com/opencontainers/go-digest"
 	"github.com/opencontainers/image-spec/specs-go"
@@ -25,6 +26,9 @@ type dockerSave struct {
 	members   map[digest.Digest]string
 	manifests map[digest.Digest][]byte
 }
+
+// namedByDigest matches the configs of every tool, and the layers of all but Docker.
+var namedByDigest = regexp.MustCompile(`(?:^|[/:])([0-9a-f]{64})(?:\.json|\.tar|\.tar\.gz)?$`)
 
 type savedImage struct {
 	Config   string
@@ -127,6 +131,9 @@ func (d *dockerSave) describe(ctx context.Context, name string) (ocispec.Descrip
 		return desc, err
 	}
 	desc.Digest = sum.Digest()
+	if m := namedByDigest.FindStringSubmatch(name); m != nil && m[1] != desc.Digest.Encoded() {
+		return desc, fmt.Errorf("member %q is %w: its bytes have the digest %s", name, bundle.ErrCorrupt, desc.Digest)
+	}
 	d.described[name], d.members[desc.Digest] = desc, name
 	return desc, nil
 }

@@ -1,0 +1,117 @@
+package builder
+
+import (
+	"bytes"
+	"encoding/json"
+	"io"
+	"net/http"
+	"net/http/httptest"
+	"os"
+	"path"
+	"strings"
+	"sync/atomic"
+	"testing"
+
+	"github.com/google/go-cmp/cmp"
+	v1 "github.com/google/go-containerregistry/pkg/v1"
+
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/spec"
+	"github.com/packerpluginprebake/packer-plugin-prebake/test/testregistry"
+)
+
+// strictRegistry refuses a manifest whose layers it lacks, as CNCF Distribution and ECR do.
+func strictRegistry(t *testing.T) *testregistry.Registry {
+	reg := testregistry.New(t)
+	reg.Intercept(func(w http.ResponseWriter, req *http.Request) {
+		if req.Method == http.MethodPut && strings.Contains(req.URL.Path, "/manifests/") {
+			body, _ := io.ReadAll(req.Body)
+			req.Body = io.NopCloser(bytes.NewReader(body))
+			var manifest v1.Manifest
+			_ = json.Unmarshal(body, &manifest)
+			for _, layer := range manifest.Layers {
+				head := httptest.NewRequest(http.MethodHead, path.Join(req.URL.Path, "../../blobs", layer.Digest.String()), nil)
+				if reg.Answer(head).Code != http.StatusOK {
+					http.Error(w, `{"errors":[{"code":"MANIFEST_BLOB_UNKNOWN"}]}`, http.StatusBadRequest)
+					return
+				}
+			}
+		}
+		reg.Store.ServeHTTP(w, req)
+	})
+	return reg
+}
+
+func TestPush(t *testing.T) {
+	r := newFetchRig(t)
+	single := testregistry.Image(t, "linux/amd64", testregistry.Layer("single", 5000))
+	r.opts.Spec.Images = []spec.Image{{Source: r.reg.Push("team/single:1", single), Aliases: []string{"alias:1"}}}
+	info := r.fetch()
+
+	lenient := testregistry.New(t)
+	var uploads atomic.Int64
+	lenient.Intercept(func(w http.ResponseWriter, req *http.Request) {
+		if req.Method == http.MethodPut && uploads.Add(1) <= 2 {
+			w.WriteHeader(http.StatusBadGateway)
+			return
+		}
+		lenient.Store.ServeHTTP(w, req)
+	})
+	result, err := Push(t.Context(), r.out, lenient.Host+"/seed/", PushOptions{})
+	r.check(err)
+	pause, app := info.Images[0], info.Images[1]
+	if diff := cmp.Diff([]PushedImage{
+		{pause.Source, lenient.Host + "/seed/pause", []string{"3.10"}, pause.Digest, pause.Digest},
+		{app.Source, lenient.Host + "/seed/team/single", []string{"1"}, app.Digest, app.Digest},
+	}, result.Images); diff != "" {
+		t.Error(diff)
+	}
+	lenient.Intercept(nil)
+	_, err = Push(t.Context(), r.out, lenient.Host+"/seed", PushOptions{})
+	if r.check(err); len(lenient.Requests("PUT")) > 0 {
+		t.Errorf("a second push sent %v", lenient.Requests("PUT"))
+	}
+
+	strict := strictRegistry(t)
+	result, err = Push(t.Context(), r.out, strict.Host, PushOptions{Reporting: r.opts.Reporting})
+	r.check(err)
+	if result.Images[0].Digest == pause.Digest || result.Images[1].Digest != app.Digest || !strings.Contains(r.log.String(), "/pause changed from "+pause.Digest) {
+		t.Errorf("got %+v after:\n%s", result, &r.log)
+	}
+
+	// Each registry now stands in for the first.
+	r.reg.Stop()
+	r.opts.Spec.Registries, r.opts.CacheDir = []spec.Registry{{Host: r.reg.Host, Mirrors: []string{lenient.Host + "/seed"}}}, t.TempDir()
+	if again := r.fetch(); again.SHA256 != info.SHA256 {
+		t.Error("the seeded registry gives another bundle")
+	}
+	r.opts.Spec.Registries[0].Mirrors, r.opts.CacheDir = []string{strict.Host}, t.TempDir()
+	if again := r.fetch(); again.Images[0].Digest != result.Images[0].Digest {
+		t.Errorf("the registry has %s, not the digest that was reported", again.Images[0].Digest)
+	}
+}
+
+func TestPushRefusals(t *testing.T) {
+	r := newFetchRig(t)
+	r.fetch()
+	to := testregistry.New(t)
+	_, err := Push(t.Context(), r.out, "mirror", PushOptions{})
+	r.wantError(err, "HOST[:PORT]")
+
+	data, err := os.ReadFile(r.out)
+	r.check(err)
+	data[len(data)-1500]++
+	r.check(os.WriteFile(r.out, data, 0o644))
+	_, err = Push(t.Context(), r.out, to.Host, PushOptions{})
+	r.wantError(err, "is corrupt")
+	if strings.Contains(err.Error(), "tries") || len(to.Requests("/manifests/3.10")) > 0 {
+		t.Errorf("got %v after %v", err, to.Requests(""))
+	}
+
+	r.add(testregistry.New(t).Push("pause:3.10", testregistry.Multi(t, "another")))
+	r.fetch()
+	to.Intercept(nil)
+	_, err = Push(t.Context(), r.out, to.Host, PushOptions{})
+	if r.wantError(err, `would be pushed as "pause:3.10"`); len(to.Requests("")) > 0 {
+		t.Errorf("sent %v", to.Requests(""))
+	}
+}

@@ -1,0 +1,136 @@
+// Package testregistry serves generated images on loopback, as faultily as a test asks.
+package testregistry
+
+import (
+	"io"
+	"log"
+	"net/http"
+	"net/http/httptest"
+	"path/filepath"
+	"strings"
+	"sync"
+	"testing"
+
+	"github.com/google/go-containerregistry/pkg/name"
+	"github.com/google/go-containerregistry/pkg/registry"
+	"github.com/google/go-containerregistry/pkg/v1/remote"
+)
+
+// Registry is go-containerregistry's registry, behind whatever [Registry.Intercept] puts before it.
+type Registry struct {
+	// Host is "127.0.0.1:PORT", and speaks plain HTTP.
+	Host string
+	// Store is the registry itself, without interception.
+	Store http.Handler
+
+	t        testing.TB
+	server   *httptest.Server
+	mu       sync.Mutex
+	front    http.HandlerFunc
+	requests []string
+}
+
+// New starts an empty registry, which stops when the test ends.
+func New(t testing.TB) *Registry {
+	r := &Registry{t: t, Store: registry.New(registry.Logger(log.New(io.Discard, "", 0)))}
+	r.server = Serve(t, r)
+	r.Host = r.server.Listener.Addr().String()
+	return r
+}
+
+// Serve starts a plain-HTTP server, which stops when the test ends.
+func Serve(t testing.TB, h http.Handler) *httptest.Server {
+	s := httptest.NewServer(h)
+	t.Cleanup(func() { s.CloseClientConnections(); s.Close() })
+	return s
+}
+
+func (r *Registry) ServeHTTP(w http.ResponseWriter, req *http.Request) {
+	r.mu.Lock()
+	front := r.front
+	r.requests = append(r.requests, strings.TrimSpace(req.Method+" "+req.URL.Path+" "+req.Header.Get("Range")))
+	r.mu.Unlock()
+	if front == nil {
+		front = r.Store.ServeHTTP
+	}
+	front(w, req)
+}
+
+// Intercept sends every request to front, which may pass it to Store, and forgets the requests so far. Nil ends that.
+func (r *Registry) Intercept(front http.HandlerFunc) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.front, r.requests = front, nil
+}
+
+// Requests returns "METHOD PATH [RANGE]" of each request that contains part.
+func (r *Registry) Requests(part string) []string {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	var found []string
+	for _, request := range r.requests {
+		if strings.Contains(request, part) {
+			found = append(found, request)
+		}
+	}
+	return found
+}
+
+// Stop takes the registry away for good.
+func (r *Registry) Stop() { r.server.Close() }
+
+// Push stores an image or an index as "repository:tag", and returns its full reference.
+func (r *Registry) Push(repoTag string, image remote.Taggable) string {
+	r.t.Helper()
+	ref, err := name.ParseReference(r.Host + "/" + repoTag)
+	check(r.t, err)
+	check(r.t, remote.Push(ref, image, remote.WithTransport(storeTransport{r})))
+	return ref.String()
+}
+
+// Answer returns what Store would answer to req.
+func (r *Registry) Answer(req *http.Request) *httptest.ResponseRecorder {
+	w := httptest.NewRecorder()
+	r.Store.ServeHTTP(w, req)
+	return w
+}
+
+type storeTransport struct{ *Registry }
+
+func (s storeTransport) RoundTrip(req *http.Request) (*http.Response, error) {
+	served := req.Clone(req.Context())
+	if served.Body == nil {
+		served.Body = http.NoBody
+	}
+	resp := s.Answer(served).Result()
+	resp.Request = req
+	return resp, served.Body.Close()
+}
+
+// Isolate keeps a test from the user's credentials and cache, and from AWS and its metadata service.
+// It returns the home folder that the test has instead.
+func Isolate(t testing.TB) string {
+	home := t.TempDir()
+	for _, key := range []string{
+		"AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN", "AWS_PROFILE", "AWS_DEFAULT_PROFILE", "AWS_CA_BUNDLE",
+		"AWS_WEB_IDENTITY_TOKEN_FILE", "AWS_CONTAINER_CREDENTIALS_FULL_URI", "AWS_CONTAINER_CREDENTIALS_RELATIVE_URI", "REGISTRY_AUTH_FILE",
+	} {
+		t.Setenv(key, "")
+	}
+	for _, key := range []string{"HOME", "USERPROFILE", "DOCKER_CONFIG", "XDG_CONFIG_HOME", "XDG_RUNTIME_DIR"} {
+		t.Setenv(key, home)
+	}
+	t.Setenv("PREBAKE_CACHE_DIR", filepath.Join(home, "cache"))
+	t.Setenv("AWS_CONFIG_FILE", filepath.Join(home, "aws-config"))
+	t.Setenv("AWS_SHARED_CREDENTIALS_FILE", filepath.Join(home, "aws-credentials"))
+	t.Setenv("AWS_EC2_METADATA_DISABLED", "true")
+	t.Setenv("AWS_ENDPOINT_URL", Serve(t, http.NotFoundHandler()).URL)
+	return home
+}
+
+func check(t testing.TB, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
