@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"path/filepath"
 	"slices"
-	"strings"
 
 	"github.com/opencontainers/go-digest"
 	"go.yaml.in/yaml/v3"
@@ -140,8 +139,7 @@ func (s Spec) LockKey(imageSource string) string {
 	}
 	dir, _ := filepath.Abs(filepath.Dir(s.LockFile)) // a failure leaves the path as it is, below
 	path, _ := filepath.Abs(src.Path)
-	rel, err := filepath.Rel(dir, path)
-	if err == nil && (filepath.IsLocal(rel) || !filepath.IsAbs(src.Path) || filepath.IsAbs(s.LockFile) && !strings.HasPrefix(filepath.ToSlash(rel), "../../")) {
+	if rel, err := filepath.Rel(dir, path); err == nil {
 		src.Path = filepath.ToSlash(rel)
 	}
 	return src.String()

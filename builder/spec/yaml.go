@@ -2,6 +2,7 @@ package spec
 
 import (
 	"bytes"
+	"encoding/json"
 	"errors"
 	"io"
 	"maps"
@@ -25,6 +26,9 @@ var yamlError = regexp.MustCompile(`^yaml: (?:line (\d+): )?`)
 
 // documents returns the documents of text that are not empty, up to the first that is not YAML.
 func (r reader) documents(text string) (docs []*yaml.Node, ok bool) {
+	if json.Valid([]byte(text)) {
+		text = jsonEscape.ReplaceAllStringFunc(text, escapeForYAML)
+	}
 	dec := yaml.NewDecoder(strings.NewReader(text))
 	for {
 		var doc yaml.Node
@@ -39,6 +43,19 @@ func (r reader) documents(text string) (docs []*yaml.Node, ok bool) {
 			docs = append(docs, doc.Content[0])
 		}
 	}
+}
+
+var jsonEscape = regexp.MustCompile(`\\(u[dD][89a-fA-F]..|.)`)
+
+// escapeForYAML replaces the two escapes of JSON that the YAML parser refuses. No name has half a surrogate pair.
+func escapeForYAML(escape string) string {
+	switch {
+	case escape == `\/`:
+		return "/"
+	case len(escape) == len(`\ud800`):
+		return "\ufffd"
+	}
+	return escape
 }
 
 func (r reader) syntaxError(text string, err error) {

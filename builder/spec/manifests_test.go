@@ -1,0 +1,51 @@
+package spec
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+
+	"github.com/google/go-cmp/cmp"
+)
+
+func TestScanManifests(t *testing.T) {
+	const pods = "[{\n\t\"kind\": \"Pod\", \"metadata\": {\"name\": \"json\", \"note\": \"\\ud83d\\ude00\"},\n\t\"spec\": {\"containers\": [{\"name\": \"c\", \"image\": \"a\\/b:1\"}]}\n}]"
+	uses, err := ScanManifests(strings.NewReader(pods), "testdata/workloads.yaml", "-")
+	var got []string
+	for _, u := range uses {
+		got = append(got, fmt.Sprint(u.Line, " ", u.Object, " ", u.Container, " ", u.PullPolicy, " ", u.Image))
+	}
+	want := []string{
+		"14 Deployment/web init Always docker.io/library/busybox:latest",
+		"17 Deployment/web web IfNotPresent docker.io/library/nginx:1.27",
+		"14 Deployment/web sidecar Never docker.io/library/busybox:latest",
+		"25 Deployment/web model Always example.com/model:3",
+		"41 CronJob/nightly job Always example.com:5000/job:latest",
+		"47 Pod/debug shell IfNotPresent docker.io/library/alpine@sha256:e3b0c44298fc1c149afbf4c8996fb92427ae41e4649b934ca495991b7852b855",
+		"59 RayCluster/ray worker IfNotPresent docker.io/rayproject/ray:2.9.0",
+		"3 Pod/json c IfNotPresent docker.io/a/b:1",
+	}
+	if diff := cmp.Diff(want, got); err != nil || diff != "" {
+		t.Error(err, diff)
+	}
+}
+
+func TestScanManifestsReportsEveryMistake(t *testing.T) {
+	inFolder(t,
+		"a.yaml", "containers:\n- image: {{ .Values.image }}\n- image: 'app:'\n",
+		"deep/b.yml", "kind: Pod\n{{- if .Values.x }}\n",
+		"README.md", "not: [yaml",
+	)
+	_, err := ScanManifests(nil, ".")
+	wantLines(t, err, "a.yaml:2: …helm template", `a.yaml:3: …"app:"`, "deep…helm template")
+}
+
+func TestScanManifestsSurvivesAliasBombs(t *testing.T) {
+	text := "l0: &l0 {containers: [{image: 'a:1'}]}\n"
+	for i := range 60 {
+		text += fmt.Sprintf("l%d: &l%[1]d {<<: [*l%d, *l%[2]d], a%[1]d: [*l%[2]d, *l%[2]d]}\n", i+1, i)
+	}
+	if uses, err := ScanManifests(strings.NewReader(text), "-"); err != nil || len(uses) == 0 || len(uses) > 61 {
+		t.Errorf("got %d uses, %v", len(uses), err)
+	}
+}
