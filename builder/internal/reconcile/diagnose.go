@@ -49,9 +49,8 @@ func (d *doctor) find(id string, isFatal bool, fix, format string, args ...any) 
 func Diagnose(ctx context.Context, t Target) (Diagnosis, error) {
 	d := &doctor{session: session{Target: t}}
 	err := errors.Join(d.examine(ctx), d.disconnect())
-	slices.SortStableFunc(d.Findings, func(a, b Finding) int {
-		return strings.Compare(fmt.Sprint(b.Fatal), fmt.Sprint(a.Fatal))
-	})
+	rank := map[bool]int{fatal: 0, warning: 1}
+	slices.SortStableFunc(d.Findings, func(a, b Finding) int { return rank[a.Fatal] - rank[b.Fatal] })
 	return d.Diagnosis, err
 }
 
@@ -67,10 +66,10 @@ func (d *doctor) examine(ctx context.Context) (err error) {
 		return err
 	}
 	d.Node = d.node
+	d.have, err = d.peek(ctx)
 	d.checkConfig()
 	d.checkNode(ctx)
-
-	if d.have, err = d.peek(ctx); err != nil {
+	if err != nil {
 		d.find("store-unreadable", fatal, "journalctl -u containerd", "%v", err)
 		return context.Cause(ctx)
 	}
@@ -122,14 +121,14 @@ func (d *doctor) checkNode(ctx context.Context) {
 	if why := n.WhyNoDockershim(); d.Receipt.DockershimSocket && why != "" {
 		fix := "systemd-tmpfiles --create " + node.DockershimRule
 		if !d.Root.Exists(node.DockershimRule) {
-			fix = "bake again with --dockershim-socket"
+			fix = d.rebake()
 		}
 		d.find("dockershim-link-missing", fatal, fix, "%s, so an older VPC CNI cannot reach containerd", why)
 	}
 	if why := n.WhyNoGuard(ctx); d.Receipt.Guard && why != "" {
 		fix := "systemctl start " + node.GuardUnit
 		if strings.HasSuffix(why, "missing") {
-			fix = "bake again"
+			fix = d.rebake()
 		}
 		d.find("guard-not-running", warning, fix, "%s, so a deleted image would stay deleted", why)
 	}

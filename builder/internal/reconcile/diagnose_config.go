@@ -12,10 +12,28 @@ import (
 
 // rebake is the fix for a config. It needs no registry if the node has a pause image.
 func (d *doctor) rebake() string {
-	if d.Receipt != nil && len(d.Receipt.Images) > 1 { // a bake of pause alone would release the others
-		return "prebake install BUNDLE, with the bundle that this node was baked from"
+	r, flags := d.Receipt, ""
+	if r != nil && r.DockershimSocket {
+		flags += " --dockershim-socket"
 	}
-	return "prebake bake --adopt-pause, or with no pause image on the node: prebake bake"
+	if r != nil && !r.Guard {
+		flags += " --no-guard"
+	}
+	if r != nil && len(r.Images) > 1 { // a bake of pause alone would release the others
+		return "prebake install" + flags + " BUNDLE  # the one that this node was baked from"
+	}
+	if r != nil && r.PauseName != node.NodeadmPauseName {
+		flags += " --pause-name " + quote(r.PauseName)
+	}
+	adoptable := r.Pause() != nil || d.Root.Exists(node.PauseTar)
+	if d.have != nil {
+		_, present := lookUp(d.have, d.sandboxName())
+		adoptable = adoptable || present
+	}
+	if adoptable {
+		flags += " --adopt-pause"
+	}
+	return "prebake bake" + flags
 }
 
 // sandboxName is the sandbox image that pods will start from.

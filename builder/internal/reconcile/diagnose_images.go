@@ -28,13 +28,10 @@ func (d *doctor) ctr(args string) string {
 func (d *doctor) restoreCommand() string {
 	name, _ := bundle.NormalizeName(d.sandboxName())
 	pause := d.Receipt.Pause()
-	switch {
-	case pause != nil && slices.Contains(pause.Names, name), d.Receipt == nil && name == node.NodeadmPauseName && d.Root.Exists(node.PauseTar):
+	if pause != nil && slices.Contains(pause.Names, name) || d.Receipt == nil && name == node.NodeadmPauseName && d.Root.Exists(node.PauseTar) {
 		return "prebake repair"
-	case pause != nil:
-		return d.rebake()
 	}
-	return "prebake bake"
+	return d.rebake()
 }
 
 func (d *doctor) checkSandboxImage(ctx context.Context) {

@@ -124,7 +124,7 @@ func (in *install) takeTurn(ctx context.Context) (string, error) {
 		in.closers = append(in.closers, func() error { return os.RemoveAll(dir) })
 		return dir, err
 	}
-	lock, err := in.lock(ctx, true)
+	lock, err := in.lock(ctx)
 	if err != nil {
 		return "", err
 	}

@@ -34,8 +34,8 @@ type guarded struct {
 	release func()
 }
 
-// loadGuarded shares the lock and reads the receipt. Unless wait is set, it fails with receipt.ErrBusy.
-func (t Target) loadGuarded(ctx context.Context, wait bool) (*guarded, error) {
+// loadGuarded shares the lock and reads the receipt. waiting is as for receipt.Acquire.
+func (t Target) loadGuarded(ctx context.Context, waiting func()) (*guarded, error) {
 	if !t.Root.Exists(receipt.File) {
 		tar, err := openPauseTar(ctx, t.Root, node.NodeadmPauseName)
 		if errors.Is(err, fs.ErrNotExist) {
@@ -45,10 +45,6 @@ func (t Target) loadGuarded(ctx context.Context, wait bool) (*guarded, error) {
 		}
 		r := &receipt.Receipt{PauseName: node.NodeadmPauseName, Images: []receipt.Image{tar.image}}
 		return &guarded{r, tar, func() { _ = tar.Close() }}, nil
-	}
-	var waiting func()
-	if wait {
-		waiting = func() { t.Log.Info("waiting for another prebake to finish") }
 	}
 	// A tree needs a private daemon, and there can be only one.
 	lock, err := receipt.Acquire(ctx, t.Root, t.Root != rootfs.Host, waiting)
@@ -68,12 +64,14 @@ func (t Target) loadGuarded(ctx context.Context, wait bool) (*guarded, error) {
 // With atStart it is containerd's start hook: it sees to the pause image only, has a short deadline, and
 // does nothing while an install holds the lock, as that may be what is waiting for containerd to start.
 func Repair(ctx context.Context, t Target, atStart bool) (repairs []Repaired, err error) {
+	waiting := t.sayWaiting
 	if atStart {
+		waiting = nil
 		var cancel context.CancelFunc
 		ctx, cancel = context.WithTimeout(ctx, hookDeadline)
 		defer cancel()
 	}
-	g, err := t.loadGuarded(ctx, !atStart)
+	g, err := t.loadGuarded(ctx, waiting)
 	if errors.Is(err, receipt.ErrBusy) && atStart {
 		return nil, nil
 	} else if err != nil {

@@ -22,10 +22,12 @@ type Target struct {
 
 func (t Target) infof(format string, args ...any) { t.Log.Info(fmt.Sprintf(format, args...)) }
 
-// lock waits for its turn.
-func (t Target) lock(ctx context.Context, exclusive bool) (*receipt.Lock, error) {
-	return receipt.Acquire(ctx, t.Root, exclusive, func() { t.Log.Info("waiting for another prebake to finish") })
+// lock waits until it has the node to itself.
+func (t Target) lock(ctx context.Context) (*receipt.Lock, error) {
+	return receipt.Acquire(ctx, t.Root, true, t.sayWaiting)
 }
+
+func (t Target) sayWaiting() { t.Log.Info("waiting for another prebake to finish") }
 
 // inspect looks at a node with the options that it was baked with, unless the user gave others. r may be nil.
 func (t Target) inspect(ctx context.Context, r *receipt.Receipt) (*node.Node, error) {
@@ -80,7 +82,7 @@ func (s *session) checkRoot() error {
 
 // withReceipt runs f on a baked node, with the lock held alone and a containerd to talk to.
 func (t Target) withReceipt(ctx context.Context, f func(*session, *receipt.Receipt) error) (err error) {
-	lock, err := t.lock(ctx, true)
+	lock, err := t.lock(ctx)
 	if err != nil {
 		return err
 	}

@@ -49,7 +49,7 @@ func Verify(ctx context.Context, t Target, mode Mode) (proof Proof, err error) {
 		return Proof{Proved: None}, err
 	}
 	if !s.node.Running {
-		lock, err := t.lock(ctx, true)
+		lock, err := t.lock(ctx)
 		if err != nil {
 			return Proof{}, err
 		}

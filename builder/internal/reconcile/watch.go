@@ -129,7 +129,7 @@ func (w *worker) run(ctx context.Context, s *session) error {
 
 // pass repairs once, and returns when to look again even if nothing happens.
 func (w *worker) pass(ctx context.Context, s *session, deep bool) (again time.Time, err error) {
-	g, err := s.loadGuarded(ctx, true)
+	g, err := s.loadGuarded(ctx, func() {})
 	if err != nil {
 		return again, err
 	}

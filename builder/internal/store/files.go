@@ -37,16 +37,17 @@ type File struct {
 
 // ListFiles reads an image's layers and returns the regular files that show from the top.
 func ListFiles(ctx context.Context, blobs bundle.Blobs, image bundle.Resolved) ([]File, error) {
-	files := map[string]File{}
+	files, dirs := map[string]File{}, map[string]bool{}
 	for i, layer := range image.Layers {
-		if err := addLayerFiles(ctx, blobs, layer, i, files); err != nil {
+		if err := addLayerFiles(ctx, blobs, layer, i, files, dirs); err != nil {
 			return nil, err
 		}
 	}
 	return slices.SortedFunc(maps.Values(files), func(a, b File) int { return strings.Compare(a.Path, b.Path) }), nil
 }
 
-func addLayerFiles(ctx context.Context, blobs bundle.Blobs, layer ocispec.Descriptor, position int, files map[string]File) error {
+// addLayerFiles applies a layer to files. dirs has every folder that has held one.
+func addLayerFiles(ctx context.Context, blobs bundle.Blobs, layer ocispec.Descriptor, position int, files map[string]File, dirs map[string]bool) error {
 	blob, err := bundle.OpenVerified(ctx, blobs, layer)
 	if err != nil {
 		return err
@@ -60,12 +61,6 @@ func addLayerFiles(ctx context.Context, blobs bundle.Blobs, layer ocispec.Descri
 	hideInside := func(dir string, belowLayer int) {
 		prefix := strings.TrimSuffix(dir, "/") + "/"
 		maps.DeleteFunc(files, func(name string, f File) bool { return f.Layer < belowLayer && strings.HasPrefix(name, prefix) })
-	}
-	dirs := map[string]bool{}
-	for name := range files {
-		for dir := path.Dir(name); !dirs[dir]; dir = path.Dir(dir) {
-			dirs[dir] = true
-		}
 	}
 	for r := tar.NewReader(stream); ; {
 		h, err := r.Next()
@@ -87,9 +82,10 @@ func addLayerFiles(ctx context.Context, blobs bundle.Blobs, layer ocispec.Descri
 		if dirs[name] && (whiteout || h.Typeflag != tar.TypeDir) {
 			hideInside(name, position+1)
 		}
-		if h.Typeflag == tar.TypeDir {
-			dirs[name] = true
-		} else if h.Typeflag == tar.TypeReg && !whiteout {
+		if h.Typeflag == tar.TypeReg && !whiteout {
+			for dir := path.Dir(name); !dirs[dir]; dir = path.Dir(dir) {
+				dirs[dir] = true
+			}
 			sum, err := digest.FromReader(r)
 			if err != nil {
 				return err
