@@ -1,0 +1,31 @@
+# `make help` lists the targets.
+
+# One set of flags for tests, programs and linters, so that they share Go's build cache.
+export CGO_ENABLED = 0
+GO_TEST = go test -trimpath
+
+# What the benchmark runs: a pattern over Large, Many, Guard and Tenfold, and how often.
+SETS ?= .
+ROUNDS ?= 5
+ONLY ?= bake,install,fetch,slow,plugin
+
+.DEFAULT_GOAL := build
+.PHONY: help test lint bench
+
+help: ## List the targets
+	@sed -n 's/^\([a-z]*\):.*## \(.*\)/\1|\2/p' $(MAKEFILE_LIST) | awk -F'|' '{ printf "%-10s %s\n", $$1, $$2 }'
+
+test: ## Run the unit tests and, as root, the end-to-end tests
+	@if [ "$$(id -u)" = 0 ] && [ "$$(uname)" = Linux ]; then test/tools/get all >/dev/null || [ "$$CI" != true ]; fi
+	$(GO_TEST) -count=1 -p=2 -parallel=3 -timeout=60m ./...
+	@if [ "$$(id -u)" != 0 ] || [ "$$(uname)" != Linux ]; then \
+		echo "Left out: the end-to-end tier, which boots nodes with real containerd, Packer and kubelet. It needs root on Linux: sudo make test"; fi
+
+lint: ## Run golangci-lint and go vet on all code, tests too
+	go vet -trimpath ./...
+	tool=$$(test/tools/get golangci-lint) && GOFLAGS="$$(go env GOFLAGS) -trimpath" "$$tool/golangci-lint" run ./...
+
+bench: ## Measure prebake beside ctr, crane and skopeo (needs root)
+	$(GO_TEST) ./test/bench -run='^$$' -bench='$(SETS)' -benchtime=1x -timeout=0 -rounds=$(ROUNDS) -only=$(ONLY)
+
+include build.mk
