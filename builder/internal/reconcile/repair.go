@@ -24,6 +24,8 @@ const hookDeadline = 15 * time.Second
 type Repaired struct {
 	Image, What string
 	Err         error
+
+	names []string // those that lead to it again
 }
 
 // guarded is what a repair works from.
@@ -103,10 +105,29 @@ func Repair(ctx context.Context, t Target, atStart bool) (repairs []Repaired, er
 	} else if atStart {
 		images = images[:1]
 	}
-	if repairs, err = s.repair(ctx, g, images, true, nil); err != nil || atStart {
+	if repairs, err = s.repair(ctx, g, images, true, nil); err != nil {
+		return repairs, err
+	}
+	if err := s.awaitCRI(ctx, repairs); err != nil || atStart {
 		return repairs, err
 	}
 	return repairs, s.client.DropStaleLeases(ctx)
+}
+
+// awaitCRI waits until CRI has seen what was restored, as kubelet or a user's next command is about to ask it.
+func (s *session) awaitCRI(ctx context.Context, repairs []Repaired) error {
+	if s.node.Config.CRIDisabled.Value != "" {
+		return nil
+	}
+	deadline := time.Now().Add(criLag) // for all together: something may be deleting them again
+	for _, r := range repairs {
+		for _, name := range r.names {
+			if _, err := s.client.AwaitImage(ctx, name, time.Until(deadline), func(i store.CRIImage) bool { return i.ID != "" }); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
 }
 
 // repair restores those of images that need it and that allow, if set, lets through.
@@ -142,10 +163,12 @@ func (s *session) repair(ctx context.Context, g *guarded, images []receipt.Image
 		if r.Err = s.restore(ctx, d, have, source); ctx.Err() != nil && r.Err != nil {
 			return repairs, fmt.Errorf("restoring %s: %w", r.Image, context.Cause(ctx))
 		}
-		repairs = append(repairs, r)
 		if r.Err != nil {
+			repairs = append(repairs, r)
 			continue
 		}
+		r.names = without(image.Names, d.moved)
+		repairs = append(repairs, r)
 		if g.archive != nil {
 			s.infof("restored %s from %s: %s", r.Image, node.PauseTar, r.What)
 			continue
@@ -202,13 +225,6 @@ func (s *session) restore(ctx context.Context, d difference, have *store.State, 
 	for _, name := range relabel {
 		if err := s.client.Label(ctx, name, record(image).Labels); err != nil {
 			return err
-		}
-	}
-	if names := without(image.Names, d.moved); image.Pause && s.node.Config.CRIDisabled.Value == "" {
-		for _, name := range names { // kubelet starts next, and CRI lags
-			if _, err := s.client.AwaitImage(ctx, name, criLag, func(i store.CRIImage) bool { return i.ID != "" }); err != nil {
-				return err
-			}
 		}
 	}
 	return nil
