@@ -1,0 +1,77 @@
+//go:build linux
+
+package e2e_test
+
+import (
+	"errors"
+	"strings"
+
+	"github.com/packerpluginprebake/packer-plugin-prebake/test/testnode"
+)
+
+// addKubelet adds a kubelet that runs alone. It finds the sysctls that it wants in files bound over the real ones.
+func addKubelet(r *rig) {
+	r.Bind(testnode.Tool(r.t, "kubelet"), "/usr/bin/kubelet")
+	r.WriteFile("/etc/kubernetes/kubelet.yaml", `apiVersion: kubelet.config.k8s.io/v1beta1
+kind: KubeletConfiguration
+containerRuntimeEndpoint: unix:///run/containerd/containerd.sock
+cgroupsPerQOS: false
+enforceNodeAllocatable: []
+failSwapOn: false
+makeIPTablesUtilChains: false
+authentication: {webhook: {enabled: false}}
+authorization: {mode: AlwaysAllow}
+staticPodPath: /etc/kubernetes/manifests
+resolvConf: ""
+imageMinimumGCAge: 1s
+evictionHard: {imagefs.available: "99.9%"}
+`)
+	r.WriteFile("/usr/bin/start-kubelet", `#!/bin/bash
+set -e
+for setting in vm/overcommit_memory=1 vm/panic_on_oom=0 kernel/panic=10 kernel/panic_on_oops=1 kernel/keys/root_maxkeys=1000000 kernel/keys/root_maxbytes=25000000; do
+  file=$(mktemp)
+  echo "${setting#*=}" >"$file"
+  mount --bind "$file" "/proc/sys/${setting%=*}"
+done
+[ -e /dev/kmsg ] || ln -s /dev/null /dev/kmsg
+exec kubelet --config /etc/kubernetes/kubelet.yaml
+`)
+	r.WriteFile("/etc/systemd/system/kubelet.service", "[Unit]\nAfter=containerd.service\n[Service]\nExecStart=/usr/bin/start-kubelet\n")
+	// Without QoS cgroups kubelet names no slice.
+	r.Must("mkdir /etc/kubernetes/manifests; sed -i 's/SystemdCgroup = true/SystemdCgroup = false/' " + testnode.ConfigFile)
+}
+
+// pressKubelet runs kubelet under disk pressure until it has deleted an unpinned image, the proof that it collects.
+func pressKubelet(r *rig, ours bool) {
+	bait := r.Registry().Push("bait:1", testnode.PauseImage(r.t, "bait"))
+	r.Must(ctr + "images pull --plain-http " + bait + "; systemctl start kubelet")
+	r.Await("! " + ctr + "images ls -q | grep -F " + bait)
+	r.Await("journalctl -u kubelet | grep -e 'unable to evict any pods' -e 'no pods are active to evict'")
+	r.Must("systemctl stop kubelet")
+	if !ours {
+		return
+	}
+	if r.version == "1.6" {
+		r.awaitJournal("restored " + r.app)
+	} else if journal := r.journal(); strings.Contains(journal, "restored") {
+		r.t.Fatalf("the pin did not hold:\n%s", journal)
+	}
+	r.Await(r.isPinned(pauseName) + " && " + r.isPinned(r.app))
+}
+
+func runStaticPod(r *rig, _ bool) error {
+	r.WriteFile("/etc/kubernetes/manifests/app.yaml", `apiVersion: v1
+kind: Pod
+metadata: {name: app}
+spec:
+  hostNetwork: true
+  containers: [{name: app, image: "`+r.app+`", imagePullPolicy: IfNotPresent}]
+`)
+	r.Must(`sed -i 's/99.9%/0%/' /etc/kubernetes/kubelet.yaml; echo imageGCHighThresholdPercent: 100 >>/etc/kubernetes/kubelet.yaml; systemctl start kubelet`)
+	const running, failed = `[ -n "$(crictl ps -q --name app)" ]`, "journalctl -u kubelet | grep -e 'failed to get sandbox image' -e ErrImagePull"
+	r.Await(running + " || " + failed)
+	if r.Run(running).Code != 0 {
+		return errors.New(r.Must(failed))
+	}
+	return nil
+}
