@@ -1,0 +1,246 @@
+//go:build linux
+
+// Package bench_test measures prebake beside ctr, crane and skopeo. docs/performance.md has the method.
+package bench_test
+
+import (
+	"flag"
+	"fmt"
+	"os"
+	"path/filepath"
+	"runtime"
+	"slices"
+	"strconv"
+	"strings"
+	"testing"
+
+	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
+
+	"github.com/packerpluginprebake/packer-plugin-prebake/test/packertest"
+	"github.com/packerpluginprebake/packer-plugin-prebake/test/testnode"
+)
+
+var (
+	rounds = flag.Int("rounds", 5, "how often to measure each thing")
+	only   = flag.String("only", "bake,install,fetch,slow,plugin", "which work to measure")
+)
+
+const (
+	ctr       = "ctr -n k8s.io "
+	pauseName = "localhost/kubernetes/pause:latest"
+	// guest is the program on the node, under a name that tells it from the guard.
+	guest = "/opt/stage/prebake-bench"
+)
+
+// run is one set of images, and a node on disk with containerd 2.4.
+type run struct {
+	*library
+	set        *set
+	node       *testnode.Node
+	samples    samples
+	host, slow string
+	program    string
+	config     string
+}
+
+func newRun(b *testing.B, images func(*library) *set) *run {
+	testnode.RequireRoot(b)
+	r := &run{library: &library{b: b, dir: b.TempDir(), manifests: map[string]ocispec.Descriptor{}}, samples: samples{}}
+	r.addPause()
+	r.set = images(r.library)
+	program, err := os.ReadFile(testnode.CLI(b))
+	r.check(err)
+	r.program = filepath.Join(b.TempDir(), "prebake")
+	r.check(os.WriteFile(r.program, program, 0o755))
+
+	r.node = testnode.New(b, testnode.Options{Containerd: "2.4", OnDisk: true})
+	r.node.Bind(r.program, guest)
+	r.config = r.node.ReadFile(testnode.ConfigFile)
+	r.host, r.slow = r.serve(r.node, false), r.serve(r.node, true)
+	r.node.Boot()
+	return r
+}
+
+// images returns the references of the set, without pause.
+func (r *run) images(host string) []string {
+	var refs []string
+	for _, repository := range r.set.repositories {
+		refs = append(refs, host+"/"+repository+":1")
+	}
+	return refs
+}
+
+func (r *run) all(host string) string { return host + "/pause:1 " + strings.Join(r.images(host), " ") }
+
+// reset makes the node an unbaked one, with containerd running on an empty root.
+func (r *run) reset() {
+	r.node.Must(`systemctl stop containerd; cd /var/lib; rm -rf containerd prebake export.tar /usr/local/bin/prebake /etc/systemd/system/{containerd.service.d,prebake-guard.service}`)
+	r.node.WriteFile(testnode.ConfigFile, r.config)
+	r.node.Must("systemctl daemon-reload; systemctl reset-failed; systemctl start containerd; until crictl images; do sleep 0.1; done; sync; sleep 1")
+}
+
+// inTurn runs each of the rivals once a round, and starts each round with another.
+func (r *run) inTurn(work string, rivals ...func()) bool {
+	if !slices.Contains(strings.Split(*only, ","), work) {
+		return false
+	}
+	for round := range *rounds {
+		for i := range rivals {
+			rivals[(round+i)%len(rivals)]()
+		}
+	}
+	return true
+}
+
+// row prints a line of the table. Of several peers, the fastest counts.
+func (r *run) row(work, unit, ours string, peers ...string) {
+	value := func(name string) string {
+		return fmt.Sprintf("%.3g %s (%.3g to %.3g)", r.samples.median(name), unit, slices.Min(r.samples[name]), slices.Max(r.samples[name]))
+	}
+	if unit == "MB" {
+		value = func(name string) string { return fmt.Sprintf("%.0f MB", r.samples.median(name)) }
+	}
+	if len(peers) == 0 {
+		fmt.Printf("| %s | %s | | |\n", work, value(ours))
+		return
+	}
+	peer := slices.MinFunc(peers, func(a, b string) int { return int(1e6 * (r.samples.median(a) - r.samples.median(b))) })
+	fmt.Printf("| %s | %s | %s: %s | %.2f× |\n", work, value(ours), peer, value(peer), r.samples.median(ours)/r.samples.median(peer))
+}
+
+func (r *run) heading() {
+	fmt.Printf("\n%s; medians of %d, on %d cores\n\n| Work | prebake | Beside | Ratio |\n|---|---|---|---|\n", r.set, *rounds, runtime.NumCPU())
+}
+
+func (r *run) bake() {
+	const used = "du -s --block-size=1000 -c /var/lib/containerd $(ls -d /var/lib/prebake /usr/local/bin/prebake 2>/dev/null) | awk 'END { print $1 / 1000 }'"
+	if !r.inTurn("bake", func() {
+		r.reset()
+		r.peakMemory("memory", filepath.Base(guest), func() { r.seconds("bake", guest+" bake --pause-image "+r.all(r.host)+"; sync") })
+		r.samples.add("disk", r.number(used))
+	}, func() {
+		r.reset()
+		r.seconds("ctr pull, export", fmt.Sprintf("for i in %s; do %s images pull --plain-http $i; done; %[2]s images export /var/lib/export.tar %[1]s; sync", r.all(r.host), ctr))
+		r.samples.add("after ctr pull", r.number(used))
+	}) {
+		return
+	}
+	r.row("`bake`", "s", "bake", "ctr pull, export")
+	r.row("disk used, with the kept copy and the program", "MB", "disk", "after ctr pull")
+	r.row("peak memory of `bake`", "MB", "memory")
+}
+
+func (r *run) install() {
+	const bundle = "/var/lib/bundle.tar"
+	if !r.inTurn("install", func() {
+		r.fetchOnce(bundle, r.all(r.host))
+		r.reset()
+		r.seconds("the first install", guest+" install "+bundle+"; sync")
+		r.node.Must("sleep 2")
+		r.seconds("again", guest+" install --verify image "+bundle+"; sync")
+	}, func() {
+		r.reset()
+		r.seconds("ctr import", ctr+"images import "+bundle+"; sync")
+	}) {
+		return
+	}
+	r.node.Must("rm " + bundle)
+	r.row("`install`", "s", "the first install", "ctr import")
+	r.row("`install` again, `--verify image`", "s", "again", "the first install")
+}
+
+func (r *run) fetchOnce(bundle, images string) {
+	r.node.Must(fmt.Sprintf("[ -e %s ] || %s fetch --cache-dir /var/lib/cache -o %[1]s --pause-image %[3]s; rm -rf /var/lib/cache", bundle, guest, images))
+}
+
+func (r *run) fetch(work, label, host string) {
+	crane, skopeo := testnode.Tool(r.b, "crane"), testnode.Tool(r.b, "skopeo")
+	if r.inTurn(work, func() {
+		r.hostSeconds(work, r.program+" fetch --cache-dir cache -o out.tar --pause-image "+r.all(host)+"; sync")
+	}, func() {
+		r.hostSeconds("crane", crane+" pull "+r.all(host)+" out.tar; sync")
+	}, func() { // into one layout, so that it too fetches a shared layer once
+		r.hostSeconds("skopeo", "for i in "+r.all(host)+"; do "+skopeo+" --insecure-policy copy -q --src-tls-verify=false docker://$i oci:out:${i##*/}; done; sync")
+	}) {
+		r.row(label, "s", work, "crane", "skopeo")
+	}
+	delete(r.samples, "crane")
+	delete(r.samples, "skopeo")
+}
+
+func (r *run) plugin() {
+	plugins := r.b.TempDir()
+	var quoted []string
+	for _, image := range r.images(r.host) {
+		quoted = append(quoted, strconv.Quote(image))
+	}
+	if r.inTurn("plugin", func() {
+		packertest.Make(r.b, "install", "GUESTS="+runtime.GOARCH, "PACKER_PLUGIN_PATH="+plugins)
+		r.reset()
+		packer := packertest.New(r.b, r.node, plugins)
+		r.peakMemory("plugin", "packer-plugin-p", func() {
+			settings := fmt.Sprintf("pause_image = \"%s/pause:1\"\nimages = [%s]", r.host, strings.Join(quoted, ","))
+			if result := packer.Build(packer.Template(testnode.SSHUser, "", settings)); result.Code != 0 {
+				r.b.Fatal(result)
+			}
+		})
+		r.check(os.RemoveAll(packer.Dir))
+	}) {
+		r.row("peak memory of the plugin", "MB", "plugin")
+	}
+}
+
+func (r *run) transfers() {
+	r.heading()
+	r.bake()
+	r.install()
+	r.reset()
+	r.fetch("fetch", "`fetch` on loopback", r.host)
+	r.fetch("slow", "`fetch` at 50 ms and 20 MB/s a connection", r.slow)
+	r.plugin()
+}
+
+func BenchmarkLarge(b *testing.B) {
+	newRun(b, func(l *library) *set { return l.large(1) }).transfers()
+}
+
+func BenchmarkMany(b *testing.B) {
+	newRun(b, func(l *library) *set { return l.small(200) }).transfers()
+}
+
+func BenchmarkGuard(b *testing.B) {
+	r := newRun(b, func(l *library) *set { return l.small(100) })
+	r.heading()
+	const hook = guest + " repair --start-hook"
+	r.fetchOnce("/var/lib/pause.tar", r.host+"/pause:1")
+	r.node.Must(guest + " bake --pause-image " + r.all(r.host) + "; sync; sleep 5")
+
+	const guard = "/proc/$(systemctl show -P MainPID prebake-guard)"
+	r.samples.add("idle", r.number("awk '/^VmRSS/ { print $2 * 1024 / 1e6 }' "+guard+"/status"))
+	const written = "$(awk '/^wchar/ { print $2 }' " + guard + "/io)"
+	sent := r.number("before=" + written + "; sleep 30; echo $((" + written + " - before))")
+	for range *rounds {
+		r.seconds("hook", hook)
+		r.seconds("all", guest+" repair")
+		r.seconds("ctr images ls", ctr+"images ls")
+		r.coldRead("read", r.program, func() { r.node.Must(hook) })
+	}
+
+	const emptyRoot = "systemctl stop containerd; rm -rf /var/lib/containerd; systemctl reset-failed; systemctl start containerd; until crictl images; do sleep 0.1; done; sync"
+	r.node.Must("rm -r /etc/systemd/system/containerd.service.d; systemctl daemon-reload")
+	for range *rounds {
+		r.node.Must(emptyRoot)
+		r.seconds("restore", hook+"; sync")
+		r.node.Must("crictl inspecti " + pauseName + "; " + emptyRoot)
+		r.seconds("ctr import", ctr+"images import /var/lib/pause.tar; sync")
+	}
+	r.row("the start hook, healthy", "s", "hook", "ctr images ls")
+	r.row("checking all images, as the guard then does", "s", "all", "ctr images ls")
+	r.row("restoring pause into an empty root", "s", "restore", "ctr import")
+	r.row(fmt.Sprintf("what the hook reads of a cold %.0f MB program", r.samples.median("read size")), "MB", "read")
+	r.row(fmt.Sprintf("the idle guard, which wrote %.0f bytes to any socket or file in 30 s", sent), "MB", "idle")
+}
+
+func BenchmarkTenfold(b *testing.B) {
+	newRun(b, func(l *library) *set { return l.large(10) }).transfers()
+}

@@ -1,0 +1,118 @@
+//go:build linux
+
+package bench_test
+
+import (
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+)
+
+// samples holds every measurement, by name.
+type samples map[string][]float64
+
+func (s samples) add(name string, value float64) { s[name] = append(s[name], value) }
+
+func (s samples) median(name string) float64 {
+	v := slices.Sorted(slices.Values(s[name]))
+	return (v[(len(v)-1)/2] + v[len(v)/2]) / 2
+}
+
+// seconds times a script inside the node, so that getting in there does not count.
+func (r *run) seconds(name, script string) {
+	r.b.Helper()
+	out := r.node.Must("start=$EPOCHREALTIME\n{\n" + script + "\n} >/dev/null\necho $start $EPOCHREALTIME")
+	var start, end float64
+	_, err := fmt.Sscan(out, &start, &end)
+	r.check(err)
+	r.samples.add(name, end-start)
+}
+
+// hostSeconds times a script beside the node.
+func (r *run) hostSeconds(name, script string) {
+	r.b.Helper()
+	cmd := exec.Command("bash", "-ec", script)
+	cmd.Dir = r.b.TempDir()
+	cmd.Env = []string{"PATH=/usr/bin:/bin", "HOME=" + cmd.Dir, "AWS_EC2_METADATA_DISABLED=true"}
+	unix.Sync()
+	start := time.Now()
+	result := r.node.Host(cmd)
+	r.samples.add(name, time.Since(start).Seconds())
+	if result.Code != 0 {
+		r.b.Fatalf("%s: %s", script, result)
+	}
+	r.check(os.RemoveAll(cmd.Dir))
+}
+
+func (r *run) number(script string) float64 {
+	r.b.Helper()
+	value, err := strconv.ParseFloat(r.node.Must(script), 64)
+	r.check(err)
+	return value
+}
+
+// peakMemory records the largest peak RSS, in MB, of the node's and its neighbours' processes with this name while work runs.
+func (r *run) peakMemory(name, program string, work func()) {
+	network := r.node.Must("readlink /proc/self/ns/net")
+	highWater := regexp.MustCompile(`VmHWM:\s*(\d+)`)
+	stop, peak := make(chan struct{}), make(chan float64)
+	go func() {
+		for kb := 0.0; ; {
+			names, _ := filepath.Glob("/proc/[0-9]*/comm")
+			for _, file := range names {
+				if comm, _ := os.ReadFile(file); strings.TrimSpace(string(comm)) != program {
+					continue
+				}
+				ns, _ := os.Readlink(filepath.Dir(file) + "/ns/net")
+				status, _ := os.ReadFile(filepath.Dir(file) + "/status")
+				if m := highWater.FindSubmatch(status); m != nil && ns == network {
+					value, _ := strconv.ParseFloat(string(m[1]), 64)
+					kb = max(kb, value)
+				}
+			}
+			select {
+			case <-stop:
+				peak <- kb * 1024 / 1e6
+				return
+			case <-time.After(200 * time.Millisecond):
+			}
+		}
+	}()
+	work()
+	close(stop)
+	r.samples.add(name, <-peak)
+}
+
+// coldRead records how many MB of a file work brings into the page cache, read-ahead included.
+func (r *run) coldRead(name, file string, work func()) {
+	f, err := os.Open(file)
+	r.check(err)
+	defer f.Close()
+	info, err := f.Stat()
+	r.check(err)
+	r.check(f.Sync())
+	r.check(unix.Fadvise(int(f.Fd()), 0, 0, unix.FADV_DONTNEED))
+	work()
+	data, err := unix.Mmap(int(f.Fd()), 0, int(info.Size()), unix.PROT_READ, unix.MAP_SHARED)
+	r.check(err)
+	pages := make([]byte, (len(data)+os.Getpagesize()-1)/os.Getpagesize())
+	if _, _, errno := unix.Syscall(unix.SYS_MINCORE, uintptr(unsafe.Pointer(&data[0])), uintptr(len(data)), uintptr(unsafe.Pointer(&pages[0]))); errno != 0 {
+		r.check(errno)
+	}
+	r.check(unix.Munmap(data))
+	resident := 0
+	for _, page := range pages {
+		resident += int(page&1) * os.Getpagesize()
+	}
+	r.samples.add(name, float64(resident)/1e6)
+	r.samples.add(name+" size", float64(info.Size())/1e6)
+}
