@@ -58,7 +58,9 @@ func TestCredentialHelper(t *testing.T) {
 	if !strings.Contains(r.log.String(), "without Docker's credentials") {
 		t.Errorf("no warning in:\n%s", &r.log)
 	}
-	r.writeHome("docker-credential-test", "#!/bin/sh\necho '{\"Username\": \"me\", \"Secret\": \"right-secret\"}'\n")
+	r.writeHome("docker-credential-test", `#!/bin/sh
+mkdir "$HOME/failed-once" 2>/dev/null && exit 1
+echo '{"Username": "me", "Secret": "right-secret"}'`)
 	r.fetch()
 }
 

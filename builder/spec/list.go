@@ -22,11 +22,10 @@ func (d *draft) readList(name string, stdin io.Reader) {
 	if !ok {
 		return
 	}
-	before := len(d.images) + len(d.problems)
-	d.parseList(file, text)
-	if name == "-" && len(d.images)+len(d.problems) == before {
-		d.failf(place{file: file}, "it lists no image: did the command before the pipe fail?")
+	if strings.TrimSpace(text) == "" {
+		d.failf(place{file: file}, "the list is empty: did the command that wrote it fail? If it is meant to be, put a # comment in it")
 	}
+	d.parseList(file, text)
 }
 
 func (d *draft) parseList(file, text string) {

@@ -47,8 +47,11 @@ func TestListsAsPeopleHaveThem(t *testing.T) {
 }
 
 func TestListsThatAreRefused(t *testing.T) {
-	_, err := loadList("# nothing\n")
-	wantLines(t, err, "<stdin>: …lists no image")
+	_, err := loadList("\n")
+	wantLines(t, err, "<stdin>: …is empty")
+	if _, err = loadList("# none yet"); err != nil {
+		t.Error(err)
+	}
 	_, err = loadList("REPOSITORY   TAG\nnginx   1.27\n" + someDigest)
 	wantLines(t, err, "<stdin>:1: …not an image", "<stdin>:2: …not an image", "<stdin>:3: …only a digest")
 }

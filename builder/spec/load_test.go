@@ -189,6 +189,7 @@ func TestFilesThatAreNoSpec(t *testing.T) {
 		"version: 2\nnew_key: 1":      "s.yaml:1: …format version 2",
 		"version: one":                "s.yaml:1: …must be 1",
 		"images:\n\t- a":              "s.yaml:2: …spaces, not tabs",
+		"```yaml\nimages: []\n```":    "s.yaml: …Markdown fence",
 		"- a:1":                       "s.yaml:1: …must be a mapping",
 		"images: [a]\n---\nimages: b": "s.yaml:3: …second YAML document",
 		"pause: {source: [a, b]}":     "s.yaml:1: …single value",

@@ -71,6 +71,9 @@ func (s *scanner) scan(file, text string) {
 	s.file, s.seen = file, map[*yaml.Node]bool{}
 	docs, _ := reader{&s.problems, file}.documents(text)
 	for _, doc := range docs {
+		if doc.Kind == yaml.ScalarNode {
+			s.failf(place{file, doc.Line}, "this is plain text, not a Kubernetes object")
+		}
 		s.walk(doc, "")
 	}
 }

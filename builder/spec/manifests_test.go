@@ -9,7 +9,7 @@ import (
 )
 
 func TestScanManifests(t *testing.T) {
-	const pods = "[{\n\t\"kind\": \"Pod\", \"metadata\": {\"name\": \"json\", \"note\": \"\\ud83d\\ude00\"},\n\t\"spec\": {\"containers\": [{\"name\": \"c\", \"image\": \"a\\/b:1\"}]}\n}]"
+	const pods = "// from kubectl\n[{\n\t\"kind\": \"Pod\", \"metadata\": {\"name\": \"json\", \"note\": \"\\ud83d\\ude00\"},\n\t\"spec\": {\"containers\": [{\"name\": \"c\", \"image\": \"a\\/b:1\"}]}\n}]"
 	uses, err := ScanManifests(strings.NewReader(pods), "testdata/workloads.yaml", "-")
 	var got []string
 	for _, u := range uses {
@@ -23,7 +23,7 @@ func TestScanManifests(t *testing.T) {
 		"41 CronJob/nightly job Always example.com:5000/job:latest",
 		"47 Pod/debug shell IfNotPresent docker.io/library/alpine@sha256:e3b0c44298fc1c149afbf4c8996fb92427ae41e4649b934ca495991b7852b855",
 		"59 RayCluster/ray worker IfNotPresent docker.io/rayproject/ray:2.9.0",
-		"3 Pod/json c IfNotPresent docker.io/a/b:1",
+		"4 Pod/json c IfNotPresent docker.io/a/b:1",
 	}
 	if diff := cmp.Diff(want, got); err != nil || diff != "" {
 		t.Error(err, diff)
@@ -34,10 +34,11 @@ func TestScanManifestsReportsEveryMistake(t *testing.T) {
 	inFolder(t,
 		"a.yaml", "containers:\n- image: {{ .Values.image }}\n- image: 'app:'\n",
 		"deep/b.yml", "kind: Pod\n{{- if .Values.x }}\n",
+		"list.yaml", "nginx:1\n",
 		"README.md", "not: [yaml",
 	)
 	_, err := ScanManifests(nil, ".")
-	wantLines(t, err, "a.yaml:2: …helm template", `a.yaml:3: …"app:"`, "deep…helm template")
+	wantLines(t, err, "a.yaml:2: …helm template", `a.yaml:3: …"app:"`, "deep…helm template", "list.yaml:1: …plain text")
 }
 
 func TestScanManifestsSurvivesAliasBombs(t *testing.T) {

@@ -26,8 +26,9 @@ var yamlError = regexp.MustCompile(`^yaml: (?:line (\d+): )?`)
 
 // documents returns the documents of text that are not empty, up to the first that is not YAML.
 func (r reader) documents(text string) (docs []*yaml.Node, ok bool) {
-	if json.Valid([]byte(text)) {
-		text = jsonEscape.ReplaceAllStringFunc(text, escapeForYAML)
+	// YAML would take a line of "// comment" before JSON for the start of a key, and the rest for its value.
+	if bare := slashComment.ReplaceAllString(text, ""); json.Valid([]byte(bare)) {
+		text = jsonEscape.ReplaceAllStringFunc(bare, escapeForYAML)
 	}
 	dec := yaml.NewDecoder(strings.NewReader(text))
 	for {
@@ -45,7 +46,10 @@ func (r reader) documents(text string) (docs []*yaml.Node, ok bool) {
 	}
 }
 
-var jsonEscape = regexp.MustCompile(`\\(u[dD][89a-fA-F]..|.)`)
+var (
+	jsonEscape   = regexp.MustCompile(`\\(u[dD][89a-fA-F]..|.)`)
+	slashComment = regexp.MustCompile(`(?m)^[ \t]*//.*`)
+)
 
 // escapeForYAML replaces the two escapes of JSON that the YAML parser refuses. No name has half a surrogate pair.
 func escapeForYAML(escape string) string {
@@ -67,6 +71,8 @@ func (r reader) syntaxError(text string, err error) {
 	for _, line := range lines[min(max(at.line-1, 0), len(lines)):min(at.line+1, len(lines))] {
 		if strings.HasPrefix(strings.TrimLeft(line, " "), "\t") {
 			hint = ": indent with spaces, not tabs"
+		} else if strings.HasPrefix(line, "```") {
+			hint = ": remove the Markdown fence (```) around it"
 		} else if strings.Contains(line, "{{") {
 			hint = ": render the template first, as with `helm template`"
 		}

@@ -116,7 +116,7 @@ func (f *File) findPlatforms(ctx context.Context) error {
 			r, err := Resolve(ctx, f.Blobs, image.Target, p)
 			return err != nil || f.tar.holds(r.Layers) != nil
 		}
-		if !slices.ContainsFunc(f.Platforms, platforms.OnlyStrict(p).Match) && !slices.ContainsFunc(f.Images, incomplete) {
+		if p.Architecture != "" && !slices.ContainsFunc(f.Platforms, platforms.OnlyStrict(p).Match) && !slices.ContainsFunc(f.Images, incomplete) {
 			f.Platforms = append(f.Platforms, p)
 		}
 	}

@@ -5,12 +5,13 @@ import (
 	"errors"
 	"fmt"
 	"strings"
-	"sync"
+	"sync/atomic"
 
 	"github.com/google/go-containerregistry/pkg/authn"
 	"github.com/google/go-containerregistry/pkg/name"
 
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/ecr"
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/retry"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/spec"
 )
 
@@ -70,35 +71,54 @@ func ecrLogin(tokens *ecr.Tokens) login {
 }
 
 // dockerLogin reads Docker's or Podman's config, and runs its credential helper.
+// If that fails the image may still be public, so the next login gets its turn.
 func (c *Client) dockerLogin(hostname string) login {
-	var warn sync.Once
+	var broken atomic.Bool
 	return login{
 		remedy: fmt.Sprintf("check the name, and that the account of `docker login %s` is current and has access", hostname),
-		get: func(ctx context.Context, path string, _ authn.AuthConfig) (authn.AuthConfig, error) {
-			type result struct {
-				creds authn.AuthConfig
-				err   error
+		get: func(ctx context.Context, path string, _ authn.AuthConfig) (creds authn.AuthConfig, err error) {
+			if broken.Load() {
+				return creds, errNoLogin
 			}
-			found := make(chan result, 1)
-			go func() { // a helper cannot be cancelled, and may wait for a person
-				creds, err := dockerCredentials(hostname, path)
-				found <- result{creds, err}
-			}()
-			select {
-			case <-ctx.Done():
-				return authn.AuthConfig{}, context.Cause(ctx)
-			case r := <-found:
-				if r.err != nil {
-					warn.Do(func() {
-						c.opts.Logger.Warn(fmt.Sprintf("Going on without Docker's credentials for %s: %s.", hostname, helperFailure(r.err)))
-					})
-				}
-				if r.creds == (authn.AuthConfig{}) {
-					return r.creds, errNoLogin
-				}
-				return r.creds, nil
+			err = c.retry.Do(ctx, func() error {
+				creds, err = askDocker(ctx, hostname, path)
+				return err
+			})
+			if ctx.Err() != nil {
+				return creds, context.Cause(ctx)
 			}
+			if err != nil && !broken.Swap(true) {
+				c.opts.Logger.Warn(fmt.Sprintf("Going on without Docker's credentials for %s: %v.", hostname, err))
+			}
+			if creds == (authn.AuthConfig{}) {
+				return creds, errNoLogin
+			}
+			return creds, nil
 		},
+	}
+}
+
+func askDocker(ctx context.Context, hostname, path string) (authn.AuthConfig, error) {
+	var creds authn.AuthConfig
+	done := make(chan error, 1)
+	go func() { // a helper cannot be cancelled, and may wait for a person
+		var err error
+		creds, err = dockerCredentials(hostname, path)
+		done <- err
+	}()
+	select {
+	case <-ctx.Done():
+		return authn.AuthConfig{}, context.Cause(ctx)
+	case err := <-done:
+		if err == nil {
+			return creds, nil
+		}
+		// The helper's own output may be the secret.
+		cause, _, _ := strings.Cut(err.Error(), ", out:")
+		if strings.Contains(cause, "exit status") {
+			return creds, &retry.Temporary{Err: errors.New(cause), Tries: 3}
+		}
+		return creds, errors.New(cause)
 	}
 }
 
@@ -116,10 +136,4 @@ func dockerCredentials(hostname, path string) (authn.AuthConfig, error) {
 		return authn.AuthConfig{}, err
 	}
 	return *creds, nil
-}
-
-// helperFailure leaves out the helper's own output, which may be the secret.
-func helperFailure(err error) string {
-	cause, _, _ := strings.Cut(err.Error(), ", out:")
-	return cause
 }

@@ -28,7 +28,7 @@ It warns of each container whose pull policy is Always: that pod asks the regist
   helm template ./chart | prebake images - | prebake fetch --images-from - -o images.tar`,
 		Args: cobra.MinimumNArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			uses, err := spec.ScanManifests(cmd.InOrStdin(), args...)
+			uses, err := spec.ScanManifests(interruptibleStdin(cmd), args...)
 			if err != nil {
 				return err
 			}

@@ -52,7 +52,7 @@ func (b *progressBars) update(p builder.Progress) {
 		return
 	}
 	if b.screen == nil {
-		b.screen = mpb.New(mpb.WithOutput(b.out), mpb.WithWidth(40))
+		b.screen = mpb.New(mpb.WithOutput(b.out), mpb.WithAutoRefresh(), mpb.WithWidth(40))
 	}
 	bar := b.bars[p.Step]
 	if bar == nil {

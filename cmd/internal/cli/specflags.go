@@ -1,7 +1,9 @@
 package cli
 
 import (
+	"context"
 	"errors"
+	"io"
 
 	"github.com/spf13/cobra"
 
@@ -72,11 +74,43 @@ func (f *specFlags) options(cmd *cobra.Command, args []string) (builder.FetchOpt
 		}
 	}
 	in := f.input
-	in.Stdin, in.Discover, in.Registries = cmd.InOrStdin(), true, plainHTTPRegistries(f.plainHTTP)
+	in.Stdin, in.Discover, in.Registries = interruptibleStdin(cmd), true, plainHTTPRegistries(f.plainHTTP)
 	for _, arg := range args {
 		in.Images = append(in.Images, spec.Image{Source: arg})
 	}
 	var err error
-	opts.Spec, err = spec.Load(in)
+	if opts.Spec, err = spec.Load(in); err == nil {
+		return opts, nil
+	}
+	in.File, in.ImagesFrom, in.Discover, in.IgnoreLock = "", nil, false, true
+	if _, inFlags := spec.Load(in); inFlags != nil {
+		return opts, usageError{err}
+	}
 	return opts, err
+}
+
+// interruptibleStdin returns stdin as a reader that Ctrl-C ends. The program catches that signal, so a plain read would go on waiting.
+func interruptibleStdin(cmd *cobra.Command) io.Reader {
+	return interruptible{cmd.Context(), cmd.InOrStdin()}
+}
+
+type interruptible struct {
+	ctx context.Context
+	r   io.Reader
+}
+
+func (i interruptible) Read(p []byte) (int, error) {
+	buf := make([]byte, min(len(p), 64<<10))
+	done := make(chan error, 1)
+	go func() {
+		n, err := i.r.Read(buf)
+		buf = buf[:n]
+		done <- err
+	}()
+	select {
+	case err := <-done:
+		return copy(p, buf), err
+	case <-i.ctx.Done():
+		return 0, i.ctx.Err()
+	}
 }
