@@ -10,10 +10,12 @@ import (
 	"os"
 	"regexp"
 	"slices"
+	"strings"
 
 	packersdk "github.com/hashicorp/packer-plugin-sdk/packer"
 
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder"
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/spec"
 	"github.com/packerpluginprebake/packer-plugin-prebake/packer/internal/guest"
 	"github.com/packerpluginprebake/packer-plugin-prebake/packer/internal/settings"
 )
@@ -69,7 +71,8 @@ type Config struct {
 }
 
 var (
-	checksumForm = regexp.MustCompile(`^(?:sha256:)?([0-9a-fA-F]{64})$`)
+	// A checksum may come straight from a file that sha256sum wrote.
+	checksumForm = regexp.MustCompile(`^\s*(?:sha256:)?([0-9a-fA-F]{64})(?:\s.*)?\s*$`)
 	variableName = regexp.MustCompile(`^[A-Za-z_]\w*$`)
 )
 
@@ -77,7 +80,7 @@ var (
 func (c *Config) validate() error {
 	packersdk.LogSecretFilter.Set(settings.Known(c.BecomePassword))
 	errs := []error{
-		c.Spec.Validate(c.platforms()...),
+		c.Validate(c.platforms()...),
 		builder.Flavor(settings.Known(c.Flavor)).Validate(),
 		builder.VerifyMode(settings.Known(c.Verify)).Validate(),
 		checkFile("bundle", c.Bundle),
@@ -101,6 +104,13 @@ func (c *Config) validate() error {
 	if dir := settings.Known(c.StagingDir); dir != "" {
 		err := guest.CheckPath(dir)
 		refuse(err != nil, "staging_dir %w", err)
+	}
+	if fetchOn == "guest" {
+		in := c.Input()
+		in.IgnoreLock, in.Stdin = true, strings.NewReader("")
+		s, _ := spec.Load(in) // its mistakes are above
+		_, err := registryHosts(s)
+		errs = append(errs, err)
 	}
 	if info, err := os.Stat(c.ReportFile); err == nil {
 		refuse(info.IsDir(), "report_file %q is a folder: name a file", c.ReportFile)

@@ -40,6 +40,7 @@ func TestMistakes(t *testing.T) {
 		"bundle = \"config.go\"\nfetch_on = \"guest\"":      "nothing to fetch",
 		"bundle = \"config.go\"\nbundle_sha256 = \"a\"":     "64 hex digits",
 		`bundle_sha256 = "` + strings.Repeat("a", 64) + `"`: "needs bundle",
+		"fetch_on = \"guest\"\nimages = [\"./a.tar\"]":      "a file on the host",
 		`guest_binary = "absent"`:                           "guest_binary: ",
 		`guest_environment = { "A B" = "c" }`:               "not the name of a variable",
 		`report_file = "."`:                                 "is a folder",

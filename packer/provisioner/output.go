@@ -97,7 +97,7 @@ func (o *output) summary(r builder.InstallResult) {
 			o.ui.Message(strings.TrimRight(edit.Diff, "\n"))
 		}
 	} else if !r.Changed {
-		o.sayf("Nothing to change: the node was already baked so")
+		o.sayf("Nothing to change: the node already has all of this")
 	}
 	if len(r.Images) == 1 {
 		noun = "image"

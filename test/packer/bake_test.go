@@ -65,6 +65,28 @@ func TestEverySettingReachesTheNode(t *testing.T) {
 		crictl inspecti ` + loose + ` | grep '"pinned": false'`)
 }
 
+func TestAdoptPauseFetchesNothing(t *testing.T) {
+	r := bootedRig(t)
+	r.Must("ctr -n k8s.io images pull --plain-http " + r.pause + "; ctr -n k8s.io images tag " + r.pause + " registry.invalid/pause:3.10")
+	r.registry.Stop()
+	succeeds(t, r.packer.Build(r.packer.Template(testnode.SSHUser, "", "adopt_pause = true")), "Proved: a sandbox starts")
+	r.Must("systemctl stop containerd; rm -rf /var/lib/containerd")
+	r.wantPodOffline()
+}
+
+func TestRootBakesATreeOnTheGuest(t *testing.T) {
+	r := bootedRig(t)
+	const tree = "/mnt/the tree"
+	r.Must(`mkdir '` + tree + `'; mount -t tmpfs tree '` + tree + `'; cd '` + tree + `'
+		mkdir -p usr/lib var/lib proc sys dev run tmp
+		cp -a /etc /bin /lib* .; cp -a /usr/bin /usr/lib64 usr/ || true; cp -a /usr/lib/{*-linux-gnu,systemd,os-release,ld-*} usr/lib/ || true`)
+	succeeds(t, r.packer.Build(r.template("", fmt.Sprintf("root = %q\nreport_file = \"receipt.json\"", tree))), "Proved: CRI has")
+	if r.hostFile("receipt.json") != r.ReadFile(tree+"/var/lib/prebake/receipt.json") {
+		t.Error("the report is not the tree's receipt")
+	}
+	r.Must("test ! -e /var/lib/prebake")
+}
+
 func TestADryRunChangesNothing(t *testing.T) {
 	r := bootedRig(t)
 	succeeds(t, r.packer.Build(r.template("", "dry_run = true")), "Would bake 1 image", "+++", "localhost/kubernetes/pause:latest")
@@ -79,8 +101,9 @@ func TestABundleNeedsNoNetwork(t *testing.T) {
 	const name = "the $(bundle) 'x'.tar.zst"
 	r.prebake("fetch", "--pause-image", r.pause, "-o", name, r.app)
 	r.registry.Stop()
+	r.Must("mount -t tmpfs -o size=64k,mode=1777 tmpfs /tmp") // too small to decompress into
 	template := func(sum [32]byte) string {
-		return r.packer.Template(testnode.SSHUser, "", fmt.Sprintf("bundle = %q\nbundle_sha256 = \"%x\"", name, sum))
+		return r.packer.Template(testnode.SSHUser, "", fmt.Sprintf("bundle = %q\nbundle_sha256 = \"%X  images.tar\\r\\n\"", name, sum))
 	}
 	fails(t, r.packer.Build(template([32]byte{1})), "bundle_sha256")
 	r.Must("test ! -e /var/lib/prebake")

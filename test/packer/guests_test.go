@@ -5,9 +5,12 @@ package packer_test
 import (
 	"encoding/json"
 	"fmt"
+	"net/http"
+	"net/http/httptest"
 	"os"
 	"path/filepath"
 	"strings"
+	"sync/atomic"
 	"syscall"
 	"testing"
 
@@ -176,9 +179,20 @@ func TestCancellingStopsTheGuest(t *testing.T) {
 	} {
 		t.Run(c.name, func(t *testing.T) {
 			r := bootedRig(t)
-			// The work would go on for much longer than the test waits.
-			program := r.packer.Write("slow", "#!/bin/sh\ntrap 'touch /stopped; exit 1' TERM HUP\ntouch /started\nfor i in $(seq 9000); do sleep 0.1; done\n")
-			build := r.packer.Command("build", r.packer.Write("node.pkr.hcl", r.template(c.source, fmt.Sprintf("guest_binary = %q", program))))
+			// The guest's first download hangs. If the work went on, its second try would succeed.
+			var stalled atomic.Bool
+			server := &httptest.Server{Listener: r.Listen(), Config: &http.Server{Handler: http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
+				if strings.Contains(req.URL.Path, "/blobs/") && !stalled.Swap(true) {
+					r.Run("touch /started")
+					<-req.Context().Done()
+					return
+				}
+				r.registry.ServeHTTP(w, req)
+			})}}
+			server.Start()
+			defer server.Close()
+			r.pause = strings.Replace(r.pause, r.registry.Host, server.Listener.Addr().String(), 1)
+			build := r.packer.Command("build", r.packer.Write("node.pkr.hcl", r.template(c.source, `fetch_on = "guest"`)))
 			build.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
 			r.Start(build)
 			r.Await("test -e /started")
@@ -189,7 +203,10 @@ func TestCancellingStopsTheGuest(t *testing.T) {
 			if err := build.Wait(); err == nil {
 				t.Error("the build succeeded")
 			}
-			r.Await(`test -e /stopped && test -z "$(` + findStaging + `)" && ! pgrep -f 'prebake-stagin[g]-'`)
+			r.Await(`test -z "$(` + findStaging + `)" && ! pgrep -f 'prebake-stagin[g]-'`)
+			if err := r.RunSandbox(); err == nil {
+				t.Error("the work went on to its end")
+			}
 		})
 	}
 }

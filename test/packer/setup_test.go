@@ -74,13 +74,11 @@ func (r *rig) template(source, settings string) string {
 }
 
 // prebake runs the CLI on the host.
-func (r *rig) prebake(args ...string) testnode.Result {
+func (r *rig) prebake(args ...string) {
 	r.t.Helper()
 	cmd := exec.Command(testnode.CLI(r.t), args...)
 	cmd.Dir, cmd.Env = r.packer.Dir, r.packer.Env
-	result := r.Host(cmd)
-	succeeds(r.t, result)
-	return result
+	succeeds(r.t, r.Host(cmd))
 }
 
 func (r *rig) hostFile(name string) string {

@@ -32,7 +32,7 @@ while kill -0 "$job" 2>/dev/null; do
   if [ -n "$stop" ]; then
     case $ticks in
     0) kill "$job" ;;
-    300) kill -9 "$job" ;;
+    1500) kill -9 "$job" ;; # five minutes: it may first have to restart containerd, twice
     esac
     ticks=$((ticks + 1))
   fi
