@@ -253,8 +253,6 @@ func TestInspectNamesEveryCorruptLayer(t *testing.T) {
 	r.check(os.WriteFile(r.out, data, 0o644))
 	_, err = Inspect(t.Context(), r.out, InspectOptions{})
 	r.wantError(err, digests...)
-	_, err = Inspect(t.Context(), r.out, InspectOptions{Quick: true})
-	r.check(err)
 }
 
 func TestFetchReportsProgressToTheEnd(t *testing.T) {

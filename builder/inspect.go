@@ -48,20 +48,17 @@ type InspectOptions struct {
 	Reporting
 	// SHA256 refuses a file with any other checksum.
 	SHA256 string
-	// Quick reads no layer, and gives no checksum. The description and the manifests are still checked,
-	// and so is the size of each layer.
-	Quick bool
 }
 
 // Inspect describes a bundle and checks every blob in it. The error names each corrupt layer.
 func Inspect(ctx context.Context, path string, opts InspectOptions) (*BundleInfo, error) {
-	f, err := bundle.Open(ctx, path, bundle.OpenOptions{SHA256: opts.SHA256, Sum: !opts.Quick})
+	f, err := bundle.Open(ctx, path, bundle.OpenOptions{SHA256: opts.SHA256, Sum: true})
 	if err != nil {
 		return nil, err
 	}
 	defer f.Close()
 	info, err := describeBundle(ctx, path, &f.Bundle)
-	if err == nil && !opts.Quick {
+	if err == nil {
 		err = checkLayers(ctx, &f.Bundle, opts.meter("checking"))
 	}
 	if err != nil {
