@@ -176,9 +176,12 @@ func TestGoInstall(t *testing.T) {
 		go install -ldflags='-s -w' `+module+`/cmd/packer-plugin-prebake@v1.2.3 `+module+`/cmd/prebake@v1.2.3`, env...)
 
 	node, packer := install(t, filepath.Join(dir, "bin", "packer-plugin-prebake"))
-	if r := build(packer, "127.0.0.1:1/pause:1"); r.Code == 0 || !strings.Contains(r.Stdout, "go install "+module+"/cmd/prebake@v1.2.3") {
-		t.Errorf("with no prebake on PATH: %s", r)
+	other := testnode.CLI(t)
+	packer.Env = append(packer.Env, "PATH=/usr/bin:"+filepath.Dir(other))
+	r := build(packer, "127.0.0.1:1/pause:1")
+	if r.Code == 0 || !strings.Contains(r.Stdout, other+" is ") || !strings.Contains(r.Stdout, "go install "+module+"/cmd/prebake@v1.2.3") {
+		t.Errorf("with only another version of prebake on PATH: %s", r)
 	}
-	packer.Env = append(packer.Env, "PATH=/usr/bin:"+dir+"/bin")
+	packer.Env = append(packer.Env, "PATH=/usr/bin:"+filepath.Dir(other)+":"+dir+"/bin")
 	bake(t, node, packer)
 }
