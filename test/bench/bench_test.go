@@ -225,6 +225,10 @@ func BenchmarkGuard(b *testing.B) {
 		r.seconds("ctr images ls", ctr+"images ls")
 		r.coldRead("read", r.program, func() { r.node.Must(hook) })
 	}
+	for range min(*rounds, 5) { // any more, and the guard would back off
+		r.node.Must("sleep 2; crictl rmi " + pauseName)
+		r.seconds("reaction", "until crictl inspecti "+pauseName+" 2>&1; do sleep 0.05; done")
+	}
 
 	const emptyRoot = "systemctl stop containerd; rm -rf /var/lib/containerd; systemctl reset-failed; systemctl start containerd; until crictl images; do sleep 0.1; done; sync"
 	r.node.Must("rm -r /etc/systemd/system/containerd.service.d; systemctl daemon-reload")
@@ -237,6 +241,7 @@ func BenchmarkGuard(b *testing.B) {
 	r.row("the start hook, healthy", "s", "hook", "ctr images ls")
 	r.row("checking all images, as the guard then does", "s", "all", "ctr images ls")
 	r.row("restoring pause into an empty root", "s", "restore", "ctr import")
+	r.row("from `crictl rmi` of pause until CRI has it again", "s", "reaction")
 	r.row(fmt.Sprintf("what the hook reads of a cold %.0f MB program", r.samples.median("read size")), "MB", "read")
 	r.row(fmt.Sprintf("the idle guard, which wrote %.0f bytes to any socket or file in 30 s", sent), "MB", "idle")
 }

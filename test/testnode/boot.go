@@ -34,6 +34,7 @@ func (n *Node) Boot() {
 		"--console=passive", "--resolv-conf=off", "--timezone=off", "--link-journal=no")
 	cmd.Env = append(os.Environ(), "SYSTEMD_SECCOMP=0")
 	cmd.Stdout, cmd.Stderr = console, console
+	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGTERM} // a killed nspawn would leave the node running
 	n.Start(cmd)
 	b := &boot{nspawn: cmd, exited: make(chan struct{}), cgroups: groups}
 	go func() { _ = cmd.Wait(); close(b.exited) }()
