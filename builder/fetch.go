@@ -36,7 +36,7 @@ func Fetch(ctx context.Context, path string, opts FetchOptions) (*BundleInfo, er
 	if err != nil {
 		return nil, err
 	}
-	defer r.close() //nolint:errcheck // only a lock is released, which the bundle does not depend on
+	defer r.close() // only a lock is released, which the bundle does not depend on
 
 	info, err := describeBundle(ctx, path, r.bundle)
 	if err != nil {
