@@ -19,7 +19,7 @@ func Diagnose(ctx context.Context, opts DiagnoseOptions) (Diagnosis, error) {
 	if err != nil {
 		return Diagnosis{}, err
 	}
-	d := Diagnosis{Healthy: true, Baked: found.Receipt != nil, Repairs: found.Repairs.Count, LastRepair: found.Repairs.Last, Findings: []Finding{}}
+	d := Diagnosis{Healthy: true, Baked: found.Receipt != nil, Repairs: found.Notes.Repairs, LastRepair: found.Notes.LastRepair, Findings: []Finding{}}
 	if n := found.Node; n != nil {
 		d.Flavor, d.Containerd, d.Running = Flavor(n.Flavor), n.Release.String(), n.Running
 		d.SandboxImage, d.Snapshotter = n.Config.SandboxImage.Value, n.Snapshotter()

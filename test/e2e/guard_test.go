@@ -64,6 +64,14 @@ func TestTheGuardLeavesAMovedNameAlone(t *testing.T) {
 		r.equal("the application", id(r.app), id(newer))
 		r.equal("the pause name", id(pauseName), id(newer))
 		r.contains(r.Must("prebake doctor"), "baked-name-moved")
+
+		// When kubelet collects the newer image, pods must pull it again, and not get the baked one.
+		r.Must("crictl rmi " + newer)
+		r.Await(r.isPinned(pauseName))
+		r.Must("prebake repair; ! crictl inspecti " + r.app)
+		r.bake(r.app)
+		r.Must("crictl rmi " + r.app)
+		r.Await(r.isPinned(r.app))
 	}, "1.7", "2.4")
 }
 
@@ -101,6 +109,37 @@ func TestDamagedBlobsOfPauseAreReplaced(t *testing.T) {
 	})
 }
 
+func TestPauseIsReplacedAboveASharedBaseAndUnderDeadContainers(t *testing.T) {
+	r := booted(t, "2.2")
+	top, err := testnode.PauseImage(t, "pause").Layers()
+	if err != nil {
+		t.Fatal(err)
+	}
+	base := testnode.Layer(t, testnode.File("base-file", "x"))
+	r.pause = r.registry.Push("layered:1", testnode.Image(t, base, top[0]))
+	r.bake(r.registry.Push("cousin:1", testnode.Image(t, base, testnode.Layer(t, testnode.File("other", "x")))))
+	r.WriteFile("/root/placeholder.json", `{"metadata": {"name": "placeholder"}, "image": {"image": "`+r.pause+`"},
+		"linux": {"security_context": {"namespace_options": {"network": 2, "pid": 1}}}}`)
+	placeholder := r.Must("crictl start $(crictl create --no-pull " + r.startPod() + " /root/placeholder.json /root/pod.json)")
+	r.PowerCut()
+	r.Must(emptyPause + "; find /var/lib/containerd -name base-file -exec truncate -s 0 {} +")
+	r.Boot()
+	r.mustRunPod()
+	r.contains(r.journal(), "/base-file is damaged")
+	r.contains(r.Must(ctr+"containers ls -q"), placeholder)
+}
+
+func TestBakingAgainMendsAKeptBlob(t *testing.T) {
+	r := booted(t, "2.4")
+	r.bake(r.app)
+	r.Must("for f in $(find /var/lib/prebake/blobs -type f -size +100k); do printf XXXX | dd of=$f bs=1 seek=500 conv=notrunc; done")
+	r.contains(r.Must("prebake doctor"), "kept-blob-damaged")
+	r.bake(r.app)
+	r.registry.Stop()
+	r.Must("systemctl stop containerd; " + mountVolume + "; systemctl start containerd; prebake repair")
+	r.mustRunPod(r.app)
+}
+
 func TestARepairRemovesNothingThatIsInUse(t *testing.T) {
 	r := booted(t, "2.4")
 	r.bake("")
@@ -108,7 +147,12 @@ func TestARepairRemovesNothingThatIsInUse(t *testing.T) {
 	r.Must("find /var/lib/containerd -path '*/fs/variant' -exec truncate -s 0 {} +")
 	r.refuses("prebake repair", "/variant is damaged", pod)
 	r.equal("ready pods", r.Must("crictl pods -q --state ready"), pod)
-	r.Must("crictl stopp " + pod + "; prebake repair")
+
+	// The guard keeps trying, and succeeds once the pod has gone.
+	r.Must("systemctl restart prebake-guard")
+	r.awaitJournal("cannot restore " + pauseName)
+	r.Must("sleep 1.5; crictl stopp " + pod)
+	r.awaitJournal("restored " + pauseName + ": /variant was damaged")
 }
 
 func TestForget(t *testing.T) {

@@ -110,11 +110,31 @@ func TestALaterBakeReplacesTheEarlier(t *testing.T) {
 	})
 }
 
+func TestALaterBakeUnpinsANameThatItAlsoMoves(t *testing.T) {
+	r := booted(t, "2.4")
+	r.bake(r.app)
+	r.registry.Push("app:1", testnode.PauseImage(t, "newer"))
+	r.WriteFile("/root/prebake.yaml", "version: 1\nimages: [{source: "+r.app+", pin: false}]\n")
+	r.bake("-f /root/prebake.yaml")
+	if pins := r.pins(); strings.Contains(pins, "/app") {
+		t.Errorf("pins: %s", pins)
+	}
+}
+
+func TestALaterBakeUsesTheSameConfig(t *testing.T) {
+	r := booted(t, "2.4")
+	r.Must("systemctl stop containerd; cp /etc/containerd/config.toml /etc/mine.toml")
+	r.bake("--config /etc/mine.toml")
+	if result := r.bake(""); result.Changed {
+		t.Errorf("got %+v", result)
+	}
+}
+
 func TestAFailedProofFailsTheBakeAndChangesNothing(t *testing.T) {
 	onEach(t, func(t *testing.T, r *rig) {
 		good := r.pause
 		broken := r.registry.Push("broken:1", testnode.Image(t, testnode.Layer(t, testnode.File("pause", ""))))
-		const state = ctr + "images ls | grep -v ^sha256: | tr -s ' '; cat /etc/containerd/config.toml; cat /var/lib/prebake/receipt.json || true; ls -R /var/lib/prebake || true; crictl pods -q"
+		const state = ctr + "images ls | tr -s ' ' | sed '/^sha256:/s/ .*//'; cat /etc/containerd/config.toml; cat /var/lib/prebake/receipt.json || true; ls -R /var/lib/prebake || true; crictl pods -q"
 		for range 2 { // on a fresh node, then on a baked one
 			before := r.Must(state)
 			r.pause = broken

@@ -86,6 +86,17 @@ func AwaitServiceStart(ctx context.Context, root rootfs.Root) {
 	}
 }
 
+// ServiceAppeared reports whether containerd.service has been started since the node was inspected, and notes it.
+func (n *Node) ServiceAppeared(ctx context.Context) bool {
+	if !n.Booted() || servicePID(ctx) == 0 {
+		return false
+	}
+	AwaitServiceStart(ctx, n.Root)
+	_, err := store.Listener(ctx, n.Address) // else it is another containerd than the one that we were pointed at
+	n.Running = err == nil
+	return n.Running
+}
+
 // Restart restarts containerd.service. If that fails, the error has the daemon's own words.
 func (n *Node) Restart(ctx context.Context) error {
 	_, _ = systemctl(ctx, "reset-failed", service) // else a few restarts in a row hit the start limit

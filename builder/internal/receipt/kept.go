@@ -11,6 +11,7 @@ import (
 	"os"
 	"path/filepath"
 
+	"github.com/opencontainers/go-digest"
 	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
 
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/bundle"
@@ -64,12 +65,12 @@ func copyBlob(ctx context.Context, w io.Writer, blobs bundle.Blobs, blob ocispec
 }
 
 // Keep makes sure of a copy of each image's blobs, and reports whether it had to write any.
-// Callers sync the file system afterwards.
+// It hashes the existing copies of suspect blobs. Callers sync the file system afterwards.
 //
 // A blob that containerd has on the same file system becomes a hard link to that file, which costs no space,
 // and outlives both a deletion there and a mount on top. The pause image's blobs are always real copies,
 // so that no damage to containerd's file reaches them.
-func (k Kept) Keep(ctx context.Context, images []Image, from bundle.Blobs, content bundle.Dir) (wrote bool, err error) {
+func (k Kept) Keep(ctx context.Context, images []Image, from bundle.Blobs, content bundle.Dir, suspect map[digest.Digest]bool) (wrote bool, err error) {
 	seen := map[string]bool{}
 	for _, image := range images {
 		for _, blob := range image.Blobs() {
@@ -78,6 +79,9 @@ func (k Kept) Keep(ctx context.Context, images []Image, from bundle.Blobs, conte
 				continue
 			}
 			seen[path] = true
+			if suspect[blob.Digest] && errors.Is(k.Check(ctx, blob, true), bundle.ErrCorrupt) {
+				_ = os.Remove(path)
+			}
 			shared := sameFile(path, content.Path(blob.Digest))
 			if image.Pause && !shared && k.Check(ctx, blob, true) == nil || !image.Pause && shared {
 				continue
@@ -85,7 +89,7 @@ func (k Kept) Keep(ctx context.Context, images []Image, from bundle.Blobs, conte
 			if err := errors.Join(rootfs.MkdirAll(k.blobsDir(), 0o700), rootfs.MkdirAll(filepath.Dir(path), 0o700)); err != nil {
 				return wrote, err
 			}
-			if !image.Pause && link(content.Path(blob.Digest), path, blob.Size) {
+			if !image.Pause && k.link(ctx, content, blob) {
 				wrote = true
 				continue
 			}
@@ -103,7 +107,7 @@ func (k Kept) Keep(ctx context.Context, images []Image, from bundle.Blobs, conte
 }
 
 // Share turns kept blobs back into links to containerd's files, after a repair has imported them anew.
-func (k Kept) Share(image Image, pause *Image, content bundle.Dir) {
+func (k Kept) Share(ctx context.Context, image Image, pause *Image, content bundle.Dir) {
 	own := map[string]bool{}
 	if pause != nil {
 		for _, blob := range pause.Blobs() {
@@ -111,8 +115,8 @@ func (k Kept) Share(image Image, pause *Image, content bundle.Dir) {
 		}
 	}
 	for _, blob := range image.Blobs() {
-		if from, to := content.Path(blob.Digest), k.Path(blob.Digest); !own[to] && !sameFile(from, to) {
-			link(from, to, blob.Size)
+		if path := k.Path(blob.Digest); !own[path] && !sameFile(path, content.Path(blob.Digest)) {
+			k.link(ctx, content, blob)
 		}
 	}
 }
@@ -123,13 +127,18 @@ func sameFile(a, b string) bool {
 	return errX == nil && errY == nil && os.SameFile(x, y)
 }
 
-func link(from, to string, size int64) bool {
-	if info, err := os.Stat(from); err != nil || info.Size() != size {
+// link makes a kept blob a link to containerd's file. A copy that exists gives way only to a sound one.
+func (k Kept) link(ctx context.Context, content bundle.Dir, blob ocispec.Descriptor) bool {
+	from, to := content.Path(blob.Digest), k.Path(blob.Digest)
+	if info, err := os.Stat(from); err != nil || info.Size() != blob.Size {
 		return false
 	}
 	temp := to + ".link"
 	defer os.Remove(temp)
-	return os.Link(from, temp) == nil && os.Rename(temp, to) == nil
+	if os.Link(from, temp) != nil || k.Check(ctx, blob, false) == nil && CheckBlob(ctx, content, blob) != nil {
+		return false
+	}
+	return os.Rename(temp, to) == nil
 }
 
 // Prune deletes whatever none of images needs, and reports whether there was any.

@@ -78,7 +78,7 @@ func (l *Lock) try() (bool, error) {
 // Release lets go. On a node with no receipt, an exclusive holder leaves nothing behind.
 func (l *Lock) Release() {
 	if _, err := os.Stat(filepath.Join(l.dir, filepath.Base(File))); l.exclusive && errors.Is(err, fs.ErrNotExist) {
-		for _, name := range []string{"blobs", filepath.Base(ScratchDir), filepath.Base(repairsFile), "lock"} {
+		for _, name := range []string{"blobs", filepath.Base(ScratchDir), filepath.Base(notesFile), "lock"} {
 			_ = os.RemoveAll(filepath.Join(l.dir, name))
 		}
 		_ = os.Remove(l.dir)

@@ -1,7 +1,7 @@
 //go:build linux
 
 // Package receipt is what prebake keeps on a node: the record of a bake, the blobs that repairs
-// come from, a count of repairs, and the lock on all three.
+// come from, the guard's notes, and the lock on all three.
 package receipt
 
 import (
@@ -40,7 +40,8 @@ type Receipt struct {
 	DockershimSocket bool                    `json:"dockershim_socket"`
 	// Created are the files outside Dir that did not exist before our first bake, apart from those named after us.
 	Created []string `json:"created,omitempty"`
-	// Retiring are pins that this bake has yet to remove. Only a run that was killed leaves any.
+	// Retiring are pins that this bake has yet to remove. A run leaves some if it was killed,
+	// or if containerd may still be using the old pause image.
 	Retiring []Pin `json:"retiring,omitempty"`
 	// Displaced are the pins of an earlier pause image that were not ours. Uninstall puts them back.
 	Displaced []Pin `json:"displaced,omitempty"`

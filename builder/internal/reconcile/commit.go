@@ -18,14 +18,14 @@ import (
 // undo lists the steps that take a commit back, in the order in which their changes were made.
 type undo []func(context.Context) error
 
-func (u undo) run(ctx context.Context) (err error) {
+// run stops at a step that fails. The node is then as a kill would have left it, which works.
+func (u undo) run(ctx context.Context) error {
 	ctx, cancel := store.CleanupContext(ctx)
 	defer cancel()
 	for _, step := range slices.Backward(u) {
-		err = errors.Join(err, step(ctx))
-	}
-	if err != nil {
-		return fmt.Errorf("taking the changes back: %w", err)
+		if err := step(ctx); err != nil {
+			return fmt.Errorf("taking the changes back, some of which stay: %w", err)
+		}
 	}
 	return nil
 }
@@ -35,15 +35,8 @@ func (in *install) run(ctx context.Context) error {
 		return err
 	}
 	in.closers = append(in.closers, in.disconnect)
-	// An earlier step of the build may have moved the root or changed the snapshotter, and not restarted.
-	if file := in.node.Stale(in.client); file != "" && in.node.Managed(ctx) {
-		in.infof("restarting containerd, as %s changed after it started", file)
-		steady, cancel := store.CleanupContext(ctx)
-		defer cancel()
-		if err := in.reload(steady); err != nil {
-			return fmt.Errorf("on the config as we found it, %w", err)
-		}
-		in.out.Changed, in.out.Restarted = true, true
+	if err := in.catchUp(ctx); err != nil {
+		return err
 	}
 	if err := in.checkRoot(); err != nil {
 		return err
@@ -64,6 +57,26 @@ func (in *install) run(ctx context.Context) error {
 	return in.finish(ctx)
 }
 
+// catchUp restarts a daemon whose config an earlier step of the build changed: the root or the snapshotter
+// may have moved. If pods run, it is not restarted at all, as nobody knows that it would come back.
+func (in *install) catchUp(ctx context.Context) error {
+	file := in.node.Stale(in.client)
+	if file == "" || !in.node.Managed(ctx) {
+		return nil
+	}
+	if in.leaveRunning = in.client.RunsPods(ctx); in.leaveRunning {
+		return nil
+	}
+	in.infof("restarting containerd, as %s changed after it started", file)
+	ctx, cancel := store.CleanupContext(ctx)
+	defer cancel()
+	if err := in.reload(ctx); err != nil {
+		return fmt.Errorf("on the config as we found it, %w", err)
+	}
+	in.out.Changed, in.out.Restarted = true, true
+	return nil
+}
+
 // transact stages, commits and verifies, or else leaves the node's images and config as they were.
 func (in *install) transact(ctx context.Context, todo []difference, have *store.State) (err error) {
 	var lease *store.Lease
@@ -75,7 +88,7 @@ func (in *install) transact(ctx context.Context, todo []difference, have *store.
 	}
 	var steps undo
 	defer func() {
-		if err != nil {
+		if err != nil && !errors.Is(err, errConfigStays) {
 			err = errors.Join(err, steps.run(ctx))
 		}
 		if lease != nil && in.client != nil {
@@ -87,7 +100,7 @@ func (in *install) transact(ctx context.Context, todo []difference, have *store.
 	}
 
 	steps = append(steps, in.restoreReceipt)
-	wrote, err := in.kept.Keep(ctx, in.want.Guarded(), firstOf{in.blobs, have.Blobs}, store.ContentDir(in.dataRoot()))
+	wrote, err := in.kept.Keep(ctx, in.want.Guarded(), firstOf{in.blobs, have.Blobs}, store.ContentDir(in.dataRoot()), in.suspect)
 	if err == nil && wrote {
 		err = rootfs.SyncFS(string(in.kept.Dir))
 	}
@@ -115,8 +128,13 @@ func (in *install) stage(ctx context.Context, lease *store.Lease, todo []differe
 	}
 	staging := store.Staging{From: in.blobs, Snapshotter: in.node.Snapshotter(), Progress: in.Progress}
 	for _, d := range todo {
-		if err := d.discardDamage(ctx, in.client, staging.Snapshotter); err != nil {
+		if left, err := d.discardDamage(ctx, in.client, staging.Snapshotter); err != nil {
 			return err
+		} else if left != nil {
+			in.warnf("%v", left)
+		}
+		for _, blob := range d.image.Blobs() {
+			in.suspect[blob.Digest] = true
 		}
 		staging.Images = append(staging.Images, store.Image{Resolved: d.image.Resolved(), Unpack: d.image.Unpack})
 	}
@@ -146,6 +164,18 @@ func (in *install) name(ctx context.Context, lease *store.Lease, d difference, h
 	if d.noContent || d.damaged() { // CRI may have given up on it at start
 		names = d.image.Names
 	}
+	revert := func(step func(context.Context) error) {
+		*steps = append(*steps, func(ctx context.Context) error {
+			if in.client == nil {
+				return store.ErrNotRunning
+			}
+			return step(ctx)
+		})
+	}
+	id := d.image.ID().String()
+	if _, existed := have.Records[id]; !existed { // CRI adds this name by itself
+		revert(func(ctx context.Context) error { return in.client.Delete(ctx, id) })
+	}
 	for _, name := range names {
 		before, existed := have.Records[name]
 		if existed {
@@ -153,17 +183,19 @@ func (in *install) name(ctx context.Context, lease *store.Lease, d difference, h
 				return err
 			}
 		}
-		*steps = append(*steps, func(ctx context.Context) error {
-			if in.client == nil {
-				return nil // containerd does not start at all, which the failure says
-			} else if !existed {
+		revert(func(ctx context.Context) error {
+			if !existed {
 				return in.client.Delete(ctx, name)
 			}
 			return in.client.Put(ctx, name, store.Record{Target: before.Target, Labels: map[string]string{
 				store.PinLabel: before.Labels[store.PinLabel], store.SourceLabel: before.Labels[store.SourceLabel],
 			}})
 		})
-		if err := in.client.Put(ctx, name, record(d.image)); err != nil {
+		r := record(d.image)
+		if !d.image.Pin && !slices.Contains(d.image.PinnedByOthers, name) {
+			r.Labels[store.PinLabel] = ""
+		}
+		if err := in.client.Put(ctx, name, r); err != nil {
 			return err
 		}
 	}
@@ -186,9 +218,15 @@ func (in *install) editConfig(ctx context.Context, steps *undo) (unloaded string
 		*steps = append(*steps, change.revert)
 		in.out.Restarted = in.out.Restarted || change.restart && in.node.Running
 	}
-	if !in.reloadable(ctx) && in.node.Stale(in.client) != "" {
+	if in.leaveRunning {
+		unloaded = "containerd runs pods, and has not read a config that had changed before this run"
+	} else if in.node.Stale(in.client) != "" && !in.reloadable(ctx) {
 		unloaded = "containerd runs outside systemd and has not read its new config"
-		in.warnf("%s: restart it, then run prebake verify", unloaded)
+	}
+	if unloaded == "" {
+		in.inUse = nil
+	} else {
+		in.warnf("%s: restart it, then run this again", unloaded)
 	}
 	return unloaded, nil
 }
@@ -209,8 +247,13 @@ func (in *install) finish(ctx context.Context) error {
 	if err := in.note(in.writePauseTar(ctx)); err != nil {
 		return err
 	}
-	if err := in.note(in.retire(ctx, in.want)); err != nil {
+	if err := in.note(in.retire(ctx, in.want, in.inUse)); err != nil {
 		return err
+	}
+	if len(receipt.LoadNotes(in.Root).Moved) > 0 {
+		if err := receipt.UpdateNotes(in.Root, func(n *receipt.Notes) { n.Moved = nil }); err != nil {
+			return err
+		}
 	}
 	if err := in.client.DropStaleLeases(ctx); err != nil {
 		return err

@@ -4,8 +4,12 @@ package reconcile
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"path"
+
+	"github.com/opencontainers/go-digest"
+	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
 
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/bundle"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/receipt"
@@ -46,20 +50,55 @@ func (d *difference) findDamage(ctx context.Context, c *store.Client, have *stor
 	return nil
 }
 
-// discardDamage removes what findDamage found, so that staging makes it anew.
-func (d *difference) discardDamage(ctx context.Context, c *store.Client, snapshotter string) error {
-	if len(d.damagedFiles) > 0 {
-		chain := store.ChainIDs(d.image.Resolved())
-		lowest := len(chain)
+// discardDamage removes what findDamage found, so that staging makes it anew. If a damaged layer is in use,
+// as a base that other images share may be, those above it still go, and left says what stays damaged.
+func (d *difference) discardDamage(ctx context.Context, c *store.Client, snapshotter string) (left, err error) {
+	chain := store.ChainIDs(d.image.Resolved())
+	var stuck []string
+	for layer := range chain {
+		var paths []string
 		for _, f := range d.damagedFiles {
-			lowest = min(lowest, f.Layer)
+			if f.Layer == layer {
+				paths = append(paths, f.Path)
+			}
 		}
-		if err := c.DiscardSnapshots(ctx, snapshotter, chain[lowest:]); err != nil {
-			return fmt.Errorf("%s is damaged, and %w", listed(d.damage()), err)
+		if len(paths) == 0 {
+			continue
 		}
+		err := c.DiscardSnapshots(ctx, snapshotter, chain[layer:])
+		if err == nil {
+			break
+		} else if !errors.Is(err, store.ErrInUse) {
+			return nil, err
+		}
+		stuck = append(stuck, paths...)
+		left = fmt.Errorf("%s is damaged, and %w", listed(stuck), err)
 	}
 	if len(d.damagedBlobs) > 0 {
-		return c.DiscardBlobs(ctx, d.damagedBlobs)
+		return left, c.DiscardBlobs(ctx, d.damagedBlobs)
 	}
-	return nil
+	return left, nil
+}
+
+// hashBudget bounds how much of the kept copy is read to look for damage. Beyond it, only sizes are checked.
+const hashBudget = 64 << 20
+
+// checkKept calls bad for each kept blob of images that is missing or damaged. Pass pause first.
+func checkKept(ctx context.Context, kept receipt.Kept, images []receipt.Image, bad func(receipt.Image, ocispec.Descriptor, error)) {
+	budget, checked := int64(hashBudget), map[digest.Digest]bool{}
+	for _, image := range images {
+		for _, blob := range image.Blobs() {
+			if checked[blob.Digest] {
+				continue
+			}
+			checked[blob.Digest] = true
+			deep := blob.Size <= budget
+			if deep {
+				budget -= blob.Size
+			}
+			if err := kept.Check(ctx, blob, deep); err != nil && ctx.Err() == nil {
+				bad(image, blob, err)
+			}
+		}
+	}
 }

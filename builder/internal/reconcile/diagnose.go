@@ -26,7 +26,7 @@ type Finding struct {
 type Diagnosis struct {
 	Node     *node.Node
 	Receipt  *receipt.Receipt
-	Repairs  receipt.Repairs
+	Notes    receipt.Notes
 	Findings []Finding
 }
 
@@ -55,7 +55,7 @@ func Diagnose(ctx context.Context, t Target) (Diagnosis, error) {
 }
 
 func (d *doctor) examine(ctx context.Context) (err error) {
-	d.Repairs = receipt.LoadRepairs(d.Root)
+	d.Notes = receipt.LoadNotes(d.Root)
 	if d.Receipt, err = receipt.Load(d.Root); err != nil {
 		d.find("receipt-unreadable", warning, "mv "+receipt.File+" "+receipt.File+".bad && prebake bake --adopt-pause", "%v", err)
 	}

@@ -13,6 +13,9 @@ import (
 // rebake is the fix for a config. It needs no registry if the node has a pause image.
 func (d *doctor) rebake() string {
 	r, flags := d.Receipt, ""
+	if detected, _ := node.Detect(d.Root); detected != d.node.Flavor {
+		flags += " --flavor " + string(d.node.Flavor)
+	}
 	if r != nil && r.DockershimSocket {
 		flags += " --dockershim-socket"
 	}

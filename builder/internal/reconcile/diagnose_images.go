@@ -10,15 +10,13 @@ import (
 	"strings"
 
 	"github.com/agext/levenshtein"
+	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
 
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/bundle"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/receipt"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/store"
 )
-
-// hashBudget bounds how much of the kept copy a diagnosis reads. Beyond it, only sizes are checked.
-const hashBudget = 128 << 20
 
 func (d *doctor) ctr(args string) string {
 	return fmt.Sprintf("ctr -a %s -n %s %s", quote(d.node.Address), store.Namespace, args)
@@ -87,29 +85,22 @@ func (d *doctor) checkBakedImages(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	budget, checked := int64(hashBudget), map[string]bool{}
 	for _, image := range d.Receipt.Guarded() {
-		name, diff := title(image, d.Receipt.PauseName), compare(ctx, image, d.have)
+		name, diff := title(image, d.Receipt.PauseName), compare(ctx, image, d.have, d.Notes.Moved)
 		toldAlready := image.Pause && slices.ContainsFunc(d.Findings, func(f Finding) bool { return strings.HasPrefix(f.ID, "sandbox-image-") })
 		if diff.repairable() && !toldAlready {
 			d.find("baked-image-incomplete", warning, "prebake repair", "%s: %s", name, strings.NewReplacer(" was ", " is ", " were ", " are ").Replace(diff.describe(d.have.Snapshotter)))
 		}
 		if len(diff.moved) > 0 {
-			d.find("baked-name-moved", warning, "prebake forget "+quote(name), "%s now leads to another image than the baked one, and the guard leaves it so", listed(diff.moved))
-		}
-		for _, blob := range image.Blobs() {
-			if checked[blob.Digest.String()] {
-				continue
+			fix := "prebake forget " + quote(name)
+			if image.Pause { // that would leave the sandbox image unguarded
+				fix = d.rebake()
 			}
-			checked[blob.Digest.String()] = true
-			deep := blob.Size <= budget
-			if deep {
-				budget -= blob.Size
-			}
-			if err := kept.Check(ctx, blob, deep); err != nil {
-				d.find("kept-blob-damaged", warning, d.rebake(), "%v, so %s could not be restored", err, name)
-			}
+			d.find("baked-name-moved", warning, fix, "someone pointed %s at another image than the baked one, and the guard leaves that name alone", listed(diff.moved))
 		}
 	}
+	checkKept(ctx, kept, d.Receipt.Guarded(), func(image receipt.Image, _ ocispec.Descriptor, err error) {
+		d.find("kept-blob-damaged", warning, d.rebake(), "%v, so %s could not be restored", err, title(image, d.Receipt.PauseName))
+	})
 	return context.Cause(ctx)
 }

@@ -31,7 +31,8 @@ type difference struct {
 }
 
 // compare reads only metadata, unless a name has been pointed elsewhere.
-func compare(ctx context.Context, image receipt.Image, have *store.State) difference {
+// Names that were seen to be moved earlier stay so when their record goes.
+func compare(ctx context.Context, image receipt.Image, have *store.State, movedEarlier []string) difference {
 	d := difference{image: image}
 	named := false // whether a record leads to our very blobs, and not just to the same image ID
 	for _, name := range image.Names {
@@ -39,6 +40,8 @@ func compare(ctx context.Context, image receipt.Image, have *store.State) differ
 		exact := ok && record.Target.Digest == image.Target().Digest
 		named = named || exact
 		switch {
+		case !ok && slices.Contains(movedEarlier, name):
+			d.moved = append(d.moved, name)
 		case !ok:
 			d.missing = append(d.missing, name)
 		case !exact && imageID(ctx, have, record) != image.ID():
@@ -111,10 +114,10 @@ func listed(names []string) string {
 	return strings.Join(names, ", ")
 }
 
-// without returns the names that none of others has.
-func without(names []string, others ...[]string) []string {
+// without returns the items that none of others has.
+func without[T comparable](items []T, others ...[]T) []T {
 	gone := slices.Concat(others...)
-	return slices.DeleteFunc(slices.Clone(names), func(name string) bool { return slices.Contains(gone, name) })
+	return slices.DeleteFunc(slices.Clone(items), func(item T) bool { return slices.Contains(gone, item) })
 }
 
 // title is the name by which people know an image.

@@ -3,6 +3,7 @@
 package reconcile
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -10,6 +11,7 @@ import (
 	"slices"
 
 	"github.com/containerd/platforms"
+	"github.com/opencontainers/go-digest"
 	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
 
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/bundle"
@@ -51,6 +53,10 @@ type install struct {
 	blobs     bundle.Blobs
 	kept      receipt.Kept
 	closers   []func() error
+	// suspect are the blobs whose kept copy is worth hashing.
+	suspect map[digest.Digest]bool
+	// inUse are the pins that must stay for as long as the daemon has not read the new config.
+	inUse []receipt.Pin
 }
 
 func (in *install) warnf(format string, args ...any) {
@@ -97,6 +103,9 @@ func (in *install) prepare(ctx context.Context) error {
 	}
 	if in.kept, err = receipt.OpenKept(in.Root); err != nil {
 		return err
+	}
+	if in.old != nil {
+		in.Config, in.Address = cmp.Or(in.Config, in.old.Config), cmp.Or(in.Address, in.old.Address)
 	}
 	node.AwaitServiceStart(ctx, in.Root)
 	if in.node, err = node.Inspect(ctx, in.Options); err != nil {
@@ -208,9 +217,18 @@ func (in *install) planImages(ctx context.Context, have *store.State) ([]differe
 		}
 	}
 	in.planPins(ctx, have)
+	in.suspect = map[digest.Digest]bool{}
+	checkKept(ctx, in.kept, in.want.Guarded(), func(_ receipt.Image, blob ocispec.Descriptor, err error) {
+		in.suspect[blob.Digest] = errors.Is(err, bundle.ErrCorrupt)
+	})
 	var todo []difference
 	for _, image := range in.want.Images {
-		d := compare(ctx, image, have)
+		d := compare(ctx, image, have, nil)
+		for _, blob := range image.Blobs() { // a kept blob may be containerd's own file
+			if !image.Pause && in.suspect[blob.Digest] && have.Has(blob) && receipt.CheckBlob(ctx, have.Blobs, blob) != nil {
+				d.damagedBlobs = append(d.damagedBlobs, blob)
+			}
+		}
 		if image.Pause {
 			if err := d.findDamage(ctx, in.client, have, in.blobs); err != nil {
 				return nil, err

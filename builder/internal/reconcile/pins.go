@@ -47,8 +47,10 @@ func (s *session) setPins(ctx context.Context, pins []receipt.Pin, pinned bool) 
 }
 
 // retire removes the pins and kept blobs that a saved receipt no longer wants, and reports whether there were any.
-func (s *session) retire(ctx context.Context, r *receipt.Receipt) (bool, error) {
-	if err := s.setPins(ctx, r.Retiring, false); err != nil {
+// Pins in spare are left for a later run.
+func (s *session) retire(ctx context.Context, r *receipt.Receipt, spare []receipt.Pin) (bool, error) {
+	now := without(r.Retiring, spare)
+	if err := s.setPins(ctx, now, false); err != nil {
 		return false, err
 	}
 	kept, err := receipt.OpenKept(s.Root)
@@ -59,7 +61,7 @@ func (s *session) retire(ctx context.Context, r *receipt.Receipt) (bool, error) 
 	if err != nil {
 		return false, err
 	}
-	r.Retiring = nil
+	r.Retiring = without(r.Retiring, now)
 	saved, err := r.Save(s.Root)
 	return pruned || saved, err
 }
@@ -69,6 +71,7 @@ func (in *install) planPins(ctx context.Context, have *store.State) {
 	var ours []receipt.Pin
 	if in.old != nil {
 		ours, in.want.Displaced = slices.Clone(in.old.Retiring), slices.Clone(in.old.Displaced)
+		in.inUse = slices.Clone(in.old.Retiring)
 		for _, image := range in.old.Images {
 			ours = append(ours, image.OurPins()...)
 		}
@@ -106,7 +109,7 @@ func (in *install) planPins(ctx context.Context, have *store.State) {
 			continue
 		}
 		for _, pin := range pinsOn(ctx, have, id) {
-			retiring = appendNew(retiring, pin)
+			retiring, in.inUse = appendNew(retiring, pin), appendNew(in.inUse, pin)
 			if ourPause == nil || ourPause.ID() != id || slices.Contains(ourPause.PinnedByOthers, pin.Name) {
 				in.want.Displaced = appendNew(in.want.Displaced, pin)
 			}

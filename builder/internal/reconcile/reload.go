@@ -14,7 +14,7 @@ import (
 
 // reloadable reports whether we can make the daemon read its config again.
 func (s *session) reloadable(ctx context.Context) bool {
-	return !s.node.Running || s.node.Managed(ctx)
+	return !s.node.Running || !s.leaveRunning && s.node.Managed(ctx)
 }
 
 // reload restarts the daemon, be it the service or a private one, and waits for CRI if the config has it on.
@@ -22,7 +22,8 @@ func (s *session) reload(ctx context.Context) error {
 	if err := s.disconnect(); err != nil {
 		return err
 	}
-	if s.node.Running {
+	// If containerd.service was started while a private daemon had the store, it has the store now.
+	if s.node.Running || s.node.ServiceAppeared(ctx) {
 		if err := s.node.Restart(ctx); err != nil {
 			return err
 		}
@@ -54,7 +55,7 @@ func (s *session) changeConfig(ctx context.Context, changes []containerdconfig.C
 	ctx, cancel := store.CleanupContext(ctx)
 	defer cancel()
 	if err := node.Apply(s.Root, changes, false); err != nil {
-		return nil, errors.Join(err, node.Apply(s.Root, changes, true))
+		return nil, errors.Join(err, c.writeBack())
 	}
 	s.node.Config = after
 	if !c.restart {
@@ -64,7 +65,9 @@ func (s *session) changeConfig(ctx context.Context, changes []containerdconfig.C
 		s.Log.Info("restarting containerd, as its config changed")
 	}
 	if err := s.reload(ctx); err != nil {
-		if revertErr := c.revert(ctx); revertErr != nil {
+		if revertErr := c.revert(ctx); errors.Is(revertErr, errConfigStays) {
+			return nil, fmt.Errorf("on the edited config, %w\n%w", err, revertErr)
+		} else if revertErr != nil {
 			return nil, fmt.Errorf("on the edited config, %w\nthe old config is back, but: %w", err, revertErr)
 		}
 		return nil, fmt.Errorf("on the edited config, %w\nthe old config is back, and containerd starts on it", err)
@@ -77,10 +80,20 @@ func matters(before, after *containerdconfig.Config) bool {
 	return before.SandboxImage.Value != after.SandboxImage.Value || before.CRIDisabled.Value != after.CRIDisabled.Value
 }
 
+// errConfigStays means that whatever the edited config names must stay too.
+var errConfigStays = errors.New("the old config could not be put back")
+
+func (c *configChange) writeBack() error {
+	if err := node.Apply(c.Root, c.changes, true); err != nil {
+		return fmt.Errorf("%w: %w", errConfigStays, err)
+	}
+	return nil
+}
+
 func (c *configChange) revert(ctx context.Context) error {
 	ctx, cancel := store.CleanupContext(ctx)
 	defer cancel()
-	if err := node.Apply(c.Root, c.changes, true); err != nil {
+	if err := c.writeBack(); err != nil {
 		return err
 	}
 	if c.node.Config = c.before; !c.restart {

@@ -32,7 +32,7 @@ func Forget(ctx context.Context, t Target, names []string) (forgotten []receipt.
 		if unknown != nil {
 			return unknown
 		}
-		remaining := []receipt.Image{}
+		earlier, remaining := slices.Clone(r.Retiring), []receipt.Image{}
 		for i, image := range r.Images {
 			if !doomed[i] {
 				remaining = append(remaining, image)
@@ -47,7 +47,7 @@ func Forget(ctx context.Context, t Target, names []string) (forgotten []receipt.
 		if _, err := r.Save(t.Root); err != nil {
 			return err
 		}
-		_, err := s.retire(ctx, r)
+		_, err := s.retire(ctx, r, earlier)
 		return err
 	})
 	return forgotten, err
@@ -94,9 +94,12 @@ func Uninstall(ctx context.Context, t Target, force bool) (out Removal, err erro
 	return out, err
 }
 
-// checkFallback refuses to go back to a sandbox image that the node does not have.
+// checkFallback refuses to go back to a config on which pods cannot run.
 func (s *session) checkFallback(ctx context.Context, changes []containerdconfig.Change) error {
 	after, err := s.node.Config.With(changes)
+	if err == nil && after.CRIDisabled.Value != "" && s.node.Config.CRIDisabled.Value == "" && s.client.RunsPods(ctx) {
+		return errors.New("the old config disables CRI, and pods are running on it: drain the node first, or pass --force")
+	}
 	if err != nil || after.CRIDisabled.Value != "" || after.SandboxImage.Value == s.node.Config.SandboxImage.Value {
 		return err
 	}

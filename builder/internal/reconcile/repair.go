@@ -148,9 +148,13 @@ func (s *session) repair(ctx context.Context, g *guarded, images []receipt.Image
 	if g.archive != nil {
 		source = g.archive.Blobs
 	}
+	notes := receipt.LoadNotes(s.Root)
 	var repairs []Repaired
 	for _, image := range images {
-		d := compare(ctx, image, have)
+		d := compare(ctx, image, have, notes.Moved)
+		if g.archive == nil && !image.Pause {
+			s.noteMoved(notes, d)
+		}
 		if image.Pause && deep {
 			if err := d.findDamage(ctx, s.client, have, source); err != nil {
 				s.Log.Warn(err.Error())
@@ -174,12 +178,22 @@ func (s *session) repair(ctx context.Context, g *guarded, images []receipt.Image
 			continue
 		}
 		if !image.Pause {
-			kept.Share(image, g.Pause(), store.ContentDir(s.dataRoot()))
+			kept.Share(ctx, image, g.Pause(), store.ContentDir(s.dataRoot()))
 		}
 		s.infof("restored %s: %s; \"prebake forget %[1]s\" releases the image", r.Image, r.What)
-		_ = receipt.CountRepair(s.Root, time.Now()) // a full disk must not fail the repair
+		_ = receipt.UpdateNotes(s.Root, func(n *receipt.Notes) { // a full disk must not fail the repair
+			n.Repairs, n.LastRepair = n.Repairs+1, time.Now().UTC().Truncate(time.Second)
+		})
 	}
 	return repairs, nil
+}
+
+// noteMoved remembers which of an image's names lead elsewhere. When kubelet later collects that other image,
+// containerd no longer shows it, and bringing the name back would quietly downgrade the pods that use it.
+func (s *session) noteMoved(known receipt.Notes, d difference) {
+	if len(without(d.moved, known.Moved)) > 0 || len(without(known.Moved, without(d.image.Names, d.moved))) < len(known.Moved) {
+		_ = receipt.UpdateNotes(s.Root, func(n *receipt.Notes) { n.Moved = append(without(n.Moved, d.image.Names), d.moved...) })
+	}
 }
 
 func (s *session) restore(ctx context.Context, d difference, have *store.State, source bundle.Blobs) (err error) {
@@ -197,14 +211,15 @@ func (s *session) restore(ctx context.Context, d difference, have *store.State, 
 				}
 			}
 		}
-		if err := d.discardDamage(ctx, s.client, have.Snapshotter); err != nil {
-			return err
+		left, discardErr := d.discardDamage(ctx, s.client, have.Snapshotter)
+		if discardErr != nil {
+			return discardErr
 		}
 		lease, leaseErr := s.client.Lease(ctx)
 		if leaseErr != nil {
 			return leaseErr
 		}
-		defer func() { err = errors.Join(err, lease.Release(ctx, false)) }()
+		defer func() { err = errors.Join(err, left, lease.Release(ctx, false)) }()
 		err := lease.Stage(ctx, store.Staging{
 			Images: []store.Image{{Resolved: image.Resolved(), Unpack: image.Unpack}},
 			From:   source, Snapshotter: have.Snapshotter, SpareLayers: !d.damaged(), SkipSync: image.Pause,

@@ -44,6 +44,8 @@ type session struct {
 	Target
 	node   *node.Node
 	client *store.Client
+	// leaveRunning forbids a restart.
+	leaveRunning bool
 }
 
 func (s *session) connect(ctx context.Context) (err error) {

@@ -95,8 +95,9 @@ func (w *worker) notice(deleted string) {
 
 func (w *worker) run(ctx context.Context, s *session) error {
 	w.said = map[string]string{}
-	for first := true; ; first = false {
-		again, err := w.pass(ctx, s, first)
+	for first, deep := true, true; ; first = false {
+		again, err := w.pass(ctx, s, deep)
+		deep = deep && (err != nil || !again.IsZero()) // damage stays until a repair has gone through
 		if errors.Is(err, errNotBaked) || ctx.Err() != nil {
 			return errors.Join(err, context.Cause(ctx))
 		} else if err != nil {

@@ -4,6 +4,7 @@ package store
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -15,17 +16,22 @@ import (
 	"github.com/containerd/errdefs/pkg/errgrpc"
 )
 
+// ErrInUse means that a damaged snapshot cannot be replaced.
+var ErrInUse = errors.New("its snapshot is still used")
+
 // DiscardSnapshots removes the damaged top of a chain, given lowest first, so that it can be unpacked again.
 //
 // A snapshot with children cannot be removed, and after a power cut every sandbox of the last boot is such
-// a child. Their snapshots go too: they are read-only, and a dead sandbox is never started again. The
-// containers themselves stay for kubelet to remove. Any other child is an error, and nothing is removed.
+// a child. The snapshots of CRI's dead containers of this very image go too, as CRI never starts one again.
+// The containers themselves stay for kubelet to remove. Any other child is ErrInUse, and nothing is removed.
 func (c *Client) DiscardSnapshots(ctx context.Context, snapshotter string, chain []string) error {
 	service := c.api.SnapshotService(snapshotter)
 	var children []string
+	onTop := map[string]bool{}
 	err := service.Walk(ctx, func(_ context.Context, info snapshots.Info) error {
 		if slices.Contains(chain, info.Parent) && !slices.Contains(chain, info.Name) {
 			children = append(children, info.Name)
+			onTop[info.Name] = info.Parent == chain[len(chain)-1]
 		}
 		return nil
 	})
@@ -33,8 +39,8 @@ func (c *Client) DiscardSnapshots(ctx context.Context, snapshotter string, chain
 		return err
 	}
 	for _, child := range children {
-		if ours := strings.HasPrefix(child, viewPrefix); !ours && !c.deadSandbox(ctx, child) {
-			return fmt.Errorf("the damaged snapshot is still used by %s: remove that container or image, then run prebake repair", child)
+		if ours := strings.HasPrefix(child, viewPrefix); !ours && (!onTop[child] || !c.deadContainer(ctx, child)) {
+			return fmt.Errorf("%w by %s: remove that container or image, then run prebake repair", ErrInUse, child)
 		}
 	}
 	for _, name := range slices.Backward(slices.Concat(chain, children)) {
@@ -45,10 +51,10 @@ func (c *Client) DiscardSnapshots(ctx context.Context, snapshotter string, chain
 	return nil
 }
 
-// deadSandbox reports whether a snapshot belongs to a sandbox that has no process. CRI gives both one name.
-func (c *Client) deadSandbox(ctx context.Context, id string) bool {
+// deadContainer reports whether a snapshot belongs to a container of CRI's that has no process. Both have one name.
+func (c *Client) deadContainer(ctx context.Context, id string) bool {
 	container, err := c.api.ContainerService().Get(ctx, id)
-	if err != nil || container.Labels["io.cri-containerd.kind"] != "sandbox" {
+	if err != nil || container.Labels["io.cri-containerd.kind"] == "" {
 		return false
 	}
 	t, err := c.api.TaskService().Get(ctx, &tasks.GetRequest{ContainerID: id})

@@ -8,8 +8,11 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
 	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
 )
 
@@ -21,6 +24,18 @@ const probeLabel = "prebake.probe"
 
 // TrySandbox starts a sandbox on the host's network, sees that its process stays alive, and removes it.
 func (c *Client) TrySandbox(ctx context.Context, systemdCgroup bool) (err error) {
+	// Every two seconds a running kubelet stops the pods that it does not know. A damaged program dies every time.
+	for range 4 {
+		if err = c.trySandbox(ctx, systemdCgroup); !errors.Is(err, errDied) {
+			break
+		}
+	}
+	return err
+}
+
+var errDied = errors.New("the sandbox started, but its process exited at once: the image's program is damaged, for another architecture, or not a pause program")
+
+func (c *Client) trySandbox(ctx context.Context, systemdCgroup bool) (err error) {
 	config := &cri.PodSandboxConfig{
 		Metadata: &cri.PodSandboxMetadata{Name: "prebake-verify", Namespace: "prebake", Uid: rand.Text()},
 		Labels:   map[string]string{probeLabel: "true", ownerLabel: ownIdentity()},
@@ -45,7 +60,9 @@ func (c *Client) TrySandbox(ctx context.Context, systemdCgroup bool) (err error)
 		return err
 	}
 	resp, err := c.runtime.PodSandboxStatus(ctx, &cri.PodSandboxStatusRequest{PodSandboxId: pod.PodSandboxId, Verbose: true})
-	if err != nil {
+	if status.Code(err) == codes.NotFound {
+		return errDied
+	} else if err != nil {
 		return fmt.Errorf("asking for the sandbox's status: %w", err)
 	}
 	var info struct {
@@ -54,9 +71,20 @@ func (c *Client) TrySandbox(ctx context.Context, systemdCgroup bool) (err error)
 	_ = json.Unmarshal([]byte(resp.Info["info"]), &info)
 	seesProcesses := c.pid != 0 && info.PID != 0
 	if resp.Status.State != cri.PodSandboxState_SANDBOX_READY || seesProcesses && !alive(info.PID) {
-		return errors.New("the sandbox started, but its process exited at once: the image's program is damaged, for another architecture, or not a pause program")
+		return errDied
 	}
 	return nil
+}
+
+// RunsPods reports whether any sandbox but our own is ready.
+func (c *Client) RunsPods(ctx context.Context) bool {
+	if c.AwaitCRI(ctx) != nil {
+		return false
+	}
+	list, _ := c.runtime.ListPodSandbox(ctx, &cri.ListPodSandboxRequest{})
+	return slices.ContainsFunc(list.GetItems(), func(pod *cri.PodSandbox) bool {
+		return pod.State == cri.PodSandboxState_SANDBOX_READY && pod.Labels[probeLabel] == ""
+	})
 }
 
 // removeProbes removes the sandbox with this UID, and any that a killed run left.
