@@ -36,7 +36,7 @@ func PruneCache(ctx context.Context, opts PruneOptions) (*PruneResult, error) {
 		return nil, err
 	}
 	removed, kept, err := cache.Prune(ctx, dir, opts.UnusedFor, func() {
-		opts.logger().Info("Waiting for the runs that are using the cache.")
+		opts.logger().Info("waiting for the runs that are using the cache")
 	})
 	if err != nil {
 		return nil, err

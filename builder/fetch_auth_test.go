@@ -45,6 +45,20 @@ func TestDockerConfig(t *testing.T) {
 	r.wantNoLeak(nil, "right-secret")
 }
 
+func TestAPrivateImageGetsAWarning(t *testing.T) {
+	r := newFetchRig(t)
+	r.addLarge()
+	r.dockerLogin(r.reg.Host, "me", "right-secret")
+	for _, private := range []bool{false, true} {
+		if private {
+			r.demandBasic()
+		}
+		if r.fetch(); strings.Contains(r.log.String(), "large:1 takes credentials") != private {
+			t.Errorf("private: %v\n%s", private, &r.log)
+		}
+	}
+}
+
 func TestCredentialHelper(t *testing.T) {
 	if runtime.GOOS == "windows" {
 		t.Skip("the helper is a shell script")

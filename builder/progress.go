@@ -4,7 +4,7 @@ import "log/slog"
 
 // Reporting says where a call tells of its work. The zero value is silent.
 type Reporting struct {
-	// Logger gets steps at level Info and warnings at level Warn. Messages are whole sentences.
+	// Logger gets steps at level Info and warnings at level Warn. Each message stands alone, with no attributes.
 	Logger *slog.Logger
 	// Progress is called often during long transfers, from several goroutines at once. It must not block.
 	Progress func(Progress)

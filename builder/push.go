@@ -72,7 +72,7 @@ func Push(ctx context.Context, path, destination string, opts PushOptions) (*Pus
 			return nil, fmt.Errorf("pushing %q to %q: %w", pushed.Source, pushed.Repository, err)
 		}
 		if pushed.Digest = d.String(); pushed.Digest != pushed.SourceDigest {
-			opts.logger().Warn(fmt.Sprintf("The digest of %s changed from %s to %s: the registry refuses an index with entries whose layers the bundle lacks.",
+			opts.logger().Warn(fmt.Sprintf("the digest of %s changed from %s to %s: the registry refuses an index with entries whose layers the bundle lacks",
 				pushed.Repository, pushed.SourceDigest, pushed.Digest))
 		}
 		result.Images = append(result.Images, pushed)

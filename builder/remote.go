@@ -89,8 +89,14 @@ func startDownload(ctx context.Context, opts FetchOptions, cacheLasts bool) (*re
 	if missing := r.download.Missing(); missing > 0 {
 		rest = fmt.Sprintf("%.1f MB to download", max(float64(missing)/1e6, 0.1))
 	}
-	opts.logger().Info(fmt.Sprintf("Resolved %s for %s%s, with %s.",
+	opts.logger().Info(fmt.Sprintf("resolved %s for %s%s, with %s",
 		countImages(len(r.bundle.Images)), strings.Join(platformNames(r.bundle.Platforms), " and "), locked, rest))
+	for _, image := range r.bundle.Images {
+		if host, _, _ := strings.Cut(image.Source, "/"); !image.Pause && r.client.MayBePrivate(host) {
+			opts.logger().Warn(image.Source + " takes credentials to fetch, but any pod on a baked node may run a baked image, with no pull secret")
+			break
+		}
+	}
 	return r, nil
 }
 

@@ -150,7 +150,7 @@ func (s *Source) resolve(ctx context.Context, opts Options, wanted []ocispec.Pla
 				return err
 			}
 			if r.Unstated {
-				opts.Logger.Warn(fmt.Sprintf("%s states no architecture, so nothing shows that it runs on %s.", s, platforms.Format(platform)))
+				opts.Logger.Warn(fmt.Sprintf("%s states no architecture, so nothing shows that it runs on %s", s, platforms.Format(platform)))
 			}
 		}
 	}
@@ -159,7 +159,7 @@ func (s *Source) resolve(ctx context.Context, opts Options, wanted []ocispec.Pla
 	}
 	absent, err := s.repo.Prefetch(ctx, s.images[0].Target)
 	if absent > 0 {
-		opts.Logger.Warn(fmt.Sprintf("The registry lacks %d manifests or configs of other platforms of %s. prebake installs the bundle, "+
+		opts.Logger.Warn(fmt.Sprintf("the registry lacks %d manifests or configs of other platforms of %s. prebake installs the bundle, "+
 			"but `ctr images import --local` may need --platform.", absent, s))
 	}
 	return err

@@ -79,6 +79,9 @@ func (e *endpoint) authorize(ctx context.Context, old grant, from int, scope str
 		} else if err != nil {
 			return old, err
 		}
+		if creds != (authn.AuthConfig{}) {
+			e.host.loggedIn.Store(true)
+		}
 		e.grant = grant{header: header, login: i, creds: creds, serial: old.serial + 1}
 		return e.grant, nil
 	}

@@ -80,6 +80,16 @@ func (c *Client) Close() {
 	}
 }
 
+// MayBePrivate reports whether a registry's images may be closed to some. Those of EKS and ECR Public are not.
+func (c *Client) MayBePrivate(hostname string) bool {
+	if registry, ok := ecr.ParseHost(hostname); ok {
+		return !registry.Public && !ecr.IsEKS(hostname)
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.hosts[hostname] != nil && c.hosts[hostname].loggedIn.Load()
+}
+
 // tellRetry logs a wait, but not each of the many that one fault causes at once.
 func (c *Client) tellRetry(cause error, wait time.Duration) {
 	c.mu.Lock()
@@ -89,7 +99,7 @@ func (c *Client) tellRetry(cause error, wait time.Duration) {
 	}
 	c.mu.Unlock()
 	if due {
-		c.opts.Logger.Info(fmt.Sprintf("Trying again in %s: %v.", wait.Round(10*time.Millisecond), cause))
+		c.opts.Logger.Info(fmt.Sprintf("trying again in %s: %v", wait.Round(10*time.Millisecond), cause))
 	}
 }
 

@@ -35,6 +35,8 @@ type host struct {
 
 	// plain is whether to use HTTP, and sawTLS whether HTTPS has worked. Only loopback has to find out.
 	plain, sawTLS atomic.Bool
+	// loggedIn is whether credentials have been used.
+	loggedIn atomic.Bool
 	// challenge is the latest one seen, so that the next repository need not be refused first.
 	challenge atomic.Pointer[challenge]
 	ailing    atomic.Bool

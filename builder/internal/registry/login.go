@@ -88,7 +88,7 @@ func (c *Client) dockerLogin(hostname string) login {
 				return creds, context.Cause(ctx)
 			}
 			if err != nil && !broken.Swap(true) {
-				c.opts.Logger.Warn(fmt.Sprintf("Going on without Docker's credentials for %s: %v.", hostname, err))
+				c.opts.Logger.Warn(fmt.Sprintf("going on without Docker's credentials for %s: %v", hostname, err))
 			}
 			if creds == (authn.AuthConfig{}) {
 				return creds, errNoLogin

@@ -118,7 +118,7 @@ func (r *Repository) load(ctx context.Context, req request, want digest.Digest, 
 }
 
 func (c *Client) warnDamaged(d digest.Digest) {
-	c.opts.Logger.Warn(fmt.Sprintf("The cache's copy of %s is corrupt, so it is downloaded again.", d))
+	c.opts.Logger.Warn(fmt.Sprintf("the cache's copy of %s is corrupt, so it is downloaded again", d))
 }
 
 func afterDamage(damaged bool, d digest.Digest, err error) error {

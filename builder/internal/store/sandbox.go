@@ -18,7 +18,7 @@ import (
 
 // settleTime is how long a sandbox's process must live. CRI reports one as ready for a moment
 // even when /pause is an empty file.
-const settleTime = 400 * time.Millisecond
+const settleTime = 300 * time.Millisecond
 
 const probeLabel = "prebake.probe"
 

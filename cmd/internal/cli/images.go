@@ -37,12 +37,12 @@ It warns of each container whose pull policy is Always: that pod asks the regist
 			for _, use := range uses {
 				images = append(images, use.Image)
 				if use.PullPolicy == "Always" {
-					log.Warn(fmt.Sprintf("%s:%d: %q in %s pulls %s with the policy Always, so baking cannot help it: set imagePullPolicy to IfNotPresent.",
+					log.Warn(fmt.Sprintf("%s:%d: %q in %s pulls %s with the policy Always, so baking cannot help it: set imagePullPolicy to IfNotPresent",
 						use.File, use.Line, use.Container, cmp.Or(use.Object, "a pod template"), use.Image))
 				}
 			}
 			if len(uses) == 0 {
-				log.Warn("No pod template with an image was found.")
+				log.Warn("no pod template with an image was found")
 			}
 			slices.Sort(images)
 			return report(cmd, imagesReport{slices.Compact(images), uses}, func(w io.Writer, r imagesReport) {
