@@ -159,8 +159,8 @@ func (s *Source) resolve(ctx context.Context, opts Options, wanted []ocispec.Pla
 	}
 	absent, err := s.repo.Prefetch(ctx, s.images[0].Target)
 	if absent > 0 {
-		opts.Logger.Warn(fmt.Sprintf("the registry lacks %d manifests or configs of other platforms of %s. prebake installs the bundle, "+
-			"but `ctr images import --local` may need --platform.", absent, s))
+		opts.Logger.Warn(fmt.Sprintf("the registry lacks %d manifests or configs of other platforms of %s: prebake installs the bundle, "+
+			"but `ctr images import --local` may need --platform", absent, s))
 	}
 	return err
 }

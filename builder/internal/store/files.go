@@ -114,16 +114,15 @@ func (c *Client) DamagedFiles(ctx context.Context, snapshotter string, image bun
 	}
 	defer func() { err = errors.Join(err, ignoreNotFound(service.Remove(ctx, key))) }()
 
-	check := func(dirs ...string) error {
+	check := func(dirs ...string) {
 		damaged = slices.DeleteFunc(slices.Clone(files), func(f File) bool { return intact(dirs, f) })
-		return nil
 	}
 	dirs, local := c.localDirs(mounts)
 	switch {
 	case local: // nothing is mounted, so nothing keeps containerd's root busy if we are killed
-		err = check(append([]string{dirs.top}, dirs.lower...)...)
+		check(append([]string{dirs.top}, dirs.lower...)...)
 	case c.sharesOurView():
-		if err = mount.WithReadonlyTempMount(ctx, mounts, func(dir string) error { return check(dir) }); err != nil {
+		if err = mount.WithReadonlyTempMount(ctx, mounts, func(dir string) error { check(dir); return nil }); err != nil {
 			err = fmt.Errorf("mounting a snapshot of %s: %w", snapshotter, err)
 		}
 	}
