@@ -269,7 +269,9 @@ func TestECRPublic(t *testing.T) {
 				case req.URL.Path == "/token/" && password == r.password():
 					fmt.Fprint(w, `{"token": "AWS"}`)
 				case req.URL.Path == "/token/":
-					w.WriteHeader(http.StatusForbidden)
+					fmt.Fprint(w, `{"token": "stale"}`)
+				case req.Header.Get("Authorization") == "Bearer stale":
+					http.Error(w, `{"errors":[{"code":"DENIED","message":"Your Authorization Token is invalid."}]}`, http.StatusBadRequest)
 				case req.Header.Get("Authorization") == "Bearer "+c.want:
 					r.reg.Store.ServeHTTP(w, req)
 				default:
@@ -279,8 +281,8 @@ func TestECRPublic(t *testing.T) {
 			})
 			r.fetch()
 			r.wantCalls(calls...)
-			if got := r.reg.Requests("/manifests/3.10"); len(got) != 2 {
-				t.Errorf("the first token was not the one wanted: %v", got)
+			if got := r.reg.Requests("/manifests/3.10"); len(got) != 4 {
+				t.Errorf("want a challenge, the stale login and its renewal, and then the right token: %v", got)
 			}
 		})
 	}

@@ -276,9 +276,23 @@ func TestMirrors(t *testing.T) {
 }
 
 func TestARegistryWithOnlySomePlatforms(t *testing.T) {
-	r := newFetchRig(t)
-	r.fault(testregistry.Digest(t, testregistry.Image(t, "linux/386", testregistry.Layer("pauselinux/386", 1000))), forEver, answerStatus(404))
-	if r.fetch(); !strings.Contains(r.log.String(), "lacks 1 manifests or configs of other platforms") {
-		t.Errorf("no warning in:\n%s", &r.log)
+	other := testregistry.Digest(t, testregistry.Image(t, "linux/386", testregistry.Layer("pauselinux/386", 1000)))
+	for _, status := range []int{http.StatusNotFound, http.StatusForbidden, http.StatusPreconditionFailed} {
+		for _, asMirror := range []bool{false, true} {
+			r := newFetchRig(t)
+			r.fault(other, forEver, answerStatus(status))
+			if asMirror { // of a registry that is out of reach
+				upstream := testregistry.New(t)
+				upstream.Stop()
+				r.opts.Spec.Pause.Source = upstream.Host + "/pause:3.10"
+				r.opts.Spec.Registries = []spec.Registry{{Host: upstream.Host, Mirrors: []string{r.reg.Host}}}
+			}
+			if r.fetch(); !strings.Contains(r.log.String(), "lacks 1 manifests or configs of other platforms") {
+				t.Errorf("%d: no warning in:\n%s", status, &r.log)
+			}
+		}
 	}
+	r := newFetchRig(t)
+	r.fault(other, forEver, answerStatus(http.StatusTooManyRequests))
+	_ = r.refuse("429", "log in for a higher limit")
 }

@@ -14,6 +14,7 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 	v1 "github.com/google/go-containerregistry/pkg/v1"
+	"github.com/google/go-containerregistry/pkg/v1/mutate"
 
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/spec"
 	"github.com/packerpluginprebake/packer-plugin-prebake/test/testregistry"
@@ -87,6 +88,29 @@ func TestPush(t *testing.T) {
 	r.opts.Spec.Registries[0].Mirrors, r.opts.CacheDir = []string{strict.Host}, t.TempDir()
 	if again := r.fetch(); again.Images[0].Digest != result.Images[0].Digest {
 		t.Errorf("the registry has %s, not the digest that was reported", again.Images[0].Digest)
+	}
+}
+
+func TestPushLeavesOutAWindowsImageThatTheRegistryChokesOn(t *testing.T) {
+	r := newFetchRig(t)
+	windows, err := mutate.Append(testregistry.Image(t, "windows/amd64"), mutate.Addendum{
+		Layer: testregistry.Layer("windows", 100), URLs: []string{"https://example.invalid/layer"},
+	})
+	r.check(err)
+	linux := testregistry.Image(t, "linux/amd64", testregistry.Layer("linux", 100))
+	r.opts.Spec.Pause.Source = r.reg.Push("mixed:1", testregistry.Index(t, linux, windows))
+	r.fetch()
+	to := testregistry.New(t)
+	to.Intercept(func(w http.ResponseWriter, req *http.Request) {
+		if req.Method == http.MethodPut && strings.HasSuffix(req.URL.Path, testregistry.Digest(t, windows)) {
+			w.WriteHeader(http.StatusInternalServerError)
+			return
+		}
+		to.Store.ServeHTTP(w, req)
+	})
+	_, err = Push(t.Context(), r.out, to.Host, PushOptions{})
+	if r.check(err); len(to.Requests(testregistry.Digest(t, windows))) != 2 {
+		t.Errorf("want one look and one try: %v", to.Requests(""))
 	}
 }
 

@@ -14,6 +14,7 @@ import (
 	"syscall"
 	"unicode"
 
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/bundle"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/retry"
 )
 
@@ -50,6 +51,25 @@ func notFound(err error) bool {
 		var status *statusError
 		return !errors.As(err, &status) || status.code != http.StatusNotFound
 	})
+}
+
+// withheld reports whether an endpoint said that it lacks or will not give what was asked for,
+// and the others said so too or were out of reach, as the registry behind an air-gapped mirror is.
+func withheld(err error) bool {
+	var all allFailed
+	if !errors.As(err, &all) {
+		all = allFailed{err}
+	}
+	said := false
+	for _, err := range all {
+		var status *statusError
+		if errors.As(err, &status) && slices.Contains([]int{http.StatusNotFound, http.StatusForbidden, http.StatusPreconditionFailed}, status.code) {
+			said = true
+		} else if status != nil || errors.Is(err, bundle.ErrCorrupt) {
+			return false
+		}
+	}
+	return said
 }
 
 // networkError tells a mistake, which says what to change, from a failure that may pass.
@@ -115,6 +135,9 @@ func readStatus(resp *http.Response) *statusError {
 		e.detail = strings.ReplaceAll(e.detail, secret, "***")
 	}
 	e.detail = fmt.Sprintf("%.400s", strings.Map(printable, urlQuery.ReplaceAllString(e.detail, "?***")))
+	if e.code == http.StatusTooManyRequests {
+		e.remedy = "log in for a higher limit, set a mirror, or keep the cache between builds"
+	}
 	return e
 }
 

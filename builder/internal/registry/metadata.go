@@ -80,10 +80,15 @@ func (r *Repository) Open(ctx context.Context, desc ocispec.Descriptor) (io.Read
 	}
 	data, err := r.load(ctx, req, desc.Digest, limit)
 	if notFound(err) {
-		err = fmt.Errorf("%s: %w: %w", desc.Digest, fs.ErrNotExist, err)
-		r.absent.Store(desc.Digest, err)
+		err = r.noteAbsent(desc.Digest, err)
 	}
 	return io.NopCloser(bytes.NewReader(data)), err
+}
+
+func (r *Repository) noteAbsent(d digest.Digest, cause error) error {
+	err := fmt.Errorf("%s: %w: %w", d, fs.ErrNotExist, cause)
+	r.absent.Store(d, err)
+	return err
 }
 
 // load returns a small document from the cache, or else from the registry. want is empty for a tag.
@@ -161,7 +166,7 @@ func wrongBytes(e *endpoint, want, got digest.Digest) error {
 }
 
 // Prefetch brings all of an image's metadata into the cache, many documents at once, and returns
-// how many of them the registry does not have.
+// how many of them the registry does not give. The wanted platforms are resolved by then, so those are others'.
 func (r *Repository) Prefetch(ctx context.Context, target ocispec.Descriptor) (absent int, err error) {
 	seen := map[digest.Digest]bool{target.Digest: true}
 	level := []ocispec.Descriptor{target}
@@ -174,6 +179,9 @@ func (r *Repository) Prefetch(ctx context.Context, target ocispec.Descriptor) (a
 		for i, desc := range level {
 			group.Go(func() (err error) {
 				children[i], err = bundle.Children(ctx, r, desc)
+				if ctx.Err() == nil && !errors.Is(err, fs.ErrNotExist) && withheld(err) {
+					err = r.noteAbsent(desc.Digest, err)
+				}
 				if missing[i] = errors.Is(err, fs.ErrNotExist); missing[i] {
 					children[i], err = nil, nil
 				}

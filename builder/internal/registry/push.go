@@ -96,7 +96,9 @@ func (p *Pusher) push(ctx context.Context, e *endpoint, desc ocispec.Descriptor,
 	if err := group.Wait(); err != nil {
 		return desc, err
 	}
-	if err = p.putManifest(ctx, e, desc, data, tags); !complete && refused(err) {
+	// Distribution answers 500 to the foreign layers of a Windows image.
+	foreign := slices.ContainsFunc(manifest.Layers, func(layer ocispec.Descriptor) bool { return len(layer.URLs) > 0 && !p.held[layer.Digest] })
+	if err = p.putManifest(ctx, e, desc, data, tags, foreign); !complete && refused(err) {
 		return desc, errIncomplete
 	}
 	return desc, err
@@ -121,7 +123,7 @@ func (p *Pusher) pushIndex(ctx context.Context, e *endpoint, desc ocispec.Descri
 	if len(accepted) == 0 {
 		return desc, errIncomplete
 	}
-	if err := p.putManifest(ctx, e, desc, data, tags); whole || !refused(err) {
+	if err := p.putManifest(ctx, e, desc, data, tags, false); whole || !refused(err) {
 		return desc, err
 	}
 	index.Manifests = accepted
@@ -129,7 +131,7 @@ func (p *Pusher) pushIndex(ctx context.Context, e *endpoint, desc ocispec.Descri
 		return desc, err
 	}
 	desc.Digest, desc.Size, desc.Data = digest.FromBytes(data), int64(len(data)), nil
-	return desc, p.putManifest(ctx, e, desc, data, tags)
+	return desc, p.putManifest(ctx, e, desc, data, tags, false)
 }
 
 // refused reports whether the registry objects to a manifest's content. Registries differ in the status for that.
@@ -144,7 +146,8 @@ func (p *Pusher) try(ctx context.Context, f func() error) error {
 	return p.client.gate.do(ctx, func() error { return p.client.retry.Do(ctx, f) })
 }
 
-func (p *Pusher) putManifest(ctx context.Context, e *endpoint, desc ocispec.Descriptor, data []byte, refs []string) error {
+// putManifest retries a 500, unless that is the refusal to expect.
+func (p *Pusher) putManifest(ctx context.Context, e *endpoint, desc ocispec.Descriptor, data []byte, refs []string, expect500 bool) error {
 	if len(refs) == 0 {
 		refs = []string{desc.Digest.String()}
 	}
@@ -159,6 +162,9 @@ func (p *Pusher) putManifest(ctx context.Context, e *endpoint, desc ocispec.Desc
 				method: http.MethodPut, path: "manifests/" + ref, header: http.Header{"Content-Type": {desc.MediaType}},
 				size: desc.Size, body: func() (io.ReadCloser, error) { return io.NopCloser(bytes.NewReader(data)), nil },
 			}, http.StatusOK, http.StatusCreated, http.StatusAccepted)
+			if status := new(statusError); expect500 && errors.As(err, &status) && status.code == http.StatusInternalServerError {
+				return errIncomplete
+			}
 			return err
 		})
 		if err != nil {

@@ -54,7 +54,9 @@ func (e *endpoint) do(ctx context.Context, r request, wanted ...int) (*http.Resp
 			return resp, nil
 		}
 		status := readStatus(resp)
-		if !e.host.owns(resp.Request.URL) || status.code != http.StatusUnauthorized && status.code != http.StatusForbidden {
+		// ECR Public answers 400 to a token that it does not take.
+		badToken := status.code == http.StatusUnauthorized || status.code == http.StatusBadRequest && strings.HasPrefix(status.detail, "DENIED")
+		if !e.host.owns(resp.Request.URL) || !badToken && status.code != http.StatusForbidden {
 			return nil, retry.Status(resp, status)
 		}
 		c := parseChallenge(resp.Header)
@@ -67,7 +69,7 @@ func (e *endpoint) do(ctx context.Context, r request, wanted ...int) (*http.Resp
 		}
 		l, from := e.host.logins[g.login], g.login
 		status.remedy = l.remedy
-		mayHaveExpired := status.code == http.StatusUnauthorized || r.method == http.MethodHead || strings.Contains(status.detail, "expired")
+		mayHaveExpired := badToken || r.method == http.MethodHead || strings.Contains(status.detail, "expired")
 		switch {
 		case round > 2*len(e.host.logins)+2:
 			return nil, status
