@@ -49,7 +49,7 @@ func (b *bake) sendSpec(ctx context.Context) error {
 		}
 	}
 	if b.ForwardDockerCredentials {
-		if files["config.json"], err = dockerConfig(ctx, hosts); err != nil {
+		if files["config.json"], err = b.dockerConfig(ctx, hosts); err != nil {
 			return err
 		}
 		b.job.Env["DOCKER_CONFIG"] = secrets.Path("")
@@ -107,7 +107,7 @@ func takeCertificates(registries []spec.Registry, pathOf func(name string) strin
 }
 
 // dockerConfig returns a Docker config with the credentials for these hosts alone. It needs no helper programs.
-func dockerConfig(ctx context.Context, hosts map[string]bool) ([]byte, error) {
+func (b *bake) dockerConfig(ctx context.Context, hosts map[string]bool) ([]byte, error) {
 	auths := map[string]*authn.AuthConfig{}
 	for host := range hosts {
 		registry, err := name.NewRegistry(host)
@@ -122,7 +122,9 @@ func dockerConfig(ctx context.Context, hosts map[string]bool) ([]byte, error) {
 			auths[host], err = authn.Authorization(ctx, auth)
 		}
 		if err != nil {
-			return nil, fmt.Errorf("looking up Docker's credentials for %q: %w", host, err)
+			cause, _, _ := strings.Cut(err.Error(), ", out:") // a helper's own output may be the secret
+			b.out.line(fmt.Sprintf("warning: going on without Docker's credentials for %s: %s", host, cause))
+			delete(auths, host)
 		}
 	}
 	return json.Marshal(map[string]map[string]*authn.AuthConfig{"auths": auths})
