@@ -39,7 +39,9 @@ source "amazon-ebs" "node" {
   ami_name      = "node-${substr(var.bundle_sha256, 0, 12)}-${formatdate("YYYYMMDD-hhmmss", timestamp())}"
   instance_type = "m6i.large"
   ssh_username  = "ec2-user"
-  ssh_interface = "private_ip"
+
+  ssh_clear_authorized_keys = true
+  ssh_interface             = "private_ip"
 }
 
 build {
@@ -49,5 +51,9 @@ build {
     bundle        = "${path.root}/images.tar.zst"
     bundle_sha256 = var.bundle_sha256
     report_file   = "prebake.json"
+  }
+
+  provisioner "shell" {
+    inline = ["sudo truncate -s 0 /etc/machine-id"] # so that each node makes its own
   }
 }

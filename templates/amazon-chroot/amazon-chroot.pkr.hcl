@@ -24,6 +24,11 @@ source "amazon-chroot" "node" {
   ami_name                = "node-${formatdate("YYYYMMDD-hhmmss", timestamp())}"
   ami_virtualization_type = "hvm"
   ena_support             = true
+
+  # On a Nitro host the volume shows up under another name than it is attached by: this one, if the host has one disk.
+  device_path      = "/dev/sdf"
+  nvme_device_path = "/dev/nvme1n1p"
+  # For an XFS root that comes from the same AMI as the host's, add: mount_options = ["nouuid"]
 }
 
 build {

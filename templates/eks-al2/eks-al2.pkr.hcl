@@ -39,6 +39,8 @@ source "amazon-ebs" "node" {
   instance_type = { amd64 = "m6i.large", arm64 = "m6g.large" }[var.arch]
   ssh_username  = "ec2-user"
 
+  ssh_clear_authorized_keys = true
+
   source_ami_filter {
     filters     = { name = "${local.family}-${var.kubernetes_version}-v*" }
     owners      = ["amazon"]
@@ -50,4 +52,8 @@ build {
   sources = ["source.amazon-ebs.node"]
 
   provisioner "prebake" {}
+
+  provisioner "shell" {
+    inline = ["sudo truncate -s 0 /etc/machine-id"] # so that each node makes its own
+  }
 }

@@ -45,6 +45,8 @@ source "amazon-ebs" "node" {
   instance_type = { amd64 = "m6i.large", arm64 = "m6g.large" }[var.arch]
   ssh_username  = "ec2-user"
 
+  ssh_clear_authorized_keys = true
+
   tags = {
     "prebake/kubernetes" = var.kubernetes_version
     "prebake/images"     = data.prebake-images.node.digest
@@ -64,5 +66,9 @@ build {
     spec_file   = "${path.root}/prebake.yaml"
     digests     = data.prebake-images.node.digests # bake the very digests that the tag stands for
     report_file = "prebake-${var.arch}.json"
+  }
+
+  provisioner "shell" {
+    inline = ["sudo truncate -s 0 /etc/machine-id"] # so that each node makes its own
   }
 }

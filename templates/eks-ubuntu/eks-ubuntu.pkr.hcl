@@ -35,6 +35,8 @@ source "amazon-ebs" "node" {
   instance_type = { amd64 = "m6i.large", arm64 = "m6g.large" }[var.arch]
   ssh_username  = "ubuntu"
 
+  ssh_clear_authorized_keys = true
+
   source_ami_filter {
     filters     = { name = "ubuntu-eks/k8s_${var.kubernetes_version}/images/hvm-ssd-gp3/ubuntu-noble-24.04-${var.arch}-server-*" }
     owners      = ["099720109477"]
@@ -47,5 +49,9 @@ build {
 
   provisioner "prebake" {
     dockershim_socket = true # older VPC CNI releases need it, also after a reboot
+  }
+
+  provisioner "shell" {
+    inline = ["sudo truncate -s 0 /etc/machine-id"] # so that each node makes its own
   }
 }

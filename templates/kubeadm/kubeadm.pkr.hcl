@@ -31,6 +31,8 @@ source "amazon-ebs" "node" {
   instance_type = { amd64 = "m6i.large", arm64 = "m6g.large" }[var.arch]
   ssh_username  = "ubuntu"
 
+  ssh_clear_authorized_keys = true
+
   source_ami_filter {
     filters     = { name = "ubuntu/images/hvm-ssd-gp3/ubuntu-noble-24.04-${var.arch}-server-*" }
     owners      = ["099720109477"]
@@ -56,5 +58,9 @@ build {
     pause_image = "registry.k8s.io/pause:3.10.1"
     pause_name  = "registry.k8s.io/pause:3.10.1"
     images_from = ["${path.root}/images.txt"]
+  }
+
+  provisioner "shell" {
+    inline = ["sudo truncate -s 0 /etc/machine-id"] # so that each node makes its own
   }
 }
