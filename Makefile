@@ -19,7 +19,7 @@ test: ## Run the unit tests and, as root, the end-to-end tests
 	@if [ "$$(id -u)" = 0 ] && [ "$$(uname)" = Linux ]; then test/tools/get all >/dev/null || [ "$$CI" != true ]; fi
 	$(GO_TEST) -count=1 -p=2 -parallel=3 -timeout=60m ./...
 	@if [ "$$(id -u)" != 0 ] || [ "$$(uname)" != Linux ]; then \
-		echo "Left out: the end-to-end tier, which boots nodes with real containerd, Packer and kubelet. It needs root on Linux: sudo make test"; fi
+		echo "Left out: the end-to-end tier, which boots nodes with real containerd, Packer and kubelet. It needs root on Linux: sudo env PATH=\"\$$PATH\" make test"; fi
 
 lint: ## Run golangci-lint and go vet on all code, tests too
 	go vet -trimpath ./...
