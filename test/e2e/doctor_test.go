@@ -128,6 +128,16 @@ func TestDoctorFindings(t *testing.T) {
 	}
 }
 
+func TestDoctorsFixRepeatsTheBakesFlags(t *testing.T) {
+	r := booted(t, "2.4")
+	r.Must("systemctl stop containerd; cp /etc/containerd/config.toml '/etc/my own.toml'; mkdir -p /etc/rancher/k3s")
+	const flags = "--flavor generic --config '/etc/my own.toml' --no-guard"
+	r.bake(flags)
+	r.Must("cp /etc/containerd/config.toml '/etc/my own.toml'")
+	f, _ := find(r.doctor(), "sandbox-setting-changed")
+	r.equal("the fix", f.Fix, "prebake bake "+flags+" --adopt-pause")
+}
+
 func TestDoctorChangesNothing(t *testing.T) {
 	onEach(t, func(t *testing.T, r *rig) {
 		r.bake("--no-guard " + r.app)

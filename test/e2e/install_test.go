@@ -121,15 +121,6 @@ func TestALaterBakeUnpinsANameThatItAlsoMoves(t *testing.T) {
 	}
 }
 
-func TestALaterBakeUsesTheSameConfig(t *testing.T) {
-	r := booted(t, "2.4")
-	r.Must("systemctl stop containerd; cp /etc/containerd/config.toml /etc/mine.toml")
-	r.bake("--config /etc/mine.toml")
-	if result := r.bake(""); result.Changed {
-		t.Errorf("got %+v", result)
-	}
-}
-
 func TestAFailedProofFailsTheBakeAndChangesNothing(t *testing.T) {
 	onEach(t, func(t *testing.T, r *rig) {
 		good := r.pause

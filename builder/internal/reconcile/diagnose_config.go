@@ -16,6 +16,12 @@ func (d *doctor) rebake() string {
 	if detected, _ := node.Detect(d.Root); detected != d.node.Flavor {
 		flags += " --flavor " + string(d.node.Flavor)
 	}
+	if r != nil && r.Config != "" {
+		flags += " --config " + quote(r.Config)
+	}
+	if r != nil && r.Address != "" {
+		flags += " --address " + quote(r.Address)
+	}
 	if r != nil && r.DockershimSocket {
 		flags += " --dockershim-socket"
 	}

@@ -3,7 +3,6 @@
 package reconcile
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -103,9 +102,6 @@ func (in *install) prepare(ctx context.Context) error {
 	}
 	if in.kept, err = receipt.OpenKept(in.Root); err != nil {
 		return err
-	}
-	if in.old != nil {
-		in.Config, in.Address = cmp.Or(in.Config, in.old.Config), cmp.Or(in.Address, in.old.Address)
 	}
 	node.AwaitServiceStart(ctx, in.Root)
 	if in.node, err = node.Inspect(ctx, in.Options); err != nil {
