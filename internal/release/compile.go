@@ -54,6 +54,8 @@ func (c *compiler) program(name string, p platform) ([]byte, error) {
 			return nil, err
 		}
 		args = append(args, "-overlay", c.overlay)
+	} else {
+		args = append(args, "-tags", version.CLITags)
 	}
 	fips := "off"
 	if c.fips {

@@ -9,6 +9,10 @@ import (
 // Development is the version of a build that has no release's name. Raise it after each release.
 const Development = "0.1.0-dev"
 
+// CLITags are the build tags of a released CLI. gRPC's tracing uses text/template, which makes the linker keep
+// every exported method of every type. That is a fifth of the program, which each node reads from a cold disk.
+const CLITags = "grpcnotrace"
+
 // stamp is set by [LinkerFlag]. Its form lets [OfProgram] find it: with -trimpath, Go records no -ldflags.
 var stamp string
 

@@ -95,17 +95,18 @@ func (r *run) inTurn(work string, rivals ...func()) bool {
 // row prints a line of the table. Of several peers, the fastest counts.
 func (r *run) row(work, unit, ours string, peers ...string) {
 	value := func(name string) string {
-		return fmt.Sprintf("%.3g %s (%.3g to %.3g)", r.samples.median(name), unit, slices.Min(r.samples[name]), slices.Max(r.samples[name]))
-	}
-	if unit == "MB" {
-		value = func(name string) string { return fmt.Sprintf("%.0f MB", r.samples.median(name)) }
+		format := "%.3g %s (%.3g to %.3g)"
+		if unit == "MB" {
+			format = "%.0f %s (%.0f to %.0f)"
+		}
+		return fmt.Sprintf(format, r.samples.median(name), unit, slices.Min(r.samples[name]), slices.Max(r.samples[name]))
 	}
 	if len(peers) == 0 {
 		fmt.Printf("| %s | %s | | |\n", work, value(ours))
 		return
 	}
 	peer := slices.MinFunc(peers, func(a, b string) int { return int(1e6 * (r.samples.median(a) - r.samples.median(b))) })
-	fmt.Printf("| %s | %s | %s: %s | %.2f× |\n", work, value(ours), peer, value(peer), r.samples.median(ours)/r.samples.median(peer))
+	fmt.Printf("| %s | %s | %s: %s | %.3g× |\n", work, value(ours), peer, value(peer), r.samples.median(ours)/r.samples.median(peer))
 }
 
 func (r *run) heading() {
@@ -247,5 +248,6 @@ func BenchmarkGuard(b *testing.B) {
 }
 
 func BenchmarkTenfold(b *testing.B) {
+	requireDisk(b, 50e9)
 	newRun(b, func(l *library) *set { return l.large(10) }).transfers()
 }

@@ -11,6 +11,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"testing"
 	"time"
 	"unsafe"
 
@@ -115,4 +116,16 @@ func (r *run) coldRead(name, file string, work func()) {
 	}
 	r.samples.add(name, float64(resident)/1e6)
 	r.samples.add(name+" size", float64(info.Size())/1e6)
+}
+
+// requireDisk refuses a run that would fill the disk an hour in.
+func requireDisk(b *testing.B, bytes float64) {
+	b.Helper()
+	var fs unix.Statfs_t
+	if err := unix.Statfs(b.TempDir(), &fs); err != nil {
+		b.Fatal(err)
+	}
+	if free := float64(fs.Bavail) * float64(fs.Bsize); free < bytes {
+		b.Fatalf("this set needs %.0f GB in %s, which has %.0f GB free: point TMPDIR at a larger disk, or leave it out of SETS", bytes/1e9, os.TempDir(), free/1e9)
+	}
 }

@@ -91,8 +91,11 @@ func TestDist(t *testing.T) {
 	if first, second := sh(t, dir, "cat *SUMS"), sh(t, dist(), "cat *SUMS"); first != second {
 		t.Errorf("two builds differ:\n%s\n%s", first, second)
 	}
-	if got := sh(t, dir, "tar -xzf "+cli+"; ./prebake --version; rm prebake"); !strings.HasSuffix(got, " 1.2.3") {
+	if got := sh(t, dir, "tar -xzf "+cli+"; ./prebake --version"); !strings.HasSuffix(got, " 1.2.3") {
 		t.Errorf("the CLI is %s", got)
+	}
+	if sh(t, dir, "grep -c -a -F 'text/template.(*state).evalField' prebake || true") != "0" {
+		t.Error("the CLI can run a text/template, so the linker keeps every exported method: -ldflags=-dumpdep shows who calls it")
 	}
 	program := unzipOne(t, filepath.Join(dir, name+".zip"), name)
 

@@ -14,6 +14,8 @@ import (
 	"path/filepath"
 	"strings"
 	"sync"
+
+	"github.com/packerpluginprebake/packer-plugin-prebake/internal/version"
 )
 
 // TB is the part of testing.TB that the package needs. Fatalf and Skipf must not return.
@@ -89,7 +91,7 @@ func Tool(t TB, name string) string {
 }
 
 // Build compiles a main package of this repository, such as "./cmd/prebake", and returns the program.
-func Build(t TB, pkg string) string {
+func Build(t TB, pkg string, tags ...string) string {
 	t.Helper()
 	checkout := Checkout(t)
 	program, err := once("build "+pkg, func() (string, error) {
@@ -99,7 +101,7 @@ func Build(t TB, pkg string) string {
 		}
 		// Test packages run side by side, and the first to get here links for all.
 		program := filepath.Join(dir, filepath.Base(pkg))
-		cmd := exec.Command("flock", program+".lock", "go", "build", "-trimpath", "-ldflags=-s -w", "-o", program, pkg)
+		cmd := exec.Command("flock", program+".lock", "go", "build", "-trimpath", "-ldflags=-s -w", "-tags="+strings.Join(tags, ","), "-o", program, pkg)
 		cmd.Dir = checkout
 		cmd.Env = append(os.Environ(), "CGO_ENABLED=0")
 		if out, err := cmd.CombinedOutput(); err != nil {
@@ -111,10 +113,10 @@ func Build(t TB, pkg string) string {
 	return program
 }
 
-// CLI returns the prebake program, built from the checkout.
+// CLI returns the prebake program, built from the checkout as a release is.
 func CLI(t TB) string {
 	t.Helper()
-	return Build(t, "./cmd/prebake")
+	return Build(t, "./cmd/prebake", version.CLITags)
 }
 
 func check(t TB, err error) {
