@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"syscall"
 
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/receipt"
@@ -49,7 +48,7 @@ func (in *install) run(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if err := in.transact(ctx, todo, have); errors.Is(err, syscall.ENOSPC) {
+	if err := in.transact(ctx, todo, have); diskFull(err) {
 		return fmt.Errorf("%w\nthe disk is full: enlarge the volume, or bake fewer images", err)
 	} else if err != nil {
 		return err

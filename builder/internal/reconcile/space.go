@@ -45,6 +45,11 @@ func diskOf(dir string) (disk, error) {
 	return disk{st.Dev, int64(fs.Blocks) * fs.Bsize, int64(fs.Bavail) * fs.Bsize}, nil
 }
 
+// diskFull goes by the text, as an error that containerd met arrives without its errno.
+func diskFull(err error) bool {
+	return err != nil && strings.Contains(err.Error(), unix.ENOSPC.Error())
+}
+
 // usage is what images take in containerd's root: at the very least, and most likely.
 type usage struct{ blobs, least, likely int64 }
 
