@@ -24,10 +24,9 @@ func TestBakeOnARunningContainerd(t *testing.T) {
 		for _, name := range []string{pauseName, r.pause} {
 			r.contains(r.Must(ctr+"images ls name=="+name), "io.cri-containerd.pinned=pinned", "io.cri-containerd.source="+r.pause)
 		}
-		r.equal("leftovers", r.Must(ctr+"leases ls -q; crictl pods -q; ls /var/lib/prebake | xargs; ls -A /root | grep cache || true"), "blobs lock receipt.json")
+		r.equal("leftovers", r.Must(betweenPasses+ctr+"leases ls -q; crictl pods -q; ls /var/lib/prebake | xargs; ls -A /root | grep cache || true"), "blobs lock receipt.json")
 
 		r.Await("systemctl is-active prebake-guard")
-		r.Await(`[ -z "$(` + ctr + `leases ls -q)" ]`)
 		first := r.fingerprint()
 		if again := r.bake(""); again.Changed || again.Restarted {
 			t.Errorf("the second run: %+v", again)

@@ -167,7 +167,10 @@ func (r *rig) fingerprint() string {
 		find /etc/containerd /etc/systemd/system /etc/eks /usr/local/bin /var/lib/prebake -type f -printf '%p %i %T@\n' 2>/dev/null | sort || true`)
 }
 
-const listStore = ctr + "images ls; " + ctr + "snapshots ls | sort; " + ctr + "content ls -q | sort; " + ctr + "leases ls -q; " + ctr + "containers ls -q"
+// betweenPasses keeps the guard out for the rest of a script. While it looks at the pause image's files, it has a lease and a snapshot.
+const betweenPasses = "if [ -e /var/lib/prebake/lock ]; then exec 9</var/lib/prebake/lock; flock -w 60 9; fi; "
+
+const listStore = betweenPasses + ctr + "images ls; " + ctr + "snapshots ls | sort; " + ctr + "content ls -q | sort; " + ctr + "leases ls -q; " + ctr + "containers ls -q"
 
 // collect waits until containerd has deleted all that nothing refers to.
 const collect = ctr + "leases create --id gc >/dev/null; " + ctr + "leases delete --sync gc >/dev/null"
