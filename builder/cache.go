@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/cache"
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/fetch/cache"
 )
 
 // PruneOptions are the options of [PruneCache].

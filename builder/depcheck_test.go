@@ -11,9 +11,9 @@ import (
 
 // The node's side works with no network, and must not come to depend on one.
 func TestTheNodesSideImportsNothingThatFetches(t *testing.T) {
-	forbidden := regexp.MustCompile(`/builder(/internal/(registry|ecr|cache|plan))?$|aws-sdk-go|packer-plugin-sdk|go-containerregistry`)
+	forbidden := regexp.MustCompile(`/builder(/internal/fetch.*)?$|aws-sdk-go|packer-plugin-sdk|go-containerregistry`)
 	out, err := exec.Command("go", "list", "-deps",
-		"./internal/bundle", "./internal/containerdconfig", "./internal/store", "./internal/node", "./internal/receipt", "./internal/reconcile").Output()
+		"./internal/bundle", "./internal/node/...").Output()
 	if err != nil || !strings.Contains(string(out), "containerd/v2/client") {
 		t.Fatalf("go list: %v\n%s", err, out)
 	}

@@ -6,9 +6,9 @@ import (
 	"io"
 	"log/slog"
 
-	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/cache"
-	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/ecr"
-	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/registry"
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/fetch/cache"
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/fetch/ecrauth"
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/fetch/registry"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/spec"
 )
 
@@ -56,8 +56,8 @@ func (c AWSCredentials) Validate() error {
 	return nil
 }
 
-func (c AWSCredentials) identity() ecr.Identity {
-	return ecr.Identity{AccessKeyID: c.AccessKeyID, SecretAccessKey: c.SecretAccessKey, SessionToken: c.SessionToken, Profile: c.Profile}
+func (c AWSCredentials) identity() ecrauth.Identity {
+	return ecrauth.Identity{AccessKeyID: c.AccessKeyID, SecretAccessKey: c.SecretAccessKey, SessionToken: c.SessionToken, Profile: c.Profile}
 }
 
 // Validate returns every mistake in the options that shows without a network.

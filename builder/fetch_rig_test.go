@@ -9,7 +9,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/registry"
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/fetch/registry"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/spec"
 	"github.com/packerpluginprebake/packer-plugin-prebake/test/testregistry"
 )

@@ -14,10 +14,10 @@ import (
 	"github.com/containerd/platforms"
 
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/bundle"
-	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/containerdconfig"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node"
-	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/receipt"
-	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/reconcile"
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/containerd/config"
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/receipt"
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/reconcile"
 )
 
 // Install puts the bundle in a file into the node's containerd, makes its pause image the sandbox image,
@@ -130,7 +130,7 @@ func installedImages(images []receipt.Image) []InstalledImage {
 }
 
 // fileEdits shows no lines of context: a config's other lines may hold a registry's password.
-func fileEdits(changes []containerdconfig.Change) []FileEdit {
+func fileEdits(changes []config.Change) []FileEdit {
 	edits := []FileEdit{}
 	for _, c := range changes {
 		before := string(c.Before)

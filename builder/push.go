@@ -9,8 +9,8 @@ import (
 	"slices"
 
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/bundle"
-	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/registry"
-	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/source"
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/fetch/registry"
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/image"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/spec"
 )
 
@@ -44,7 +44,7 @@ type PushedImage struct {
 // Push copies the images of a bundle to destination, which is "HOST[/PREFIX]". Each keeps its repository's
 // path and its tags. What the registry already has is not sent again.
 func Push(ctx context.Context, path, destination string, opts PushOptions) (*PushResult, error) {
-	host, prefix, hostErr := source.ParseRegistry(destination)
+	host, prefix, hostErr := image.ParseRegistry(destination)
 	settings, err := spec.Spec{Registries: opts.Registries}.Normalize()
 	if err := errors.Join(hostErr, err, opts.AWS.Validate()); err != nil {
 		return nil, err
@@ -110,13 +110,13 @@ func pushTargets(d bundle.Description, prefix string) ([]pushTarget, error) {
 
 // pushTags returns the tags of each repository path. Aliases and the pause name are for nodes, so an image
 // from a registry goes only to its own repository. One from a file goes under all its names.
-func pushTags(image bundle.Image, pauseName string) map[string][]string {
-	own, err := source.Parse(image.Source)
+func pushTags(entry bundle.Image, pauseName string) map[string][]string {
+	own, err := image.ParseSource(entry.Source)
 	local := err != nil || own.Local()
 	tags := map[string][]string{}
-	for _, name := range image.Names {
-		src, err := source.ParseName(name)
-		if err != nil || !local && src.Repository != own.Repository || local && name == pauseName && len(image.Names) > 1 {
+	for _, name := range entry.Names {
+		src, err := image.ParseName(name)
+		if err != nil || !local && src.Repository != own.Repository || local && name == pauseName && len(entry.Names) > 1 {
 			continue
 		}
 		list := append([]string{}, tags[src.RepositoryPath()]...)

@@ -6,15 +6,15 @@ import (
 	"strings"
 
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/bundle"
-	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/cache"
-	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/plan"
-	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/registry"
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/fetch"
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/fetch/cache"
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/fetch/registry"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/spec"
 )
 
 // resolution is a resolved spec, and what must stay open while it is used.
 type resolution struct {
-	*plan.Plan
+	*fetch.Plan
 	spec   spec.Spec
 	cache  *cache.Cache
 	client *registry.Client
@@ -42,7 +42,7 @@ func resolveSpec(ctx context.Context, opts FetchOptions, allPlatforms bool) (*re
 		Registries: r.spec.Registries, AWS: opts.AWS.identity(), Cache: r.cache,
 		Connections: opts.Concurrency, Logger: opts.logger(), Tuning: opts.tuning,
 	})
-	r.Plan, err = plan.Resolve(ctx, plan.Options{Spec: r.spec, Client: r.client, SpoolDir: dir, AllPlatforms: allPlatforms, Logger: opts.logger()})
+	r.Plan, err = fetch.Resolve(ctx, fetch.Options{Spec: r.spec, Client: r.client, SpoolDir: dir, AllPlatforms: allPlatforms, Logger: opts.logger()})
 	if err != nil {
 		_ = r.close()
 		return nil, err

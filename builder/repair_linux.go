@@ -5,7 +5,7 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/reconcile"
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/reconcile"
 )
 
 // Diagnose says why a node, baked or not, cannot or soon will not start a pod. It changes nothing, and works

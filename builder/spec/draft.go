@@ -10,8 +10,7 @@ import (
 	"github.com/containerd/platforms"
 
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/bundle"
-	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/ecr"
-	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/source"
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/image"
 )
 
 // draft is a spec as it was written, with the place of each part.
@@ -42,7 +41,7 @@ type imagePlaces struct {
 
 // claim is a source's hold on a name.
 type claim struct {
-	by source.Source
+	by image.Source
 	at place
 }
 
@@ -89,7 +88,7 @@ func (d *draft) checkPause() Pause {
 		if p.Source != "" || len(p.Aliases)+len(p.EKSRegions) > 0 {
 			d.failf(d.pauseAt.source, "adopting the node's pause image leaves no use for a pause source, aliases or eks_regions: drop one or the other")
 		}
-		d.claims[name.Tagged()] = claim{source.Source{Repository: "the node's pause image"}, d.pauseNameAt}
+		d.claims[name.Tagged()] = claim{image.Source{Repository: "the node's pause image"}, d.pauseNameAt}
 		return Pause{Name: name.Tagged(), Adopt: true}
 	}
 	image, src, ok := d.checkImage(draftImage{Image{Source: cmp.Or(p.Source, DefaultPauseImage), Aliases: p.Aliases, EKSRegions: p.EKSRegions}, d.pauseAt})
@@ -162,15 +161,15 @@ func set(s []string) []string {
 	return slices.Compact(s)
 }
 
-func (d *draft) checkImage(in draftImage) (Image, source.Source, bool) {
+func (d *draft) checkImage(in draftImage) (Image, image.Source, bool) {
 	out := Image{Pin: in.Pin, Unpack: in.Unpack, EKSRegions: d.checkRegions(in)}
-	var own, aliases []source.Source
+	var own, aliases []image.Source
 	for i, typed := range in.Aliases {
 		if alias, ok := d.checkAlias("alias", typed, nth(in.at.aliases, i)); ok {
 			aliases, out.Aliases = append(aliases, alias), append(out.Aliases, alias.Tagged())
 		}
 	}
-	src, err := source.Parse(in.Source)
+	src, err := image.ParseSource(in.Source)
 	if err != nil {
 		d.fail(in.at.source, err)
 		return out, src, false
@@ -180,7 +179,7 @@ func (d *draft) checkImage(in draftImage) (Image, source.Source, bool) {
 	} else {
 		own = append(own, src)
 	}
-	for _, name := range source.WithRegions(own, aliases, out.EKSRegions) {
+	for _, name := range image.WithRegions(own, aliases, out.EKSRegions) {
 		if name.Tag != "" && !d.claim(name.Tagged(), claim{src, in.at.source}) {
 			break // one clash is usually one for each region
 		}
@@ -189,8 +188,8 @@ func (d *draft) checkImage(in draftImage) (Image, source.Source, bool) {
 	return out, src, true
 }
 
-func (d *draft) checkAlias(what, typed string, at place) (source.Source, bool) {
-	name, err := source.ParseName(strings.TrimSpace(typed))
+func (d *draft) checkAlias(what, typed string, at place) (image.Source, bool) {
+	name, err := image.ParseName(strings.TrimSpace(typed))
 	if err != nil {
 		d.failf(at, "%s: %w", what, err)
 	} else if name.Digest != "" {
@@ -203,12 +202,12 @@ func (d *draft) checkRegions(in draftImage) []string {
 	var regions []string
 	for i, typed := range in.EKSRegions {
 		region := strings.ToLower(strings.TrimSpace(typed))
-		if region == "all" || ecr.EKSHosts(region) != nil {
+		if region == "all" || image.EKSHosts(region) != nil {
 			regions = append(regions, region)
 			continue
 		}
 		const remedy = "give its name for the image as an alias"
-		d.failf(nth(in.at.regions, i), "no EKS registry is known in region %.100q: %s", typed, suggest(region, append(ecr.EKSRegions(), "all"), remedy))
+		d.failf(nth(in.at.regions, i), "no EKS registry is known in region %.100q: %s", typed, suggest(region, append(image.EKSRegions(), "all"), remedy))
 	}
 	return set(regions)
 }

@@ -8,7 +8,7 @@ import (
 	"strings"
 	"unicode"
 
-	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/source"
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/image"
 )
 
 var (
@@ -49,7 +49,7 @@ func (d *draft) parseList(file, text string) {
 
 func listWords(line string) []string {
 	const quotes = `"'“”‘’`
-	if src, err := source.Parse(strings.Trim(line, quotes)); err == nil && src.Local() {
+	if src, err := image.ParseSource(strings.Trim(line, quotes)); err == nil && src.Local() {
 		return []string{strings.Trim(line, quotes)} // a path may hold spaces
 	}
 	return strings.FieldsFunc(line, func(r rune) bool { return unicode.IsSpace(r) || strings.ContainsRune(",;"+quotes, r) })
@@ -57,7 +57,7 @@ func listWords(line string) []string {
 
 // sourceFrom makes the path of a local source start at dir. A mistake is left for the checks to report.
 func sourceFrom(dir, s string) string {
-	src, err := source.Parse(s)
+	src, err := image.ParseSource(s)
 	if err != nil || !src.Local() {
 		return s
 	}

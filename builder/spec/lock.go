@@ -8,8 +8,8 @@ import (
 	"github.com/opencontainers/go-digest"
 	"go.yaml.in/yaml/v3"
 
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/image"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/outfile"
-	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/source"
 )
 
 // Lock fixes what each source of a spec means. The digest of an index covers all its platforms,
@@ -133,7 +133,7 @@ func (l *Lock) Changes(newer *Lock) []Change {
 // LockKey returns what a lock calls one of the sources of s. That is the source itself, except that
 // a path starts at the folder of LockFile, so that the lock holds in every checkout.
 func (s Spec) LockKey(imageSource string) string {
-	src, err := source.Parse(imageSource)
+	src, err := image.ParseSource(imageSource)
 	if err != nil || !src.Local() {
 		return imageSource
 	}
@@ -151,9 +151,9 @@ func (d *draft) checkLock(s Spec) {
 	at := place{file: cmp.Or(s.LockFile, "the lock")}
 	const remedy = "run `prebake lock` to bring it up to date"
 	used := map[string]bool{}
-	for _, image := range append([]Image{{Source: s.Pause.Source}}, s.Images...) {
-		key := s.LockKey(image.Source)
-		src, err := source.Parse(image.Source)
+	for _, entry := range append([]Image{{Source: s.Pause.Source}}, s.Images...) {
+		key := s.LockKey(entry.Source)
+		src, err := image.ParseSource(entry.Source)
 		if err != nil || used[key] {
 			continue // an adopted pause has no source
 		}

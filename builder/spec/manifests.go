@@ -11,7 +11,7 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
-	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/source"
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/image"
 )
 
 // Use is a place where a Kubernetes manifest names an image.
@@ -123,26 +123,26 @@ func (s *scanner) walk(n *yaml.Node, object string) {
 }
 
 func (s *scanner) found(n *yaml.Node, imageKey, policyKey string, use Use) {
-	image := child(n, imageKey)
+	value := child(n, imageKey)
 	switch {
-	case image == nil:
+	case value == nil:
 		return // a patch, or a template that an operator completes
-	case image.Kind == yaml.MappingNode && len(image.Content) > 0 && image.Content[0].Kind == yaml.MappingNode:
-		s.failf(place{s.file, image.Line}, "the image is a {{ template }}: render it first, as with `helm template`")
+	case value.Kind == yaml.MappingNode && len(value.Content) > 0 && value.Content[0].Kind == yaml.MappingNode:
+		s.failf(place{s.file, value.Line}, "the image is a {{ template }}: render it first, as with `helm template`")
 		return
-	case strings.TrimSpace(image.Value) == "":
+	case strings.TrimSpace(value.Value) == "":
 		return
 	}
-	src, err := source.ParseName(strings.TrimSpace(image.Value))
+	src, err := image.ParseName(strings.TrimSpace(value.Value))
 	if err != nil {
-		s.fail(place{s.file, image.Line}, err)
+		s.fail(place{s.file, value.Line}, err)
 		return
 	}
 	byDefault := "IfNotPresent"
 	if src.Tag == "latest" {
 		byDefault = "Always"
 	}
-	use.Image, use.File, use.Line, use.PullPolicy = src.String(), s.file, image.Line, cmp.Or(scalar(n, policyKey), byDefault)
+	use.Image, use.File, use.Line, use.PullPolicy = src.String(), s.file, value.Line, cmp.Or(scalar(n, policyKey), byDefault)
 	s.uses = append(s.uses, use)
 }
 

@@ -8,8 +8,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/ecr"
-	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/source"
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/image"
 )
 
 type draftRegistry struct {
@@ -23,7 +22,7 @@ var roleARN = regexp.MustCompile(`^arn:aws[a-z-]*:iam::\d{12}:role/\S+$`)
 func (d *draft) checkRegistries() []Registry {
 	merged := map[string]draftRegistry{}
 	for _, r := range d.registries {
-		host, prefix, err := source.ParseRegistry(r.Host)
+		host, prefix, err := image.ParseRegistry(r.Host)
 		switch {
 		case err != nil:
 			d.fail(r.at, err)
@@ -52,7 +51,7 @@ func (d *draft) checkRegistries() []Registry {
 func (d *draft) checkMirrors(r draftRegistry) []string {
 	var mirrors []string
 	for i, typed := range r.Mirrors {
-		host, prefix, err := source.ParseRegistry(typed)
+		host, prefix, err := image.ParseRegistry(typed)
 		if err != nil {
 			d.failf(cmp.Or(nth(r.mirrorsAt, i), r.at), "mirror: %w", err)
 			continue
@@ -89,7 +88,7 @@ func (d *draft) checkSettings(r draftRegistry) {
 	if u, err := url.Parse(r.Proxy); r.Proxy != "" && (err != nil || u.Host == "" || !slices.Contains([]string{"http", "https", "socks5", "socks5h"}, u.Scheme)) {
 		fail("proxy must be a URL such as http://proxy.example.com:3128")
 	}
-	if _, isECR := ecr.ParseHost(r.Host); !isECR && r.AWSProfile+r.AWSRoleARN != "" {
+	if _, isECR := image.ParseECRHost(r.Host); !isECR && r.AWSProfile+r.AWSRoleARN != "" {
 		fail("aws_profile and aws_role_arn are only for ECR, and this is not an ECR host")
 	}
 	if r.AWSRoleARN != "" && !roleARN.MatchString(r.AWSRoleARN) {

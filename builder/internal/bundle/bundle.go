@@ -7,6 +7,8 @@ import (
 	"io"
 
 	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
+
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/image"
 )
 
 // Bundle is a description and the blobs that it refers to.
@@ -33,10 +35,9 @@ type Image struct {
 	Target ocispec.Descriptor
 	// Names are all the records to create, normalised as containerd does it, and sorted.
 	// Those of the pause image include PauseName.
-	Names  []string
-	Pause  bool
-	Pin    bool
-	Unpack bool
+	Names []string
+	Pause bool
+	image.Settings
 }
 
 // Blobs opens blobs by digest, from several goroutines at once.

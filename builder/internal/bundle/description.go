@@ -13,6 +13,8 @@ import (
 	"github.com/opencontainers/go-digest"
 	"github.com/opencontainers/image-spec/specs-go"
 	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
+
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/image"
 )
 
 // Version is the format that [Write] writes, and the newest that [Open] reads.
@@ -96,7 +98,7 @@ func (d Description) Validate() error {
 }
 
 func checkName(name string) error {
-	normal, err := NormalizeName(name)
+	normal, err := image.NormalizeName(name)
 	if err == nil && normal != name {
 		return fmt.Errorf("image name %q is not written in full, as %q", name, normal)
 	}
@@ -179,7 +181,7 @@ func describe(index ocispec.Index) (Description, error) {
 		if a[keyImage] == strconv.Itoa(len(d.Images)) {
 			d.Images = append(d.Images, Image{
 				Source: a[keySource], Target: bare(entry),
-				Pause: a[keyPause] == "true", Pin: a[keyPin] == "true", Unpack: a[keyUnpack] == "true",
+				Pause: a[keyPause] == "true", Settings: image.Settings{Pin: a[keyPin] == "true", Unpack: a[keyUnpack] == "true"},
 			})
 		}
 		last := len(d.Images) - 1

@@ -15,6 +15,8 @@ import (
 	"github.com/containerd/platforms"
 	"github.com/opencontainers/go-digest"
 	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
+
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/image"
 )
 
 // memory holds the blobs that a test makes.
@@ -67,9 +69,9 @@ func sample() *Bundle {
 		PauseName: "localhost/kubernetes/pause:latest",
 		Platforms: []ocispec.Platform{{OS: "linux", Architecture: "amd64"}},
 		Images: []Image{
-			{Source: "registry.k8s.io/pause:3.10", Target: pause, Pause: true, Pin: true, Unpack: true,
+			{Source: "registry.k8s.io/pause:3.10", Target: pause, Pause: true, Settings: image.DefaultSettings(),
 				Names: []string{"localhost/kubernetes/pause:latest", "registry.k8s.io/pause:3.10", "registry.k8s.io/pause@" + pause.Digest.String()}},
-			{Source: "oci-archive:app.tar", Target: bare(m.image("linux/amd64")), Names: []string{"docker.io/library/app:1"}, Unpack: true},
+			{Source: "oci-archive:app.tar", Target: bare(m.image("linux/amd64")), Names: []string{"docker.io/library/app:1"}, Settings: image.Settings{Unpack: true}},
 		},
 	}}
 }

@@ -11,6 +11,8 @@ import (
 
 	"github.com/opencontainers/go-digest"
 	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
+
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/image"
 )
 
 // Files is an archive or a folder: a [Tar] or a [Dir].
@@ -57,14 +59,14 @@ func LayoutImages(index ocispec.Index, source string) ([]Image, error) {
 				return nil, fmt.Errorf("it has more images than the limit of %d", MaxImages)
 			}
 			position[entry.Digest] = i
-			images = append(images, Image{Source: source, Target: bare(entry), Pin: true, Unpack: true})
+			images = append(images, Image{Source: source, Target: bare(entry), Settings: image.DefaultSettings()})
 		}
 		name := entry.Annotations[keyName]
 		if ref := entry.Annotations[ocispec.AnnotationRefName]; name == "" && strings.ContainsAny(ref, "/:@") {
 			name = ref
 		}
 		// CRI's record of an image ID would parse as the repository "sha256".
-		if normal, err := NormalizeName(name); err == nil && digest.Digest(name).Validate() != nil {
+		if normal, err := image.NormalizeName(name); err == nil && digest.Digest(name).Validate() != nil {
 			images[i].Names = append(images[i].Names, normal)
 		}
 	}

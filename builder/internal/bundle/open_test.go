@@ -17,6 +17,8 @@ import (
 	"github.com/klauspost/compress/gzip"
 	"github.com/klauspost/compress/zstd"
 	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
+
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/image"
 )
 
 // readBack opens a file and writes it again, which reads and checks every blob.
@@ -210,7 +212,7 @@ func TestOpenArchive(t *testing.T) {
 	must(t, err)
 	defer f.Close()
 	want := Description{Platforms: b.Platforms, Images: []Image{{
-		Source: "oci-archive:bundle", Target: b.Images[0].Target, Pin: true, Unpack: true,
+		Source: "oci-archive:bundle", Target: b.Images[0].Target, Settings: image.DefaultSettings(),
 		Names: []string{"docker.io/library/pause:3.10", "localhost/kubernetes/pause:latest"},
 	}}}
 	if diff := cmp.Diff(want, f.Description); diff != "" {

@@ -10,6 +10,8 @@ import (
 	"github.com/containerd/platforms"
 	"github.com/opencontainers/go-digest"
 	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
+
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/image"
 )
 
 func TestResolve(t *testing.T) {
@@ -109,7 +111,7 @@ func TestNormalizeName(t *testing.T) {
 		"example.com:5000/app:1" + at: "example.com:5000/app" + at,
 		"Busybox":                     "",
 	} {
-		if got, _ := NormalizeName(typed); got != want {
+		if got, _ := image.NormalizeName(typed); got != want {
 			t.Errorf("%q: got %q, want %q", typed, got, want)
 		}
 	}

@@ -11,7 +11,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/containerdconfig"
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/containerd/config"
 )
 
 const (
@@ -51,7 +51,7 @@ containerd.discard_unpacked_layers = true
 %[2]s`
 	}
 	n.StandIn = fmt.Appendf(nil, text, NodeadmPauseName, "runtime_type = \"io.containerd.runc.v2\"\noptions.SystemdCgroup = true\n")
-	config, err := n.Config.With([]containerdconfig.Change{{File: n.Config.Path, After: n.StandIn}})
+	config, err := n.Config.With([]config.Change{{File: n.Config.Path, After: n.StandIn}})
 	if err == nil {
 		n.setConfig(config, command, opts)
 	}

@@ -14,9 +14,9 @@ import (
 	"strings"
 	"syscall"
 
-	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/containerdconfig"
-	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/rootfs"
-	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/store"
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/containerd"
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/containerd/config"
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/rootfs"
 )
 
 // command is containerd's command line.
@@ -64,7 +64,7 @@ func processCommand(pid int) (command, bool) {
 
 // LookPath returns where the node has a program, or "".
 func LookPath(root rootfs.Root, name string) string {
-	dirs := store.SystemPath + ":/opt/bin:/snap/bin"
+	dirs := containerd.SystemPath + ":/opt/bin:/snap/bin"
 	if root == rootfs.Host {
 		dirs = os.Getenv("PATH") + ":" + dirs
 	}
@@ -92,16 +92,16 @@ func output(ctx context.Context, root rootfs.Root, program string, args ...strin
 	return strings.TrimSpace(string(out)), err
 }
 
-func release(ctx context.Context, root rootfs.Root, binary string) (containerdconfig.Release, error) {
+func release(ctx context.Context, root rootfs.Root, binary string) (config.Release, error) {
 	// With binfmt_misc a foreign containerd may well run, but we would install the wrong images and guard.
 	if theirs, ours := machine(root, binary), machine(rootfs.Host, "/proc/self/exe"); root != rootfs.Host && theirs != elf.EM_NONE && theirs != ours {
-		return containerdconfig.Release{}, fmt.Errorf("the tree's %s is for %s and cannot run here, on %s: bake it on a machine of its own architecture", binary, theirs, ours)
+		return config.Release{}, fmt.Errorf("the tree's %s is for %s and cannot run here, on %s: bake it on a machine of its own architecture", binary, theirs, ours)
 	}
 	version, err := output(ctx, root, binary, "--version")
 	if err != nil {
-		return containerdconfig.Release{}, fmt.Errorf("the node's %s cannot run here: %w", binary, err)
+		return config.Release{}, fmt.Errorf("the node's %s cannot run here: %w", binary, err)
 	}
-	return containerdconfig.ParseRelease(version)
+	return config.ParseRelease(version)
 }
 
 func machine(root rootfs.Root, program string) elf.Machine {

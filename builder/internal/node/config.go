@@ -7,8 +7,8 @@ import (
 	"regexp"
 	"slices"
 
-	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/containerdconfig"
-	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/rootfs"
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/containerd/config"
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/rootfs"
 )
 
 // The templates that bootstrap.sh copies over containerd's config.
@@ -20,7 +20,7 @@ const (
 )
 
 // PlanConfig returns the changes that make containerd use a sandbox image now.
-func (n *Node) PlanConfig(sandboxImage string) ([]containerdconfig.Change, error) {
+func (n *Node) PlanConfig(sandboxImage string) ([]config.Change, error) {
 	if n.StandIn != nil {
 		return nil, nil
 	}
@@ -29,7 +29,7 @@ func (n *Node) PlanConfig(sandboxImage string) ([]containerdconfig.Change, error
 
 // PlanTemplates returns the changes that make it use that image after bootstrap too.
 // Files that the config's own changes cover, such as a drop-in that both import, are left out.
-func (n *Node) PlanTemplates(sandboxImage string, covered []containerdconfig.Change) ([]containerdconfig.Change, error) {
+func (n *Node) PlanTemplates(sandboxImage string, covered []config.Change) ([]config.Change, error) {
 	templates := map[Flavor][]string{AL2: {al2Template}, UbuntuEKS: {ubuntuTemplate, nvidiaTemplate}}[n.Flavor]
 	all := slices.Clone(covered)
 	for _, template := range templates {
@@ -39,12 +39,12 @@ func (n *Node) PlanTemplates(sandboxImage string, covered []containerdconfig.Cha
 			}
 			return nil, fmt.Errorf("the flavor %s renders containerd's config from %s, which this node lacks: if nothing rewrites the config at boot, pass --flavor generic", n.Flavor, template)
 		}
-		changes, err := containerdconfig.PlanTemplate(n.Root, template, n.Release, sandboxImage)
+		changes, err := config.PlanTemplate(n.Root, template, n.Release, sandboxImage)
 		if err != nil {
 			return nil, err
 		}
 		for _, change := range changes {
-			if !slices.ContainsFunc(all, func(c containerdconfig.Change) bool { return c.File == change.File }) {
+			if !slices.ContainsFunc(all, func(c config.Change) bool { return c.File == change.File }) {
 				all = append(all, change)
 			}
 		}
@@ -73,7 +73,7 @@ func (n *Node) BootWarnings() []string {
 }
 
 // Apply makes changes, each file at once. With reverse, it takes them back.
-func Apply(root rootfs.Root, changes []containerdconfig.Change, reverse bool) error {
+func Apply(root rootfs.Root, changes []config.Change, reverse bool) error {
 	if reverse {
 		changes = slices.Clone(changes)
 		slices.Reverse(changes)

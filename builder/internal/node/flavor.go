@@ -7,7 +7,7 @@ import (
 	"regexp"
 	"slices"
 
-	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/rootfs"
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/rootfs"
 )
 
 // Flavor is a kind of node.

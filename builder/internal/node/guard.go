@@ -13,7 +13,7 @@ import (
 	"os"
 	"path"
 
-	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/rootfs"
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/rootfs"
 )
 
 // Where the guard lives. Its units use nothing that systemd 219, as on AL2, lacks.

@@ -7,8 +7,8 @@ import (
 	"fmt"
 	"strings"
 
-	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/containerdconfig"
-	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/rootfs"
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/containerd/config"
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/rootfs"
 )
 
 // KubeletSetting returns the file and line where kubelet's command line has text, or "".
@@ -35,11 +35,11 @@ func KubeletSetting(root rootfs.Root, text string) string {
 }
 
 // KubeletRelease returns kubelet's version, if it can be had.
-func (n *Node) KubeletRelease(ctx context.Context) (containerdconfig.Release, bool) {
+func (n *Node) KubeletRelease(ctx context.Context) (config.Release, bool) {
 	out, err := output(ctx, n.Root, LookPath(n.Root, "kubelet"), "--version")
 	if err != nil {
-		return containerdconfig.Release{}, false
+		return config.Release{}, false
 	}
-	r, err := containerdconfig.ParseRelease(strings.TrimPrefix(out, "Kubernetes "))
+	r, err := config.ParseRelease(strings.TrimPrefix(out, "Kubernetes "))
 	return r, err == nil
 }

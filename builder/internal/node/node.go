@@ -12,9 +12,9 @@ import (
 	"path/filepath"
 	"time"
 
-	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/containerdconfig"
-	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/rootfs"
-	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/store"
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/containerd"
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/containerd/config"
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/rootfs"
 )
 
 const defaultConfig = "/etc/containerd/config.toml"
@@ -31,8 +31,8 @@ type Node struct {
 	Root    rootfs.Root
 	Flavor  Flavor
 	Binary  string
-	Release containerdconfig.Release
-	Config  *containerdconfig.Config
+	Release config.Release
+	Config  *config.Config
 	// Address, DataRoot and State are the config's, unless the daemon's flags beat it.
 	Address, DataRoot, State string
 	// Running is whether something listens at Address.
@@ -87,8 +87,8 @@ func Inspect(ctx context.Context, opts Options) (*Node, error) {
 		return nil, err
 	}
 	if n.Root == rootfs.Host {
-		n.pid, err = store.Listener(ctx, n.Address)
-		if n.Running = err == nil; err != nil && !errors.Is(err, store.ErrNotRunning) {
+		n.pid, err = containerd.Listener(ctx, n.Address)
+		if n.Running = err == nil; err != nil && !errors.Is(err, containerd.ErrNotRunning) {
 			return nil, fmt.Errorf("reaching containerd: %w", err)
 		}
 		if running, ok := processCommand(n.pid); ok && n.pid != pid { // the config led to another daemon
@@ -108,7 +108,7 @@ func (n *Node) findCommand(ctx context.Context, opts Options) (command, int) {
 	fits := func(c command) bool { return opts.Config == "" || cmp.Or(c.config, defaultConfig) == opts.Config }
 	unit := unitCommand(n.Root)
 	if n.Root == rootfs.Host {
-		pid, _ := store.Listener(ctx, cmp.Or(opts.Address, unit.address, "/run/containerd/containerd.sock"))
+		pid, _ := containerd.Listener(ctx, cmp.Or(opts.Address, unit.address, "/run/containerd/containerd.sock"))
 		if pid == 0 && opts.Address == "" && n.Booted() {
 			pid = servicePID(ctx)
 		}
@@ -139,7 +139,7 @@ func (n *Node) load(ctx context.Context, command command, opts Options) (err err
 	if n.Release, err = release(ctx, n.Root, cmp.Or(command.image, n.Binary)); err != nil {
 		return err
 	}
-	config, err := containerdconfig.Load(n.Root, cmp.Or(opts.Config, command.config, defaultConfig), n.Release)
+	config, err := config.Load(n.Root, cmp.Or(opts.Config, command.config, defaultConfig), n.Release)
 	if err != nil {
 		return ConfigError{err}
 	}
@@ -147,7 +147,7 @@ func (n *Node) load(ctx context.Context, command command, opts Options) (err err
 	return nil
 }
 
-func (n *Node) setConfig(config *containerdconfig.Config, command command, opts Options) {
+func (n *Node) setConfig(config *config.Config, command command, opts Options) {
 	n.Config = config
 	n.Address = path.Join("/", cmp.Or(opts.Address, command.address, trimScheme(config.Address.Value)))
 	n.DataRoot = path.Join("/", cmp.Or(command.root, config.Root.Value))
@@ -160,7 +160,7 @@ func (n *Node) Snapshotter() string {
 }
 
 // Stale returns a config file that changed after the daemon started, or "".
-func (n *Node) Stale(c *store.Client) string {
+func (n *Node) Stale(c *containerd.Client) string {
 	started := c.Started()
 	for _, file := range n.Config.Files {
 		if info, err := n.Root.Stat(file); err == nil && !started.IsZero() && info.ModTime().After(started) && info.ModTime().Before(time.Now()) {
@@ -183,11 +183,11 @@ func (n *Node) since(patch16, patch17 int) bool {
 
 // Connect returns a client of the running containerd, or else of a private one on the same store.
 // For the latter the caller must hold the install lock alone.
-func (n *Node) Connect(ctx context.Context) (*store.Client, error) {
+func (n *Node) Connect(ctx context.Context) (*containerd.Client, error) {
 	if n.Running {
-		return store.Connect(ctx, n.Address)
+		return containerd.Connect(ctx, n.Address)
 	}
-	return store.Start(ctx, store.Launch{
+	return containerd.Start(ctx, containerd.Launch{
 		Root: n.Root, Binary: n.Binary, Config: n.Config.Path, Instead: n.StandIn, DataRoot: n.DataRoot, State: n.State,
 	})
 }

@@ -9,8 +9,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/containerdconfig"
-	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/rootfs"
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/containerd/config"
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/rootfs"
 )
 
 type tree map[string]string
@@ -82,7 +82,7 @@ func TestUnitCommand(t *testing.T) {
 
 func TestCanPin(t *testing.T) {
 	for version, want := range map[string]bool{"1.5.30": false, "1.6.21": false, "1.6.22": true, "1.7.2": false, "1.7.3": true, "2.0.0": true} {
-		release, err := containerdconfig.ParseRelease(version)
+		release, err := config.ParseRelease(version)
 		if got := (&Node{Release: release}).CanPin(); got != want || err != nil {
 			t.Errorf("%s: got %v, %v", version, got, err)
 		}

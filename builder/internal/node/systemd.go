@@ -10,8 +10,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/rootfs"
-	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/store"
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/containerd"
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/rootfs"
 )
 
 // Booted reports whether the node is this machine, and its own systemd runs it.
@@ -80,7 +80,7 @@ func AwaitServiceStart(ctx context.Context, root rootfs.Root) {
 	ctx, cancel := context.WithTimeout(ctx, 2*time.Minute)
 	defer cancel()
 	for strings.HasPrefix(property(ctx, service, "SubState"), "start") {
-		if store.Sleep(ctx, 200*time.Millisecond) != nil {
+		if containerd.Sleep(ctx, 200*time.Millisecond) != nil {
 			return
 		}
 	}
@@ -92,7 +92,7 @@ func (n *Node) ServiceAppeared(ctx context.Context) bool {
 		return false
 	}
 	AwaitServiceStart(ctx, n.Root)
-	_, err := store.Listener(ctx, n.Address) // else it is another containerd than the one that we were pointed at
+	_, err := containerd.Listener(ctx, n.Address) // else it is another containerd than the one that we were pointed at
 	n.Running = err == nil
 	return n.Running
 }
@@ -104,17 +104,17 @@ func (n *Node) Restart(ctx context.Context) error {
 	_, err := systemctl(ctx, "restart", service)
 	// Only a unit of Type=notify is ready when systemctl returns.
 	for deadline := time.Now().Add(time.Minute); err == nil; {
-		if n.pid, err = store.Listener(ctx, n.Address); err == nil {
+		if n.pid, err = containerd.Listener(ctx, n.Address); err == nil {
 			return nil
 		}
 		if time.Now().Before(deadline) && servicePID(ctx) != 0 {
-			err = store.Sleep(ctx, 20*time.Millisecond)
+			err = containerd.Sleep(ctx, 20*time.Millisecond)
 		}
 	}
 	journalctl := LookPath(n.Root, "journalctl")
 	_, _ = output(ctx, n.Root, journalctl, "--sync")
 	log, _ := output(ctx, n.Root, journalctl, "--no-pager", "--output=cat", "--since="+since.Format(time.DateTime), "_SYSTEMD_UNIT="+service)
-	if words := store.LastWords(log); words != "" {
+	if words := containerd.LastWords(log); words != "" {
 		return fmt.Errorf("containerd did not start: %s", words)
 	}
 	return fmt.Errorf("containerd did not start: %w", err)

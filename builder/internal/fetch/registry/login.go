@@ -1,0 +1,140 @@
+package registry
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"sync/atomic"
+
+	"github.com/google/go-containerregistry/pkg/authn"
+	"github.com/google/go-containerregistry/pkg/name"
+
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/fetch/ecrauth"
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/fetch/retry"
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/image"
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/spec"
+)
+
+// login is one way to get credentials for a registry. Each is used until the registry refuses it.
+type login struct {
+	// remedy says what to change if this login is the last, and is refused.
+	remedy string
+	// get returns errNoLogin to pass to the next. rejected is what the registry no longer takes, if anything.
+	get func(ctx context.Context, path string, rejected authn.AuthConfig) (authn.AuthConfig, error)
+	// fallsBack is whether a refusal leads to the next login. If not, going on would only hide the cause.
+	fallsBack bool
+}
+
+var errNoLogin = errors.New("no credentials")
+
+func (c *Client) logins(hostname string, settings spec.Registry) (logins []login, isECR bool) {
+	docker := c.dockerLogin(hostname)
+	anonymous := login{
+		remedy: fmt.Sprintf("check the name; if the image is private, run `docker login %s`", hostname),
+		get: func(context.Context, string, authn.AuthConfig) (authn.AuthConfig, error) {
+			return authn.AuthConfig{}, nil
+		},
+	}
+	registry, isECR := image.ParseECRHost(hostname)
+	if !isECR {
+		return []login{docker, anonymous}, false
+	}
+	id := c.opts.AWS
+	if settings.AWSProfile != "" {
+		id = ecrauth.Identity{Profile: settings.AWSProfile}
+	}
+	id.RoleARN, id.ExternalID = settings.AWSRoleARN, settings.AWSExternalID
+	// What `docker login` stored for ECR lasts 12 hours, and is often still there long after.
+	if docker.fallsBack = true; id == (ecrauth.Identity{}) {
+		logins = append(logins, docker)
+	}
+	logins = append(logins, ecrLogin(&ecrauth.Tokens{Host: registry, Identity: id, Retry: c.retry}))
+	if registry.Public {
+		logins = append(logins, anonymous)
+	}
+	return logins, !registry.Public
+}
+
+func ecrLogin(tokens *ecrauth.Tokens) login {
+	return login{
+		remedy: "check the account and the repository's name, and that IAM and the repository's policy allow " +
+			"ecr:BatchGetImage and ecr:GetDownloadUrlForLayer, or for a push ecr:PutImage and the layer upload actions",
+		fallsBack: tokens.Host.Public,
+		get: func(ctx context.Context, _ string, rejected authn.AuthConfig) (authn.AuthConfig, error) {
+			password, err := tokens.Password(ctx, rejected.Password)
+			if err != nil && tokens.Host.Public {
+				err = errNoLogin
+			}
+			return authn.AuthConfig{Username: "AWS", Password: password}, err
+		},
+	}
+}
+
+// dockerLogin reads Docker's or Podman's config, and runs its credential helper.
+// If that fails the image may still be public, so the next login gets its turn.
+func (c *Client) dockerLogin(hostname string) login {
+	var broken atomic.Bool
+	return login{
+		remedy: fmt.Sprintf("check the name, and that the account of `docker login %s` is current and has access", hostname),
+		get: func(ctx context.Context, path string, _ authn.AuthConfig) (creds authn.AuthConfig, err error) {
+			if broken.Load() {
+				return creds, errNoLogin
+			}
+			err = c.retry.Do(ctx, func() error {
+				creds, err = askDocker(ctx, hostname, path)
+				return err
+			})
+			if ctx.Err() != nil {
+				return creds, context.Cause(ctx)
+			}
+			if err != nil && !broken.Swap(true) {
+				c.opts.Logger.Warn(fmt.Sprintf("going on without Docker's credentials for %s: %v", hostname, err))
+			}
+			if creds == (authn.AuthConfig{}) {
+				return creds, errNoLogin
+			}
+			return creds, nil
+		},
+	}
+}
+
+func askDocker(ctx context.Context, hostname, path string) (authn.AuthConfig, error) {
+	var creds authn.AuthConfig
+	done := make(chan error, 1)
+	go func() { // a helper cannot be cancelled, and may wait for a person
+		var err error
+		creds, err = dockerCredentials(hostname, path)
+		done <- err
+	}()
+	select {
+	case <-ctx.Done():
+		return authn.AuthConfig{}, context.Cause(ctx)
+	case err := <-done:
+		if err == nil {
+			return creds, nil
+		}
+		// The helper's own output may be the secret.
+		cause, _, _ := strings.Cut(err.Error(), ", out:")
+		if strings.Contains(cause, "exit status") {
+			return creds, &retry.Temporary{Err: errors.New(cause), Tries: 3}
+		}
+		return creds, errors.New(cause)
+	}
+}
+
+func dockerCredentials(hostname, path string) (authn.AuthConfig, error) {
+	repo, err := name.NewRepository(hostname + "/" + path)
+	if err != nil {
+		return authn.AuthConfig{}, err
+	}
+	authenticator, err := authn.DefaultKeychain.Resolve(repo)
+	if err != nil {
+		return authn.AuthConfig{}, err
+	}
+	creds, err := authenticator.Authorization()
+	if err != nil {
+		return authn.AuthConfig{}, err
+	}
+	return *creds, nil
+}

@@ -1,0 +1,16 @@
+// Package image holds the plain values that both sides use: what users write for an image, its names, its
+// settings, and the hosts of ECR and EKS. It reads no file and uses no network.
+package image
+
+// Settings say how a node treats an image. They travel whole from the spec to the bundle to the receipt.
+type Settings struct {
+	// Pin keeps kubelet from collecting the image, and keeps a copy for repair.
+	Pin bool `json:"pin"`
+	// Unpack unpacks the image while baking, not at its first use.
+	Unpack bool `json:"unpack"`
+}
+
+// DefaultSettings returns the settings of an image of which the user said nothing. Pause always has them.
+func DefaultSettings() Settings {
+	return Settings{Pin: true, Unpack: true}
+}

@@ -1,0 +1,155 @@
+package image
+
+import (
+	"errors"
+	"fmt"
+	"path/filepath"
+	"regexp"
+	"strings"
+
+	"github.com/distribution/reference"
+	"github.com/opencontainers/go-digest"
+)
+
+// Source is an image in a registry, or a local file or folder with images.
+type Source struct {
+	// Repository is the full name without tag and digest. It is empty for a local source.
+	Repository string
+	// A registry source has a Tag, a Digest or both.
+	Tag    string
+	Digest digest.Digest
+
+	// Transport is "oci", "oci-archive" or "docker-archive", or empty for a plain path. Reading goes by content.
+	Transport string
+	Path      string
+	// Select is the name, tag or digest of one image at Path. Empty means all.
+	Select string
+}
+
+var (
+	transported = regexp.MustCompile(`^(oci|oci-archive|docker-archive):((?:[A-Za-z]:[\\/])?[^:]*)(?::(.*))?$`)
+	plainPath   = regexp.MustCompile(`^(\.{1,2}[\\/]|/|[A-Za-z]:[\\/]|[^:@]+\.(tar|tgz|tar\.gz|tar\.zst)$)`)
+	userinfo    = regexp.MustCompile(`^(\w+://)?[^/@:]+:[^@]*@[^:]*(:\d+)?(/|$)`)
+)
+
+// ParseSource reads a source. It touches neither the network nor the disk.
+func ParseSource(s string) (Source, error) {
+	s = strings.TrimSpace(s)
+	if m := transported.FindStringSubmatch(s); m != nil && !strings.HasPrefix(s, "oci://") {
+		if m[2] == "" {
+			return Source{}, fmt.Errorf("image %q names no file", s)
+		}
+		return Source{Transport: m[1], Path: m[2], Select: m[3]}, nil
+	}
+	if plainPath.MatchString(s) {
+		return Source{Path: s}, nil
+	}
+	return ParseName(strings.TrimPrefix(s, "docker://"))
+}
+
+// ParseName reads the name of an image, and completes it as containerd does.
+func ParseName(s string) (Source, error) {
+	named, err := reference.ParseNormalizedNamed(s)
+	if err != nil {
+		return Source{}, badName(s, err)
+	}
+	if digest.Digest(s).Validate() == nil {
+		return Source{}, fmt.Errorf("image %q is only a digest: write it as REPOSITORY@%s", s, s)
+	}
+	src := Source{Repository: named.Name()}
+	if tagged, ok := reference.TagNameOnly(named).(reference.Tagged); ok {
+		src.Tag = tagged.Tag()
+	}
+	if digested, ok := named.(reference.Digested); ok {
+		src.Digest = digested.Digest()
+	}
+	return src, nil
+}
+
+func badName(s string, cause error) error {
+	switch {
+	case s == "":
+		return errors.New("an image name is empty")
+	case userinfo.MatchString(s) && !strings.Contains(s, "@sha"):
+		return fmt.Errorf("image %q has a password in its name: remove it, and log in with `docker login`", "***"+s[strings.LastIndex(s, "@"):])
+	case strings.Contains(s, "://"):
+		_, rest, _ := strings.Cut(s, "://")
+		return fmt.Errorf("image %.300q is a URL: write it as %.300q", s, rest)
+	case strings.ContainsAny(s, "${"):
+		return fmt.Errorf("image %.300q holds a variable that was not filled in", s)
+	}
+	return fmt.Errorf("image %.300q is not of the form [HOST/]REPOSITORY[:TAG][@DIGEST]: %w", s, cause)
+}
+
+// Local reports whether s is a file or folder.
+func (s Source) Local() bool { return s.Repository == "" }
+
+// Host returns the registry of a source that is not local.
+func (s Source) Host() string {
+	host, _, _ := strings.Cut(s.Repository, "/")
+	return host
+}
+
+// RepositoryPath returns Repository without its host.
+func (s Source) RepositoryPath() string {
+	_, path, _ := strings.Cut(s.Repository, "/")
+	return path
+}
+
+// Tagged returns "repository:tag", or "" if s has no tag.
+func (s Source) Tagged() string {
+	if s.Tag == "" {
+		return ""
+	}
+	return s.Repository + ":" + s.Tag
+}
+
+// String returns s in full, in a form that [ParseSource] reads.
+func (s Source) String() string {
+	switch {
+	case !s.Local():
+		return s.Repository + after(":", s.Tag) + after("@", s.Digest.String())
+	case s.Transport != "":
+		return s.Transport + ":" + s.Path + after(":", s.Select)
+	case plainPath.MatchString(s.Path):
+		return s.Path
+	}
+	return "./" + s.Path
+}
+
+// Origin is like String, but names no folder of this machine.
+func (s Source) Origin() string {
+	if s.Local() {
+		s.Path = filepath.Base(s.Path)
+	}
+	return s.String()
+}
+
+func after(separator, s string) string {
+	if s == "" {
+		return ""
+	}
+	return separator + s
+}
+
+// ParseRegistry reads "HOST[/PREFIX]". It lets pass the "https://" and the final slash of a pasted URL.
+func ParseRegistry(s string) (host, prefix string, err error) {
+	s = strings.TrimSpace(s)
+	switch {
+	case s == "":
+		return "", "", errors.New(`a registry has no "host"`)
+	case strings.Contains(s, "@"):
+		return "", "", fmt.Errorf("registry %q has a user or a digest in its name: write HOST[/PREFIX], and log in with `docker login`", "***"+s[strings.LastIndex(s, "@"):])
+	case strings.HasPrefix(s, "http://"):
+		return "", "", fmt.Errorf("registry %q is a URL: leave out \"http://\", and allow plain HTTP for that host with plain_http", s)
+	}
+	host, prefix, _ = strings.Cut(strings.TrimRight(strings.TrimPrefix(s, "https://"), "/"), "/")
+	if host = strings.ToLower(host); host == "index.docker.io" {
+		host = "docker.io"
+	}
+	probe, err := ParseName(host + after("/", prefix) + "/a/b")
+	if err != nil || probe.Host() != host {
+		return "", "", fmt.Errorf("registry %.300q is not of the form HOST[:PORT][/PREFIX], with a dot or a port in HOST", s)
+	}
+	return host, prefix, nil
+}

@@ -1,0 +1,146 @@
+package config
+
+import (
+	"cmp"
+	"slices"
+	"strings"
+)
+
+// The IDs of the plugins that we read.
+const (
+	criShort   = "cri"                          // version 1
+	criPlugin  = "io.containerd.grpc.v1.cri"    // version 2
+	criImages  = "io.containerd.cri.v1.images"  // from version 3
+	criRuntime = "io.containerd.cri.v1.runtime" // from version 3
+	grpcServer = "io.containerd.server.v1.grpc" // from version 4
+)
+
+// merge combines files into what the daemon hands to its plugins.
+func merge(files []*file, r Release) (layer, error) {
+	switch {
+	case r.AtLeast(2, 3, 0):
+		return migrateThenMerge(files, r)
+	case r.AtLeast(2, 0, 0):
+		return mergeThenMigrate(files, r)
+	default:
+		return replacePlugins(files, r)
+	}
+}
+
+// absorb takes over a later file's top-level settings. Empty ones reset nothing, and lists add up.
+func (l *layer) absorb(later layer) {
+	if later.version != 0 {
+		l.version, l.versionAt = later.version, cmp.Or(later.versionAt, l.versionAt)
+	}
+	pick := func(old, next *node) *node {
+		if next.text() == "" {
+			return old
+		}
+		return next
+	}
+	l.root, l.state, l.address = pick(l.root, later.root), pick(l.state, later.state), pick(l.address, later.address)
+	l.disabled, l.required = slices.Concat(l.disabled, later.disabled), slices.Concat(l.required, later.required)
+	l.contested = cmp.Or(l.contested, later.contested)
+}
+
+// replacePlugins is the way of 1.x: a later file replaces a plugin's whole table,
+// and the last version that is written governs every file.
+func replacePlugins(files []*file, r Release) (layer, error) {
+	all := layer{version: 1}
+	for _, f := range files {
+		all.absorb(f.layer)
+		for _, id := range f.plugins.names() {
+			all.plugins = all.plugins.with(f.plugins.get(id), id)
+		}
+	}
+	if all.version < 2 {
+		return all, nil
+	}
+	if all.version > 2 && r.hasBackport(32, 17) {
+		return all, all.tooNew(r)
+	}
+	isFull := func(id string) bool {
+		return strings.Count(id, ".") >= 3 && (strings.HasPrefix(id, "io.containerd.") || !r.AtLeast(1, 7, 0))
+	}
+	for _, id := range all.plugins.names() {
+		if !isFull(id) {
+			return all, all.shortName(pluginRef{id, all.plugins.get(id)})
+		}
+	}
+	return all, all.checkLists(isFull)
+}
+
+// mergeThenMigrate is the way of 2.0 to 2.2: tables merge key by key, and CRI's settings are migrated
+// once, if the last version is 2. A file of version 1 takes on the version before it without that migration.
+func mergeThenMigrate(files []*file, r Release) (layer, error) {
+	all := layer{version: r.newestVersion()}
+	for _, f := range files {
+		next := f.layer
+		if next.version < 2 {
+			next.lengthenNames()
+			next.version, next.versionAt = 0, nil
+		}
+		all.absorb(next)
+		all.plugins = all.plugins.overlaid(next.plugins)
+	}
+	if all.version > r.newestVersion() {
+		return all, all.tooNew(r)
+	}
+	if all.version == 2 {
+		all.splitCRI()
+	} else {
+		all.contested = nil // no old key is read
+	}
+	return all, all.checkLists(hasDot)
+}
+
+// migrateThenMerge is the way of 2.3 and later: each file is migrated by its own version, and then merged key by key.
+func migrateThenMerge(files []*file, r Release) (layer, error) {
+	var all layer
+	var first *file // the first that has a version
+	for _, f := range files {
+		next := f.layer
+		if next.version > r.newestVersion() {
+			return all, next.tooNew(r)
+		}
+		if first == nil || first.version == 0 {
+			first = f
+		}
+		if next.version > first.version && !r.AtLeast(2, 3, 5) {
+			return all, next.versionAt.errorf("containerd %s refuses version %d after version %d in %s: give them the same version, or use 2.3.5 or later",
+				r, next.version, first.version, first.name)
+		}
+		for version := next.version; version < r.newestVersion(); version++ {
+			switch version {
+			case 1:
+				next.lengthenNames()
+			case 3:
+				next.moveAddress()
+			}
+			next.splitCRI()
+		}
+		all.absorb(next)
+		all.plugins = all.plugins.overlaid(next.plugins)
+	}
+	return all, all.checkLists(hasDot)
+}
+
+func hasDot(id string) bool { return strings.Contains(id, ".") }
+
+func (l *layer) tooNew(r Release) error {
+	return l.versionAt.errorf("containerd %s reads config versions up to %d, not %d: use a config written for this release",
+		r, r.newestVersion(), l.version)
+}
+
+func (l *layer) checkLists(isFull func(id string) bool) error {
+	for _, ref := range slices.Concat(l.disabled, l.required) {
+		if !isFull(ref.name) {
+			return l.shortName(ref)
+		}
+	}
+	return nil
+}
+
+func (l *layer) shortName(ref pluginRef) error {
+	return ref.at.errorf("containerd refuses the short plugin name %q from config version 2 on: write it in full, like %q", ref.name, criPlugin)
+}

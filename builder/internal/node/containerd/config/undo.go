@@ -1,0 +1,80 @@
+package config
+
+import (
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/rootfs"
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/tomledit"
+)
+
+// Undo returns the changes that revert edits, and the edits that it leaves because someone has changed
+// their key since. An edit that was never applied, or is reverted already, is in neither list.
+// If nothing else has changed, each file gets back the bytes that it had, and one that we created is removed.
+//
+// Undo looks at each file alone. Config.With tells what the daemon will make of the result.
+func Undo(root rootfs.Root, edits []Edit) (changes []Change, left []Edit, err error) {
+	s := source{root: root}.fork()
+	for _, e := range slices.Backward(edits) {
+		before, err := s.read(e.File)
+		if err != nil {
+			return nil, nil, err
+		}
+		doc, err := parseDocument(e.File, before)
+		if err != nil {
+			return nil, nil, err
+		}
+		v := doc.Root.Get(e.Key...)
+		if !e.wrote(v) || v.Source == e.Previous || e.commentedIn(v) || e.outdatedIn(doc) {
+			if !is(v, e.Previous) {
+				left = slices.Insert(left, 0, e)
+			}
+			continue
+		}
+		after, err := e.revert(doc)
+		if err != nil {
+			return nil, nil, fmt.Errorf("reverting %s in %s: %w", tomledit.FormatKey(e.Key), e.File, err)
+		}
+		if err := s.put(e.File, after); err != nil {
+			return nil, nil, err
+		}
+		changes = s.fold(changes, Change{File: e.File, Before: before, After: after, Edits: []Edit{e}})
+	}
+	return changes, left, nil
+}
+
+// commentedIn reports whether someone has since written a comment within our array, which reverting would lose.
+func (e Edit) commentedIn(v *tomledit.Value) bool {
+	return v.Source != e.Value && strings.Contains(v.Source, "#")
+}
+
+// outdatedIn reports whether the file has since been given a version in which the
+// short plugin name that we took out would keep containerd from starting.
+func (e Edit) outdatedIn(doc *tomledit.Document) bool {
+	previous, err := tomledit.ParseValue(e.Previous)
+	if err != nil || !slices.ContainsFunc(previous.Items, func(v *tomledit.Value) bool { return v.Text == criShort }) {
+		return false
+	}
+	return slices.ContainsFunc(doc.Root.Keys, func(k string) bool {
+		version, _ := strconv.ParseInt(doc.Root.Get(k).Text, 0, 32)
+		return strings.EqualFold(k, "version") && version >= 2
+	})
+}
+
+// revert returns the file without the edit, or nil if the file is to go.
+func (e Edit) revert(doc *tomledit.Document) (_ []byte, err error) {
+	if e.Previous != "" {
+		doc, err = doc.Replace(e.Key, e.Previous)
+	} else if doc, err = doc.Delete(e.Key); err == nil && e.AddedHeader {
+		doc, err = doc.DeleteHeader(e.Key[:len(e.Key)-1])
+	}
+	if err != nil {
+		return nil, err
+	}
+	if e.CreatedFile != "" && string(doc.Bytes()) == e.CreatedFile {
+		return nil, nil
+	}
+	return doc.Bytes(), nil
+}

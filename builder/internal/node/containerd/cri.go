@@ -1,0 +1,69 @@
+//go:build linux
+
+package containerd
+
+import (
+	"context"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/opencontainers/go-digest"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
+)
+
+// CRIImage is what CRI knows of an image. ID is empty if it knows nothing.
+type CRIImage struct {
+	ID     digest.Digest
+	Pinned bool
+}
+
+// AwaitCRI waits until CRI answers. It lags behind the socket while it loads the node's containers.
+func (c *Client) AwaitCRI(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, 2*time.Minute)
+	defer cancel()
+	for {
+		_, err := c.runtime.Version(ctx, &cri.VersionRequest{})
+		switch {
+		case err == nil:
+			return nil
+		case status.Code(err) == codes.Unimplemented:
+			return fmt.Errorf("containerd does not serve CRI%s", c.pluginErrors(ctx, ".cri"))
+		case !strings.Contains(err.Error(), "not initialized") || Sleep(ctx, 10*time.Millisecond) != nil:
+			return fmt.Errorf("waiting for containerd's CRI: %w", c.explain(err))
+		}
+	}
+}
+
+// AwaitImage asks CRI for an image until ok accepts the answer or patience runs out, and returns the
+// last answer. CRI learns of a change through an event, a little after it is made.
+func (c *Client) AwaitImage(ctx context.Context, name string, patience time.Duration, ok func(CRIImage) bool) (CRIImage, error) {
+	if err := c.AwaitCRI(ctx); err != nil {
+		return CRIImage{}, err
+	}
+	for deadline := time.Now().Add(patience); ; {
+		resp, err := c.images.ImageStatus(ctx, &cri.ImageStatusRequest{Image: &cri.ImageSpec{Image: name}})
+		if err != nil {
+			return CRIImage{}, fmt.Errorf("asking CRI for %q: %w", name, err)
+		}
+		image := CRIImage{digest.Digest(resp.GetImage().GetId()), resp.GetImage().GetPinned()}
+		if ok(image) || time.Now().After(deadline) {
+			return image, nil
+		}
+		if err := Sleep(ctx, 5*time.Millisecond); err != nil {
+			return image, err
+		}
+	}
+}
+
+// Sleep waits for d, or returns why ctx ended.
+func Sleep(ctx context.Context, d time.Duration) error {
+	select {
+	case <-time.After(d):
+		return nil
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	}
+}

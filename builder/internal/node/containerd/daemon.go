@@ -1,0 +1,248 @@
+//go:build linux
+
+package containerd
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"os/exec"
+	"path"
+	"path/filepath"
+	"slices"
+	"strings"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/rootfs"
+)
+
+// runDir holds a private daemon's socket and state. It is fixed, so that the next run finds the
+// shim of a killed one; the install lock keeps two runs from sharing it.
+const runDir = "/run/prebake"
+
+// SystemPath is where systemd looks for programs, whatever sudo has left of our own PATH.
+const SystemPath = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+
+// Launch describes a private daemon. Paths are as the node sees them.
+type Launch struct {
+	Root   rootfs.Root
+	Binary string
+	// Config is the file to start on. If it does not exist, the daemon has its defaults.
+	Config string
+	// Instead, if not nil, is the text of a config to start on in its place.
+	Instead []byte
+	// DataRoot and State are the folders that the node's own daemon uses.
+	DataRoot, State string
+}
+
+type daemon struct {
+	Launch
+	cmd    *exec.Cmd
+	log    *os.File
+	exited chan struct{}
+	litter []string
+}
+
+// Start runs the node's containerd on the node's store, with a socket of its own.
+// In a mounted tree it runs chrooted, with mounts that only it can see. Closing the client stops it.
+func Start(ctx context.Context, launch Launch) (*Client, error) {
+	dataRoot, err := launch.Root.Path(launch.DataRoot)
+	if err != nil {
+		return nil, err
+	}
+	if db, err := openMetadata(dataRoot); err != nil { // else it would wait for the lock for ever
+		return nil, err
+	} else if db != nil {
+		_ = db.Close()
+	}
+	fd, err := unix.MemfdCreate("containerd.log", unix.MFD_CLOEXEC)
+	if err != nil {
+		return nil, os.NewSyscallError("memfd_create", err)
+	}
+	d := &daemon{Launch: launch, log: os.NewFile(uintptr(fd), "log"), exited: make(chan struct{})}
+	// What containerd makes outside its root and state, parents first, and the mount points of a chroot.
+	d.litter = slices.DeleteFunc([]string{
+		"/run", "/run/containerd", "/run/nri", "/var/run", "/var/run/nri", "/etc/cni", "/etc/cni/net.d",
+		"/opt", "/opt/containerd", "/opt/cni", "/proc", "/sys", "/dev",
+	}, launch.Root.Exists)
+
+	started := make(chan error, 1)
+	go func() {
+		defer close(d.exited)
+		// The thread lives as long as the daemon, which gets a signal if we are killed.
+		err := onOwnThread(func() error {
+			err := d.spawn()
+			if err == nil {
+				started <- nil
+				_ = d.cmd.Wait()
+			}
+			return err
+		})
+		if err != nil {
+			started <- err
+		}
+	}()
+	if err := <-started; err != nil {
+		return nil, errors.Join(fmt.Errorf("starting %s: %w", launch.Binary, err), d.cleanUp())
+	}
+	c, err := d.connect(ctx)
+	if err != nil {
+		return nil, errors.Join(err, d.stop())
+	}
+	return c, nil
+}
+
+func (d *daemon) spawn() error {
+	attr := &syscall.SysProcAttr{Pdeathsig: syscall.SIGTERM, Setsid: true}
+	if d.Root != rootfs.Host {
+		attr.Chroot = string(d.Root)
+		if err := mountChroot(d.Root); err != nil {
+			return err
+		}
+	}
+	dir, err := d.Root.Path(runDir)
+	if err == nil {
+		err = rootfs.MkdirAll(dir, 0o711)
+	}
+	if err != nil {
+		return err
+	}
+	config := d.Config
+	if d.Instead != nil || !d.Root.Exists(config) {
+		config = runDir + "/config.toml"
+		if _, err := d.Root.WriteFile(config, d.Instead, 0o600); err != nil {
+			return err
+		}
+	}
+	// Containers outlive a stopped containerd. A daemon that cannot see their shims would record them as dead.
+	state := runDir + "/state"
+	if tasks, _ := d.Root.Glob(path.Join(d.State, "io.containerd.runtime.*/*/*")); len(tasks) > 0 {
+		state = d.State
+	}
+	d.cmd = &exec.Cmd{
+		Path: d.Binary,
+		Args: []string{d.Binary, "--config", config, "--root", d.DataRoot, "--state", state, "--address", runDir + "/containerd.sock"},
+		Env:  []string{"PATH=" + path.Dir(d.Binary) + ":" + SystemPath + ":" + os.Getenv("PATH")},
+		Dir:  "/", Stdout: d.log, Stderr: d.log, SysProcAttr: attr,
+	}
+	return d.cmd.Start()
+}
+
+// mountChroot gives the calling thread a mount namespace in which the tree has what containerd needs.
+func mountChroot(root rootfs.Root) error {
+	if err := errors.Join(unix.Unshare(unix.CLONE_NEWNS), unix.Mount("", "/", "", unix.MS_REC|unix.MS_PRIVATE, "")); err != nil {
+		return fmt.Errorf("making a mount namespace, which needs CAP_SYS_ADMIN: %w", err)
+	}
+	for _, dir := range []string{"/proc", "/sys", "/dev", "/run"} {
+		target, err := root.Path(dir)
+		if err == nil {
+			err = rootfs.MkdirAll(target, 0o755)
+		}
+		if err == nil && dir == "/run" {
+			err = unix.Mount("tmpfs", target, "tmpfs", 0, "mode=755")
+		} else if err == nil {
+			err = unix.Mount(dir, target, "", unix.MS_BIND|unix.MS_REC, "")
+		}
+		if err != nil {
+			return fmt.Errorf("mounting %s in the tree: %w", dir, err)
+		}
+	}
+	return nil
+}
+
+func (d *daemon) connect(ctx context.Context) (*Client, error) {
+	ctx, cancel := context.WithTimeout(ctx, 2*time.Minute)
+	defer cancel()
+	address := runDir + "/containerd.sock"
+	if d.Root != rootfs.Host {
+		address = fmt.Sprintf("/proc/%d/root%s", d.cmd.Process.Pid, address)
+	}
+	for {
+		c, err := Connect(ctx, address)
+		if err == nil {
+			if _, err = c.api.Version(ctx); err == nil {
+				c.root, c.daemon = d.Root, d
+				return c, nil
+			}
+			_ = c.Close()
+		}
+		select {
+		case <-d.exited:
+			return nil, fmt.Errorf("containerd did not start: %s", d.lastWords())
+		case <-ctx.Done():
+			return nil, fmt.Errorf("waiting for containerd to start: %w: %s", context.Cause(ctx), d.lastWords())
+		case <-time.After(5 * time.Millisecond):
+		}
+	}
+}
+
+func (d *daemon) lastWords() string {
+	log, _ := os.ReadFile(fmt.Sprintf("/proc/self/fd/%d", d.log.Fd()))
+	return LastWords(string(log))
+}
+
+// LastWords returns the end of a daemon's log, without its chatter.
+func LastWords(log string) string {
+	lines := slices.DeleteFunc(strings.Split(log, "\n"), func(line string) bool {
+		return strings.TrimSpace(line) == "" || strings.Contains(line, "level=info") || strings.Contains(line, "level=debug")
+	})
+	return strings.Join(lines[max(0, len(lines)-3):], "\n")
+}
+
+// explain adds a private daemon's last words to an error that its death caused.
+func (c *Client) explain(err error) error {
+	if c.daemon != nil && !alive(c.pid) {
+		return fmt.Errorf("%w; containerd exited: %s", err, c.daemon.lastWords())
+	}
+	return err
+}
+
+func (d *daemon) stop() error {
+	_ = d.cmd.Process.Signal(syscall.SIGTERM)
+	select {
+	case <-d.exited:
+	case <-time.After(30 * time.Second):
+		_ = d.cmd.Process.Kill()
+		<-d.exited
+	}
+	return d.cleanUp()
+}
+
+func (d *daemon) cleanUp() error {
+	_ = d.log.Close()
+	var err error
+	if d.Root == rootfs.Host {
+		// With a task left, a rootfs may be mounted in there, and the next run needs to find it.
+		if tasks, _ := d.Root.Glob(runDir + "/state/io.containerd.runtime.*/*/*"); len(tasks) == 0 {
+			err = os.RemoveAll(runDir)
+		}
+	}
+	for _, dir := range slices.Backward(d.litter) {
+		if p, pathErr := d.Root.LinkPath(dir); pathErr == nil {
+			removeEmpty(p)
+		}
+	}
+	return err
+}
+
+// removeEmpty removes a tree of folders as far as it holds nothing but folders and dead sockets.
+func removeEmpty(dir string) {
+	if info, err := os.Lstat(dir); err != nil || !info.IsDir() {
+		return
+	}
+	entries, _ := os.ReadDir(dir)
+	for _, e := range entries {
+		name := filepath.Join(dir, e.Name())
+		if e.Type() != fs.ModeSocket {
+			removeEmpty(name)
+		} else if _, err := Listener(context.Background(), name); errors.Is(err, ErrNotRunning) {
+			_ = os.Remove(name)
+		}
+	}
+	_ = os.Remove(dir)
+}

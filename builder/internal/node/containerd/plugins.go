@@ -1,0 +1,35 @@
+//go:build linux
+
+package containerd
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+)
+
+const snapshotterPlugin = "io.containerd.snapshotter.v1"
+
+// pluginErrors returns the daemon's reasons for not loading the plugins whose type or ID is or contains
+// each of words, ready to append to an error.
+func (c *Client) pluginErrors(ctx context.Context, words ...string) string {
+	list, err := c.api.IntrospectionService().Plugins(ctx)
+	if err != nil {
+		return ""
+	}
+	var reasons strings.Builder
+	for _, p := range list.Plugins {
+		name := p.Type + "." + p.ID
+		if p.InitErr != nil && !slices.ContainsFunc(words, func(w string) bool { return !strings.Contains(name, w) }) {
+			fmt.Fprintf(&reasons, "; containerd says of %s: %s", name, p.InitErr.Message)
+		}
+	}
+	return reasons.String()
+}
+
+// canRebase reports whether a snapshotter lets a layer be unpacked before its parent.
+func (c *Client) canRebase(ctx context.Context, snapshotter string) bool {
+	capabilities, err := c.api.GetSnapshotterCapabilities(ctx, snapshotter)
+	return err == nil && slices.Contains(capabilities, "rebase")
+}
