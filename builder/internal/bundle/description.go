@@ -17,12 +17,13 @@ import (
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/image"
 )
 
-// Version is the format that [Write] writes, and the newest that [Open] reads.
-const Version = 1
+// knownFeatures are those that a bundle may require of this release.
+var knownFeatures []Feature
 
 // The description is kept in annotations of index.json, which has one entry for each name.
 const (
 	keyVersion   = "prebake.bundle.version"
+	keyRequires  = "prebake.bundle.requires"
 	keyPauseName = "prebake.bundle.pause-name"
 	keyPlatforms = "prebake.bundle.platforms"
 	keyChecksum  = "prebake.bundle.checksum"
@@ -116,7 +117,7 @@ func (d Description) index() ocispec.Index {
 		MediaType: ocispec.MediaTypeImageIndex,
 		Manifests: []ocispec.Descriptor{},
 		Annotations: map[string]string{
-			keyVersion:   strconv.Itoa(Version),
+			keyVersion:   strconv.Itoa(FormatVersion(nil)),
 			keyPauseName: d.PauseName,
 			keyPlatforms: strings.Join(names, ","),
 		},
@@ -165,8 +166,8 @@ func bare(desc ocispec.Descriptor) ocispec.Descriptor {
 
 // describe is the reverse of [Description.index].
 func describe(index ocispec.Index) (Description, error) {
-	if v := index.Annotations[keyVersion]; v != strconv.Itoa(Version) {
-		return Description{}, fmt.Errorf("it has bundle format version %.20q, and this prebake reads up to version %d: upgrade prebake", v, Version)
+	if err := checkVersion(index.Annotations); err != nil {
+		return Description{}, err
 	}
 	if index.Annotations[keyChecksum] != checksum(index) {
 		return Description{}, fmt.Errorf("index.json is %w: it was changed after the bundle was written", ErrCorrupt)
@@ -192,4 +193,19 @@ func describe(index ocispec.Index) (Description, error) {
 	}
 	d = d.Sorted()
 	return d, d.Validate()
+}
+
+// checkVersion comes before the checksum, which a later version may work out in another way.
+func checkVersion(annotations map[string]string) error {
+	version, err := strconv.Atoi(annotations[keyVersion])
+	if err != nil || version < versionPlain {
+		return fmt.Errorf("index.json is %w: %.20q is no format version", ErrCorrupt, annotations[keyVersion])
+	}
+	var requires []Feature
+	for name := range strings.SplitSeq(annotations[keyRequires], ",") {
+		if name != "" {
+			requires = append(requires, Feature(name))
+		}
+	}
+	return CheckFormat(version, requires, knownFeatures)
 }
