@@ -8,7 +8,6 @@ import (
 	"fmt"
 	"maps"
 	"path"
-	"strings"
 
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/spec"
@@ -99,24 +98,15 @@ func (b *bake) openStage(ctx context.Context, extra int64) (err error) {
 	return b.stage.Put(ctx, programName, b.out.meter("uploading prebake", b.program, b.program.Size), b.program.Size)
 }
 
-// runJob shows the program's log as it comes, except its last words, which become the error.
+// runJob shows the program's log as it comes.
 func (b *bake) runJob(ctx context.Context) (guest.Output, error) {
-	var failure []string
-	b.job.Args = append(b.job.Args, b.nodeFlags()...)
-	b.job.Log = func(line string) {
-		if words, ok := strings.CutPrefix(line, "prebake: "); ok || failure != nil {
-			failure = append(failure, words)
-		} else {
-			b.out.line(line)
-		}
-	}
+	b.job.Args = append(b.job.Args, "--json")
+	b.job.Args = append(b.job.Args, guestFlags(b.Config)...)
+	b.job.Log = b.out.line
 	b.out.sayf("Running prebake %s on the guest", b.job.Args[0])
 	out, err := b.stage.Run(ctx, b.job)
-	if ctx.Err() == nil && err != nil && failure != nil {
-		err = errors.New(strings.Join(failure, "\n"))
-	}
 	if err != nil {
-		return out, fmt.Errorf("prebake on the guest: %w", err)
+		return out, fmt.Errorf("prebake on the guest: %w", b.guestFailure(out.Stdout, err))
 	}
 	return out, nil
 }

@@ -21,6 +21,7 @@ import (
 )
 
 // Config is the provisioner's settings. The comment of each becomes its entry in docs/packer.md.
+// One with the tag guest:"flag" goes to prebake on the guest as the flag of its name.
 type Config struct {
 	settings.Spec `mapstructure:",squash"`
 
@@ -38,21 +39,21 @@ type Config struct {
 	ForwardDockerCredentials bool `mapstructure:"forward_docker_credentials"`
 
 	// containerd's config file on the guest. The default is the one that `containerd.service` uses.
-	ContainerdConfig string `mapstructure:"config"`
+	ContainerdConfig string `mapstructure:"config" guest:"flag"`
 	// containerd's socket on the guest. The default comes from its config.
-	Address string `mapstructure:"address"`
+	Address string `mapstructure:"address" guest:"flag"`
 	// Bake a tree that is mounted at this folder of the guest, as with `amazon-ebssurrogate`, not the guest itself.
-	Root string `mapstructure:"root"`
+	Root string `mapstructure:"root" guest:"flag"`
 	// The kind of node: `auto` (the default), `al2023`, `al2`, `ubuntu-eks` or `generic`.
-	Flavor string `mapstructure:"flavor"`
+	Flavor string `mapstructure:"flavor" guest:"flag"`
 	// What to prove: `sandbox`, `image`, `none`, or `auto` (the default), which starts a sandbox wherever one can start.
-	Verify string `mapstructure:"verify"`
+	Verify string `mapstructure:"verify" guest:"flag"`
 	// Leave out the systemd units that restore lost images.
-	NoGuard bool `mapstructure:"no_guard"`
+	NoGuard bool `mapstructure:"no_guard" guest:"flag"`
 	// Make `/var/run/dockershim.sock` a link to containerd's socket after every boot.
-	DockershimSocket bool `mapstructure:"dockershim_socket"`
+	DockershimSocket bool `mapstructure:"dockershim_socket" guest:"flag"`
 	// Show the config's diff and the planned imports, and change nothing. Packer still goes on to make its image.
-	DryRun bool `mapstructure:"dry_run"`
+	DryRun bool `mapstructure:"dry_run" guest:"flag"`
 	// A file on the host to save the node's receipt in. Give each source its own, with `${source.name}`.
 	ReportFile string `mapstructure:"report_file"`
 
@@ -143,21 +144,4 @@ func checkFile(setting, name string) error {
 		return fmt.Errorf("%s %q is not a file", setting, name)
 	}
 	return nil
-}
-
-// nodeFlags returns the node settings as the CLI takes them.
-func (c *Config) nodeFlags() []string {
-	flags := []string{"--json"}
-	for name, value := range map[string]string{"config": c.ContainerdConfig, "address": c.Address, "root": c.Root, "flavor": c.Flavor, "verify": c.Verify} {
-		if value != "" {
-			flags = append(flags, "--"+name+"="+value)
-		}
-	}
-	for name, set := range map[string]bool{"no-guard": c.NoGuard, "dockershim-socket": c.DockershimSocket, "dry-run": c.DryRun} {
-		if set {
-			flags = append(flags, "--"+name)
-		}
-	}
-	slices.Sort(flags)
-	return flags
 }

@@ -34,14 +34,14 @@ type FlatConfig struct {
 	BundleSHA256             *string                 `mapstructure:"bundle_sha256" cty:"bundle_sha256" hcl:"bundle_sha256"`
 	FetchOn                  *string                 `mapstructure:"fetch_on" cty:"fetch_on" hcl:"fetch_on"`
 	ForwardDockerCredentials *bool                   `mapstructure:"forward_docker_credentials" cty:"forward_docker_credentials" hcl:"forward_docker_credentials"`
-	ContainerdConfig         *string                 `mapstructure:"config" cty:"config" hcl:"config"`
-	Address                  *string                 `mapstructure:"address" cty:"address" hcl:"address"`
-	Root                     *string                 `mapstructure:"root" cty:"root" hcl:"root"`
-	Flavor                   *string                 `mapstructure:"flavor" cty:"flavor" hcl:"flavor"`
-	Verify                   *string                 `mapstructure:"verify" cty:"verify" hcl:"verify"`
-	NoGuard                  *bool                   `mapstructure:"no_guard" cty:"no_guard" hcl:"no_guard"`
-	DockershimSocket         *bool                   `mapstructure:"dockershim_socket" cty:"dockershim_socket" hcl:"dockershim_socket"`
-	DryRun                   *bool                   `mapstructure:"dry_run" cty:"dry_run" hcl:"dry_run"`
+	ContainerdConfig         *string                 `mapstructure:"config" guest:"flag" cty:"config" hcl:"config"`
+	Address                  *string                 `mapstructure:"address" guest:"flag" cty:"address" hcl:"address"`
+	Root                     *string                 `mapstructure:"root" guest:"flag" cty:"root" hcl:"root"`
+	Flavor                   *string                 `mapstructure:"flavor" guest:"flag" cty:"flavor" hcl:"flavor"`
+	Verify                   *string                 `mapstructure:"verify" guest:"flag" cty:"verify" hcl:"verify"`
+	NoGuard                  *bool                   `mapstructure:"no_guard" guest:"flag" cty:"no_guard" hcl:"no_guard"`
+	DockershimSocket         *bool                   `mapstructure:"dockershim_socket" guest:"flag" cty:"dockershim_socket" hcl:"dockershim_socket"`
+	DryRun                   *bool                   `mapstructure:"dry_run" guest:"flag" cty:"dry_run" hcl:"dry_run"`
 	ReportFile               *string                 `mapstructure:"report_file" cty:"report_file" hcl:"report_file"`
 	BecomeCommand            *string                 `mapstructure:"become_command" cty:"become_command" hcl:"become_command"`
 	BecomePassword           *string                 `mapstructure:"become_password" cty:"become_password" hcl:"become_password"`

@@ -64,7 +64,7 @@ func TestASecondPrepareStartsAfresh(t *testing.T) {
 			t.Fatal(err)
 		}
 	}
-	if got, want := p.config.nodeFlags(), []string{"--config=-{{ a }} $b", "--json", "--root=/mnt"}; !slices.Equal(got, want) {
+	if got, want := guestFlags(p.config), []string{"--config=-{{ a }} $b", "--root=/mnt"}; !slices.Equal(got, want) {
 		t.Errorf("got %q, want %q", got, want)
 	}
 }

@@ -2,11 +2,6 @@
 package cli
 
 import (
-	"context"
-	"errors"
-	"fmt"
-	"io"
-
 	"github.com/spf13/cobra"
 
 	"github.com/packerpluginprebake/packer-plugin-prebake/internal/version"
@@ -20,7 +15,8 @@ func New() *cobra.Command {
 		Long: `prebake puts the pause image, and any others, into a machine image while it is built, proves that
 a sandbox starts, and leaves a guard that restores them from local disk.
 
-Results go to stdout, progress and logs to stderr.
+Results go to stdout, progress and logs to stderr. With --json, a failure is an object on stdout too:
+{"error": {"kind": "not_found", "message": "..."}}.
 Exit status: 0 done or healthy, 1 failed or unhealthy, 2 wrong usage.`,
 		Version:           version.String(),
 		SilenceErrors:     true,
@@ -44,41 +40,3 @@ Exit status: 0 done or healthy, 1 failed or unhealthy, 2 wrong usage.`,
 	)
 	return root
 }
-
-// Run runs the command line and returns its exit status.
-func Run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.Writer) int {
-	root := New()
-	root.SetArgs(args)
-	root.SetIn(stdin)
-	root.SetOut(stdout)
-	root.SetErr(stderr)
-	// Whatever cobra refuses before a command runs is wrong usage.
-	started := false
-	root.PersistentPreRunE = func(cmd *cobra.Command, _ []string) error {
-		err := errors.Join(cmd.ValidateRequiredFlags(), cmd.ValidateFlagGroups())
-		started = err == nil
-		return err
-	}
-
-	cmd, err := root.ExecuteContextC(ctx)
-	switch {
-	case err == nil:
-		return 0
-	case errors.Is(err, errReported):
-		return 1
-	case !started || errors.As(err, new(usageError)):
-		fmt.Fprintf(stderr, "prebake: %v\nRun '%s --help' for usage.\n", err, cmd.CommandPath())
-		return 2
-	case ctx.Err() != nil:
-		fmt.Fprintf(stderr, "prebake: interrupted: %v\n", err)
-		return 1
-	}
-	fmt.Fprintf(stderr, "prebake: %v\n", err)
-	return 1
-}
-
-// usageError is a mistake in the command line itself.
-type usageError struct{ error }
-
-// errReported ends a command whose printed result is itself the bad news.
-var errReported = errors.New("see the result")

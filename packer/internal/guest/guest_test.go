@@ -162,6 +162,17 @@ func TestTextStaysText(t *testing.T) {
 	wantGone(t, secrets.dir)
 }
 
+func TestAJobThatFailsGivesBackItsStdout(t *testing.T) {
+	s := newStage(t, newLocal(t, nil))
+	must(t, s.PutText(t.Context(), "program", "#!/bin/sh\necho why; exit 3"))
+	out, err := s.Run(t.Context(), Job{Program: "program", Report: "/etc/passwd", Log: func(line string) { t.Errorf("logged %q", line) }})
+	wantError(t, err, "exit status 3")
+	if string(out.Stdout) != "why\n" || out.Report != nil {
+		t.Errorf("got stdout %q and report %q", out.Stdout, out.Report)
+	}
+	wantGone(t, s.dir)
+}
+
 func TestAJobStopsInGoodOrder(t *testing.T) {
 	for _, how := range []string{"cancelled", "disconnected"} {
 		t.Run(how, func(t *testing.T) {

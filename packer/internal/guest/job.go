@@ -28,7 +28,7 @@ type Job struct {
 	Log func(line string)
 }
 
-// Output is what a job that succeeded gives back.
+// Output is what a job gives back. One that failed may still have a Stdout.
 type Output struct{ Stdout, Report []byte }
 
 // Run runs a job, and uses up the stage. If ctx is cancelled it stops the job and waits for its end.
@@ -52,7 +52,7 @@ func (s *Stage) Run(ctx context.Context, job Job) (Output, error) {
 	select {
 	case status := <-exited:
 		if status != 0 {
-			return Output{}, statusError(status, "")
+			return out, statusError(status, "")
 		}
 		return out, nil
 	case <-ctx.Done():

@@ -41,8 +41,8 @@ done
 wait "$job"
 status=$?
 wait
-[ "$status" = 0 ] || exit "$status"
 
 # A terminal merges the streams, so marks tell the results from the log.
 sed 's/^/@stdout /' "$stage/stdout" && echo || exit
+[ "$status" = 0 ] || exit "$status"
 [ -z "$report" ] || sed 's/^/@report /' "$report"

@@ -1,0 +1,41 @@
+package provisioner
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder"
+)
+
+// guestFailure returns the failure that prebake printed as JSON, with the remedy in Packer's terms.
+// If it printed none, as when it was killed, it returns runErr.
+func (c *Config) guestFailure(stdout []byte, runErr error) error {
+	var printed struct {
+		Error struct {
+			Kind    string `json:"kind"`
+			Message string `json:"message"`
+		} `json:"error"`
+	}
+	if json.Unmarshal(stdout, &printed) != nil || printed.Error.Message == "" {
+		return runErr
+	}
+	if remedy := c.remedy(printed.Error.Kind); remedy != "" {
+		return fmt.Errorf("%s\n%s", printed.Error.Message, remedy)
+	}
+	return errors.New(printed.Error.Message)
+}
+
+// remedy returns what to change in the template after a failure of this kind on the guest, or "".
+func (c *Config) remedy(kind string) string {
+	switch {
+	case kind == builder.ErrorKind(builder.ErrDiskFull):
+		return "Give the guest a larger disk: on EC2, raise volume_size in launch_block_device_mappings."
+	case kind == builder.ErrorKind(builder.ErrUnauthorized) && c.FetchOn == "guest":
+		return `The guest has only its own credentials: set forward_docker_credentials or aws_access_key_id, or drop fetch_on = "guest".`
+	case kind == "usage" && c.GuestBinary != "":
+		return "guest_binary may be older than the plugin: name one of the plugin's version, or drop it."
+	default:
+		return ""
+	}
+}
