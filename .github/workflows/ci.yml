@@ -19,6 +19,7 @@ jobs:
       - uses: actions/checkout@v5
         with:
           persist-credentials: false
+          fetch-depth: 0 # tests build the released program from history
       - uses: actions/setup-go@v6
         with:
           go-version-file: go.mod
