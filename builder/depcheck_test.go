@@ -9,17 +9,42 @@ import (
 	"testing"
 )
 
-// The node's side works with no network, and must not come to depend on one.
-func TestTheNodesSideImportsNothingThatFetches(t *testing.T) {
-	forbidden := regexp.MustCompile(`/builder(/internal/fetch.*)?$|aws-sdk-go|packer-plugin-sdk|go-containerregistry`)
-	out, err := exec.Command("go", "list", "-deps",
-		"./internal/bundle", "./internal/node/...").Output()
-	if err != nil || !strings.Contains(string(out), "containerd/v2/client") {
-		t.Fatalf("go list: %v\n%s", err, out)
-	}
-	for pkg := range strings.FieldsSeq(string(out)) {
-		if forbidden.MatchString(pkg) {
-			t.Errorf("the node's side imports %s", pkg)
+func TestImportsStayOnTheirSide(t *testing.T) {
+	for _, side := range []struct {
+		name     string
+		packages []string
+		// needed shows that the listing is of the right packages.
+		needed    string
+		forbidden string
+	}{
+		{
+			name:      "the node's side, which works with no network,",
+			packages:  []string{"./internal/bundle", "./internal/node/..."},
+			needed:    "containerd/v2/client",
+			forbidden: `/builder(/internal/fetch.*)?$|aws-sdk-go|packer-plugin-sdk|go-containerregistry`,
+		},
+		{
+			name:      "fetch",
+			packages:  []string{"./internal/fetch/..."},
+			needed:    "aws-sdk-go",
+			forbidden: `/builder(/internal/node.*)?$|containerd/v2/client|packer-plugin-sdk`,
+		},
+		{
+			name:      "package spec",
+			packages:  []string{"./spec"},
+			needed:    "go.yaml.in/yaml",
+			forbidden: `/builder(/internal/(fetch|node|bundle).*)?$|github.com/aws/|github.com/containerd/|go-containerregistry|packer-plugin-sdk|^net/http$`,
+		},
+	} {
+		out, err := exec.Command("go", append([]string{"list", "-deps"}, side.packages...)...).Output()
+		if err != nil || !strings.Contains(string(out), side.needed) {
+			t.Fatalf("go list %s: %v\n%s", side.packages, err, out)
+		}
+		forbidden := regexp.MustCompile(side.forbidden)
+		for pkg := range strings.FieldsSeq(string(out)) {
+			if forbidden.MatchString(pkg) {
+				t.Errorf("%s imports %s", side.name, pkg)
+			}
 		}
 	}
 }

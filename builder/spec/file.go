@@ -2,103 +2,141 @@ package spec
 
 import (
 	"io"
+	"io/fs"
+	"os"
 	"path/filepath"
+	"slices"
+	"strings"
 
-	"go.yaml.in/yaml/v3"
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/image"
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/input"
 )
 
-func (d *draft) readSpec(name string, stdin io.Reader) {
-	if file, text, ok := d.readText(name, stdin); ok {
-		d.parseSpec(file, text)
-	}
+// specKeys is a spec file.
+type specKeys struct {
+	Version    input.Scalar                            `yaml:"version"`
+	Include    input.List[input.Scalar]                `yaml:"include"`
+	Pause      input.Mapping[pauseKeys]                `yaml:"pause"`
+	Platforms  input.List[input.Scalar]                `yaml:"platforms"`
+	Images     input.List[input.Mapping[imageKeys]]    `yaml:"images"`
+	ImagesFrom input.List[input.Scalar]                `yaml:"images_from"`
+	Registries input.List[input.Mapping[registryKeys]] `yaml:"registries"`
 }
 
-func (d *draft) parseSpec(file, text string) {
-	r := reader{&d.problems, file}
-	doc, ok := r.document(text, "spec")
+func (k specKeys) formatVersion() input.Scalar { return k.Version }
+
+// maxSpecFiles bounds the spec files that make one spec.
+const maxSpecFiles = 100
+
+// reader reads files into one draft.
+type reader struct {
+	draft    *draft
+	problems *input.Problems
+	stdin    io.Reader
+	// specs are the spec files that have been read. One that two others include counts once.
+	specs []fs.FileInfo
+}
+
+// includer is a spec file whose includes are being read.
+type includer struct {
+	name string
+	info fs.FileInfo
+}
+
+// read reads a text file. A failure is reported at the line that names the file, if one does.
+func (r *reader) read(name input.Text) (input.File, bool) {
+	file, err := input.Read(name.Value, r.stdin, maxFileSize)
+	if err != nil {
+		r.problems.Add(name.At, err)
+	}
+	return file, err == nil
+}
+
+// readSpec reads a spec file, to which the includes of chain have led.
+func (r *reader) readSpec(name input.Text, chain []includer) {
+	info, _ := os.Stat(name.Value) // reading it will show why it failed, and stdin needs none
+	if start := slices.IndexFunc(chain, func(i includer) bool { return os.SameFile(i.info, info) }); start >= 0 {
+		var names []string
+		for _, link := range chain[start:] {
+			names = append(names, link.name)
+		}
+		r.problems.Addf(name.At, "the includes form a cycle: %s includes %s: drop one of them", strings.Join(names, " includes "), name.Value)
+		return
+	}
+	if slices.ContainsFunc(r.specs, func(read fs.FileInfo) bool { return os.SameFile(read, info) }) {
+		return
+	}
+	if len(r.specs) == maxSpecFiles {
+		r.problems.Addf(name.At, "%s is over the limit of %d spec files", name.Value, maxSpecFiles)
+		return
+	}
+	r.specs = append(r.specs, info)
+
+	file, ok := r.read(name)
 	if !ok {
 		return
 	}
-	r.mapping(doc, "the spec", fields{
-		"version": func(string, *yaml.Node) {},
-		"pause":   func(_ string, n *yaml.Node) { d.parsePause(r, n) },
-		"platforms": func(key string, n *yaml.Node) {
-			r.textsTo(&d.platforms, &d.platformsAt)(key, n)
-		},
-		"images": func(_ string, n *yaml.Node) {
-			for _, item := range items(n) {
-				d.parseImage(r, item)
-			}
-		},
-		"registries": func(_ string, n *yaml.Node) {
-			for _, item := range items(n) {
-				d.parseRegistry(r, item)
-			}
-		},
-	})
-}
-
-func (d *draft) parsePause(r reader, n *yaml.Node) {
-	p := &d.pause
-	d.pauseAt.source = r.at(n)
-	if n.Kind == yaml.ScalarNode {
-		p.Source = n.Value
-	} else {
-		r.mapping(n, "pause", fields{
-			"source":      r.textTo(&p.Source, &d.pauseAt.source),
-			"name":        r.textTo(&p.Name, &d.pauseNameAt),
-			"adopt":       r.boolTo(func(b bool) { p.Adopt = b }),
-			"aliases":     r.textsTo(&p.Aliases, &d.pauseAt.aliases),
-			"eks_regions": r.textsTo(&p.EKSRegions, &d.pauseAt.regions),
-		})
-	}
-	p.Source = sourceFrom(filepath.Dir(r.file), p.Source)
-}
-
-func (d *draft) parseImage(r reader, n *yaml.Node) {
-	image := draftImage{at: imagePlaces{source: r.at(n)}}
-	if n.Kind == yaml.ScalarNode {
-		image.Source = n.Value
-	} else {
-		before := len(d.problems)
-		r.mapping(n, "an image", fields{
-			"source":      r.textTo(&image.Source, &image.at.source),
-			"aliases":     r.textsTo(&image.Aliases, &image.at.aliases),
-			"eks_regions": r.textsTo(&image.EKSRegions, &image.at.regions),
-			"pin":         r.boolTo(func(b bool) { image.Pin = &b }),
-			"unpack":      r.boolTo(func(b bool) { image.Unpack = &b }),
-		})
-		if image.Source == "" {
-			if len(d.problems) == before {
-				r.failf(r.at(n), `this image has no "source"`)
-			}
-			return
-		}
-	}
-	image.Source = sourceFrom(filepath.Dir(r.file), image.Source)
-	d.images = append(d.images, image)
-}
-
-func (d *draft) parseRegistry(r reader, n *yaml.Node) {
-	reg := draftRegistry{at: r.at(n)}
-	before := len(d.problems)
-	r.mapping(n, "a registry", fields{
-		"host":            r.textTo(&reg.Host, nil),
-		"mirrors":         r.textsTo(&reg.Mirrors, &reg.mirrorsAt),
-		"plain_http":      r.boolTo(func(b bool) { reg.PlainHTTP = b }),
-		"ca_file":         r.textTo(&reg.CAFile, nil),
-		"cert_file":       r.textTo(&reg.CertFile, nil),
-		"key_file":        r.textTo(&reg.KeyFile, nil),
-		"proxy":           r.textTo(&reg.Proxy, nil),
-		"aws_profile":     r.textTo(&reg.AWSProfile, nil),
-		"aws_role_arn":    r.textTo(&reg.AWSRoleARN, nil),
-		"aws_external_id": r.textTo(&reg.AWSExternalID, nil),
-	})
-	if reg.Host == "" && len(d.problems) > before {
+	keys, ok := decodeFile[specKeys](file, "spec", r.problems)
+	if !ok {
 		return
 	}
-	for _, path := range []*string{&reg.CAFile, &reg.CertFile, &reg.KeyFile} {
-		*path = pathFrom(filepath.Dir(r.file), *path)
+	for _, included := range r.paths(file, keys.Include) {
+		r.readSpec(included, append(chain, includer{name: file.Name, info: info}))
 	}
-	d.registries = append(d.registries, reg)
+	r.addKeys(file, keys)
+}
+
+func (r *reader) addKeys(file input.File, keys specKeys) {
+	r.draft.pause.read(file, keys.Pause, r.problems)
+	if len(keys.Platforms) > 0 {
+		r.draft.platforms = append(r.draft.platforms, input.TextsIn(file, keys.Platforms))
+	}
+	for _, written := range keys.Images {
+		if entry, ok := readImage(file, written, r.problems); ok {
+			r.draft.images = append(r.draft.images, entry)
+		}
+	}
+	for _, list := range r.paths(file, keys.ImagesFrom) {
+		r.readList(list)
+	}
+	for _, written := range keys.Registries {
+		if entry, ok := readRegistry(file, written, r.problems); ok {
+			r.draft.registries = append(r.draft.registries, entry)
+		}
+	}
+}
+
+// paths returns the files that a spec file names, each once.
+func (r *reader) paths(file input.File, names []input.Scalar) []input.Text {
+	var paths []input.Text
+	seen := map[string]bool{}
+	for _, name := range input.TextsIn(file, names) {
+		if name.Value == "" || name.Value == input.Stdin {
+			r.problems.Addf(name.At, "%q names no file: only a flag can ask for standard input", name.Value)
+			continue
+		}
+		name.Value = pathFrom(filepath.Dir(file.Name), name.Value)
+		if !seen[name.Value] {
+			seen[name.Value] = true
+			paths = append(paths, name)
+		}
+	}
+	return paths
+}
+
+// sourceFrom makes the path of a local source start at dir. A mistake is left for the checks to report.
+func sourceFrom(dir, typed string) string {
+	source, err := image.ParseSource(typed)
+	if err != nil || !source.Local() {
+		return typed
+	}
+	source.Path = pathFrom(dir, source.Path)
+	return source.String()
+}
+
+func pathFrom(dir, path string) string {
+	if path == "" || filepath.IsAbs(path) {
+		return path
+	}
+	return filepath.Join(dir, path)
 }

@@ -1,14 +1,14 @@
 package spec
 
 import (
-	"io"
+	"fmt"
 	"path/filepath"
 	"regexp"
-	"slices"
 	"strings"
 	"unicode"
 
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/image"
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/input"
 )
 
 var (
@@ -17,57 +17,67 @@ var (
 	listComment = regexp.MustCompile(`(^|\s)#.*`)
 )
 
-func (d *draft) readList(name string, stdin io.Reader) {
-	file, text, ok := d.readText(name, stdin)
+// maxListed bounds the different words of a list. One image has several spellings.
+const maxListed = 10 * image.MaxImages
+
+func (r *reader) readList(name input.Text) {
+	file, ok := r.read(name)
 	if !ok {
 		return
 	}
-	if strings.TrimSpace(text) == "" {
-		d.failf(place{file: file}, "the list is empty: did the command that wrote it fail? If it is meant to be, put a # comment in it")
+	if strings.TrimSpace(file.Text) == "" {
+		r.problems.Addf(file.At(0), "the list is empty: did the command that wrote it fail? If it is meant to be, put a # comment in it")
 	}
-	d.parseList(file, text)
-}
-
-func (d *draft) parseList(file, text string) {
-	for i, line := range strings.Split(text, "\n") {
-		at := place{file, i + 1}
-		line = strings.TrimSpace(listComment.ReplaceAllString(line, ""))
-		if klogLine.MatchString(line) || line == "---" {
-			continue
-		}
-		words := listWords(strings.TrimPrefix(line, "- "))
-		// kubectl's jsonpath puts many on a line. But "nginx 1.27", from a table, is not two images.
-		if len(words) > 1 && slices.ContainsFunc(words, func(w string) bool { return !strings.ContainsAny(w, ":/") }) {
-			d.failf(at, "%.200q is not an image: write one a line, as REPOSITORY:TAG", line)
-			continue
+	seen := map[string]bool{}
+	number := 0
+	for line := range strings.Lines(file.Text) {
+		number++
+		words, err := listedImages(line)
+		if err != nil {
+			r.problems.Add(file.At(number), err)
 		}
 		for _, word := range words {
-			d.images = append(d.images, draftImage{Image{Source: sourceFrom(filepath.Dir(file), word)}, imagePlaces{source: at}})
+			if seen[word] {
+				continue
+			}
+			if len(seen) == maxListed {
+				r.problems.Addf(file.At(number), "the list is over the limit of %d images", image.MaxImages)
+				return
+			}
+			seen[word] = true
+			source := input.Text{Value: sourceFrom(filepath.Dir(file.Name), word), At: file.At(number)}
+			r.draft.images = append(r.draft.images, draftImage{source: source})
 		}
 	}
+}
+
+// listedImages returns the images on one line of a list.
+func listedImages(line string) ([]string, error) {
+	line = strings.TrimSpace(listComment.ReplaceAllString(line, ""))
+	if line == "" || line == "---" || klogLine.MatchString(line) {
+		return nil, nil
+	}
+	if err := input.CheckUTF8(line); err != nil {
+		return nil, err
+	}
+	words := listWords(strings.TrimPrefix(line, "- "))
+	if len(words) == 1 {
+		return words, nil
+	}
+	// kubectl's jsonpath puts many on a line. But "nginx 1.27", from a table, is not two images.
+	for _, word := range words {
+		if !strings.ContainsAny(word, ":/") {
+			return nil, fmt.Errorf("%.200q is not an image: write one a line, as REPOSITORY:TAG", line)
+		}
+	}
+	return words, nil
 }
 
 func listWords(line string) []string {
 	const quotes = `"'“”‘’`
-	if src, err := image.ParseSource(strings.Trim(line, quotes)); err == nil && src.Local() {
-		return []string{strings.Trim(line, quotes)} // a path may hold spaces
+	unquoted := strings.Trim(line, quotes)
+	if image.IsLocal(unquoted) {
+		return []string{unquoted} // a path may hold spaces
 	}
 	return strings.FieldsFunc(line, func(r rune) bool { return unicode.IsSpace(r) || strings.ContainsRune(",;"+quotes, r) })
-}
-
-// sourceFrom makes the path of a local source start at dir. A mistake is left for the checks to report.
-func sourceFrom(dir, s string) string {
-	src, err := image.ParseSource(s)
-	if err != nil || !src.Local() {
-		return s
-	}
-	src.Path = pathFrom(dir, src.Path)
-	return src.String()
-}
-
-func pathFrom(dir, path string) string {
-	if path == "" || filepath.IsAbs(path) {
-		return path
-	}
-	return filepath.Join(dir, path)
 }

@@ -32,7 +32,8 @@ func TestListsAsPeopleHaveThem(t *testing.T) {
 		"CR":               strings.ReplaceAll(clean, "\n", "\r"),
 		"two with a BOM":   "\ufeff" + crlf + "\ufeff" + crlf,
 		"PowerShell":       wide(unicode.LittleEndian, unicode.UseBOM),
-		"UTF-16, no BOM":   wide(unicode.BigEndian, unicode.IgnoreBOM),
+		"big-endian":       wide(unicode.BigEndian, unicode.UseBOM),
+		"BOM and Latin-1":  "\ufeff# caf\xe9\n" + clean,
 		"Latin-1 comment":  "# caf\xe9\n" + clean,
 		"from a web page":  "\u00a0" + strings.Join(want, "\u200b \n"),
 		"kubeadm's stderr": "W1225 10:00:00.000001    4242 version.go:109] falling back to the local client version\n" + clean,
@@ -51,6 +52,10 @@ func TestListsThatAreRefused(t *testing.T) {
 	wantLines(t, err, "<stdin>: …is empty")
 	if _, err = loadList("# none yet"); err != nil {
 		t.Error(err)
+	}
+	for _, text := range []string{"a\x00:\x001\x00", "\xff\xfe\x00\x00a\x00\x00\x00", "./caf\xe9.tar"} {
+		_, err = loadList(text)
+		wantLines(t, err, "<stdin>:…as UTF-8")
 	}
 	_, err = loadList("REPOSITORY   TAG\nnginx   1.27\n" + someDigest)
 	wantLines(t, err, "<stdin>:1: …not an image", "<stdin>:2: …not an image", "<stdin>:3: …only a digest")

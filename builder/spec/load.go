@@ -6,6 +6,8 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/input"
 )
 
 // Input is every way of saying what to bake, as flags or Packer settings give it.
@@ -13,7 +15,9 @@ import (
 // and what is set for a registry replaces that setting of the file.
 type Input struct {
 	// File is a spec file. Paths in it start at its folder.
-	File       string
+	File string
+	// Files are more spec files, after File. They add up as if one included the others.
+	Files      []string
 	PauseImage string
 	PauseName  string
 	AdoptPause bool
@@ -23,51 +27,66 @@ type Input struct {
 	Stdin      io.Reader
 	Platforms  []string
 	Registries []Registry
-	// LockFile must exist, if set. The default is the prebake.lock beside File, if there is one.
+	// LockFile must exist, if set. The default is the prebake.lock beside the last spec file, if there is one.
 	LockFile string
 	// IgnoreLock reads no lock file.
 	IgnoreLock bool
 	// Discover looks in the working folder: for prebake.yaml if nothing else names an image,
-	// and for prebake.lock if there is no File.
+	// and for prebake.lock if there is no spec file.
 	Discover bool
 }
 
 // Load merges in and returns it as [Spec.Normalize] does. The error lists every mistake, one a line,
 // with its file and line; like that of errors.Join, it has an Unwrap() []error method.
 func Load(in Input) (Spec, error) {
-	var d draft
-	if in.Discover && in.File == "" && in.PauseImage == "" && len(in.Images)+len(in.ImagesFrom) == 0 && exists(DefaultFile) {
-		in.File = DefaultFile
+	r := reader{draft: new(draft), problems: new(input.Problems), stdin: in.Stdin}
+	files := in.specFiles()
+	for _, name := range input.Texts(files...) {
+		r.readSpec(name, nil)
 	}
-	if in.File != "" {
-		d.readSpec(in.File, in.Stdin)
+	r.draft.pause = r.draft.pause.overridden(in)
+	r.draft.add(in.Platforms, in.Images, in.Registries)
+	for _, name := range input.Texts(in.ImagesFrom...) {
+		r.readList(name)
 	}
-	d.overridePause(in)
-	d.add(in.Platforms, in.Images, in.Registries)
-	for _, name := range in.ImagesFrom {
-		d.readList(name, in.Stdin)
+	r.draft.lockFile = in.lockFile(files)
+	if in.readsLock(r.draft.lockFile) {
+		r.draft.lock = readLock(r.draft.lockFile, r.problems)
 	}
-
-	d.lockFile = in.LockFile
-	if d.lockFile == "" && (in.File != "" || in.Discover) {
-		d.lockFile = filepath.Join(filepath.Dir(in.File), DefaultLockFile)
-	}
-	if !in.IgnoreLock && (in.LockFile != "" || d.lockFile != "" && exists(d.lockFile)) {
-		d.lock = d.readLock(d.lockFile)
-	}
-	return d.finish()
+	return check(*r.draft, r.problems)
 }
 
-func (d *draft) overridePause(in Input) {
-	if in.AdoptPause {
-		d.pause = Pause{Name: d.pause.Name, Adopt: true}
+func (in Input) specFiles() []string {
+	files := in.Files
+	if in.File != "" {
+		files = append([]string{in.File}, files...)
 	}
-	if in.PauseImage != "" {
-		d.pause.Source, d.pause.Adopt, d.pauseAt.source = in.PauseImage, in.AdoptPause, place{}
+	namesImages := len(files) > 0 || in.PauseImage != "" || len(in.Images) > 0 || len(in.ImagesFrom) > 0
+	if in.Discover && !namesImages && exists(DefaultFile) {
+		return []string{DefaultFile}
 	}
-	if in.PauseName != "" {
-		d.pause.Name, d.pauseNameAt = in.PauseName, place{}
+	return files
+}
+
+// lockFile returns where the lock is or would be, or "" if there is no place for one.
+func (in Input) lockFile(specFiles []string) string {
+	switch {
+	case in.LockFile != "":
+		return in.LockFile
+	case len(specFiles) > 0:
+		// The earlier files are a base, which has a lock of its own.
+		return filepath.Join(filepath.Dir(specFiles[len(specFiles)-1]), DefaultLockFile)
+	case in.Discover:
+		return DefaultLockFile
 	}
+	return ""
+}
+
+func (in Input) readsLock(lockFile string) bool {
+	if in.IgnoreLock || lockFile == "" {
+		return false
+	}
+	return in.LockFile != "" || exists(lockFile)
 }
 
 func exists(name string) bool {

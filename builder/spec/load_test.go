@@ -193,6 +193,10 @@ func TestFilesThatAreNoSpec(t *testing.T) {
 		"- a:1":                       "s.yaml:1: …must be a mapping",
 		"images: [a]\n---\nimages: b": "s.yaml:3: …second YAML document",
 		"pause: {source: [a, b]}":     "s.yaml:1: …single value",
+		"pause: ./caf\xe9.tar":        "s.yaml:1: …as UTF-8",
+		"\n---\n\nimage: a":           `s.yaml:4: unknown key "image" in the spec: …"images"`,
+		"images: [[a]]":               "s.yaml:1: …must be a mapping",
+		"{images: [a]} b":             "s.yaml: …not valid YAML",
 		"\x7fELF\x02\x00\x00":         "s.yaml: …not a text file",
 	} {
 		inFolder(t, "s.yaml", text)

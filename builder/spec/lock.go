@@ -2,13 +2,14 @@ package spec
 
 import (
 	"cmp"
+	"maps"
 	"path/filepath"
 	"slices"
 
 	"github.com/opencontainers/go-digest"
-	"go.yaml.in/yaml/v3"
 
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/image"
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/input"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/outfile"
 )
 
@@ -33,42 +34,53 @@ type Change struct {
 	To   string `json:"to"`
 }
 
+// lockKeys is a lock file.
+type lockKeys struct {
+	Version input.Scalar                          `yaml:"version"`
+	Images  input.List[input.Mapping[lockedKeys]] `yaml:"images"`
+}
+
+func (k lockKeys) formatVersion() input.Scalar { return k.Version }
+
+type lockedKeys struct {
+	Source input.Scalar `yaml:"source"`
+	Digest input.Scalar `yaml:"digest"`
+}
+
 // ReadLock reads a lock file.
 func ReadLock(name string) (*Lock, error) {
-	var ps problems
-	lock := ps.readLock(name)
-	if err := ps.err(); err != nil {
+	problems := new(input.Problems)
+	lock := readLock(name, problems)
+	if err := problems.Err(); err != nil {
 		return nil, err
 	}
 	return lock, nil
 }
 
-func (ps *problems) readLock(name string) *Lock {
-	file, text, ok := ps.readText(name, nil)
-	if !ok {
+func readLock(name string, problems *input.Problems) *Lock {
+	file, err := input.Read(name, nil, maxFileSize)
+	if err != nil {
+		problems.AddProblem(err)
 		return nil
 	}
-	r := reader{ps, file}
-	doc, ok := r.document(text, "lock")
+	keys, ok := decodeFile[lockKeys](file, "lock", problems)
 	if !ok {
 		return nil
 	}
 	lock := &Lock{}
-	r.mapping(doc, "the lock", fields{
-		"version": func(string, *yaml.Node) {},
-		"images": func(_ string, n *yaml.Node) {
-			for _, item := range items(n) {
-				var entry Locked
-				r.mapping(item, "a locked image", fields{"source": r.textTo(&entry.Source, nil), "digest": r.textTo(&entry.Digest, nil)})
-				if entry.Source == "" || digest.Digest(entry.Digest).Validate() != nil {
-					r.failf(r.at(item), "a locked image needs a source and a whole digest: run `prebake lock` again")
-				} else if lock.Digest(entry.Source) != "" {
-					r.failf(r.at(item), "%q is locked twice: run `prebake lock` again", entry.Source)
-				}
-				lock.Images = append(lock.Images, entry)
-			}
-		},
-	})
+	seen := map[string]bool{}
+	for _, written := range keys.Images {
+		fields, _ := written.Open(file, "a locked image", problems)
+		entry := Locked{Source: fields.Source.String(), Digest: fields.Digest.String()}
+		at := file.At(written.Line())
+		if entry.Source == "" || digest.Digest(entry.Digest).Validate() != nil {
+			problems.Addf(at, "a locked image needs a source and a whole digest: run `prebake lock` again")
+		} else if seen[entry.Source] {
+			problems.Addf(at, "%q is locked twice: run `prebake lock` again", entry.Source)
+		}
+		seen[entry.Source] = true
+		lock.Images = append(lock.Images, entry)
+	}
 	return lock
 }
 
@@ -87,6 +99,14 @@ func (l *Lock) entries() []Locked {
 		return nil
 	}
 	return l.Images
+}
+
+func (l *Lock) digests() map[string]string {
+	digests := map[string]string{}
+	for _, entry := range l.entries() {
+		digests[entry.Source] = entry.Digest
+	}
+	return digests
 }
 
 // Marshal returns l as a lock file. The same entries give the same bytes, in whatever order they are.
@@ -117,14 +137,12 @@ func (l *Lock) Save(name string) error {
 
 // Changes returns what differs from l to newer, sorted by source. Either may be nil.
 func (l *Lock) Changes(newer *Lock) []Change {
-	var sources []string
-	for _, entry := range slices.Concat(l.entries(), newer.entries()) {
-		sources = append(sources, entry.Source)
-	}
+	from := l.digests()
+	to := newer.digests()
 	changes := []Change{}
-	for _, source := range set(sources) {
-		if c := (Change{source, l.Digest(source), newer.Digest(source)}); c.From != c.To {
-			changes = append(changes, c)
+	for _, source := range union(slices.Collect(maps.Keys(from)), slices.Collect(maps.Keys(to))) {
+		if from[source] != to[source] {
+			changes = append(changes, Change{Source: source, From: from[source], To: to[source]})
 		}
 	}
 	return changes
@@ -145,30 +163,32 @@ func (s Spec) LockKey(imageSource string) string {
 	return src.String()
 }
 
-// checkLock holds the lock to the sources of s, and to no others. A source with a digest needs no entry,
+// lock holds the lock to the sources of s, and to no others. A source with a digest needs no entry,
 // and stands for the entry of its tag if they agree.
-func (d *draft) checkLock(s Spec) {
-	at := place{file: cmp.Or(s.LockFile, "the lock")}
+func (c checker) lock(s Spec) {
 	const remedy = "run `prebake lock` to bring it up to date"
+	at := input.Place{File: cmp.Or(s.LockFile, "the lock")}
+	locked := s.Lock.digests()
 	used := map[string]bool{}
 	for _, entry := range append([]Image{{Source: s.Pause.Source}}, s.Images...) {
 		key := s.LockKey(entry.Source)
-		src, err := image.ParseSource(entry.Source)
+		source, err := image.ParseSource(entry.Source)
 		if err != nil || used[key] {
 			continue // an adopted pause has no source
 		}
 		used[key] = true
-		if src.Digest == "" && s.Lock.Digest(key) == "" {
-			d.failf(at, "it does not fit the spec, as it lacks %q: %s", key, remedy)
-		} else if src.Digest != "" && s.Lock.Digest(src.Tagged()) == src.Digest.String() {
-			used[src.Tagged()] = true
+		if source.Digest == "" && locked[key] == "" {
+			c.problems.Addf(at, "it does not fit the spec, as it lacks %q: %s", key, remedy)
+		}
+		if source.Digest != "" && locked[source.Tagged()] == source.Digest.String() {
+			used[source.Tagged()] = true
 		}
 	}
 	for _, entry := range s.Lock.Images {
 		if !used[entry.Source] {
-			d.failf(at, "it does not fit the spec, which no longer has %q: %s", entry.Source, remedy)
+			c.problems.Addf(at, "it does not fit the spec, which no longer has %q: %s", entry.Source, remedy)
 		} else if digest.Digest(entry.Digest).Validate() != nil {
-			d.failf(at, "the digest of %q is not valid: %s", entry.Source, remedy)
+			c.problems.Addf(at, "the digest of %q is not valid: %s", entry.Source, remedy)
 		}
 	}
 }

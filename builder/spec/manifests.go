@@ -12,6 +12,7 @@ import (
 	"go.yaml.in/yaml/v3"
 
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/image"
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/input"
 )
 
 // Use is a place where a Kubernetes manifest names an image.
@@ -34,16 +35,19 @@ func ScanManifests(stdin io.Reader, names ...string) ([]Use, error) {
 	s := scanner{uses: []Use{}}
 	for _, name := range names {
 		for _, name := range s.manifestFiles(name) {
-			if file, text, ok := s.readText(name, stdin); ok {
-				s.scan(file, text)
+			file, err := input.Read(name, stdin, 128<<20)
+			if err != nil {
+				s.AddProblem(err)
+				continue
 			}
+			s.scan(file)
 		}
 	}
-	return s.uses, s.err()
+	return s.uses, s.Err()
 }
 
 type scanner struct {
-	problems
+	input.Problems
 	uses []Use
 	file string
 	// seen keeps aliases from making the walk endless or exponential.
@@ -62,17 +66,21 @@ func (s *scanner) manifestFiles(name string) []string {
 		return err
 	})
 	if err != nil {
-		s.fail(place{file: name}, err)
+		s.Add(input.Place{File: name}, err)
 	}
 	return files
 }
 
-func (s *scanner) scan(file, text string) {
-	s.file, s.seen = file, map[*yaml.Node]bool{}
-	docs, _ := reader{&s.problems, file}.documents(text)
-	for _, doc := range docs {
+func (s *scanner) scan(file input.File) {
+	s.file, s.seen = file.Name, map[*yaml.Node]bool{}
+	for document, err := range new(input.Parser).Documents(file) {
+		if err != nil {
+			s.AddProblem(err)
+			continue
+		}
+		doc := document.Root
 		if doc.Kind == yaml.ScalarNode {
-			s.failf(place{file, doc.Line}, "this is plain text, not a Kubernetes object")
+			s.Addf(file.At(doc.Line), "this is plain text, not a Kubernetes object")
 		}
 		s.walk(doc, "")
 	}
@@ -128,14 +136,14 @@ func (s *scanner) found(n *yaml.Node, imageKey, policyKey string, use Use) {
 	case value == nil:
 		return // a patch, or a template that an operator completes
 	case value.Kind == yaml.MappingNode && len(value.Content) > 0 && value.Content[0].Kind == yaml.MappingNode:
-		s.failf(place{s.file, value.Line}, "the image is a {{ template }}: render it first, as with `helm template`")
+		s.Addf(input.Place{File: s.file, Line: value.Line}, "the image is a {{ template }}: render it first, as with `helm template`")
 		return
 	case strings.TrimSpace(value.Value) == "":
 		return
 	}
 	src, err := image.ParseName(strings.TrimSpace(value.Value))
 	if err != nil {
-		s.fail(place{s.file, value.Line}, err)
+		s.Add(input.Place{File: s.file, Line: value.Line}, err)
 		return
 	}
 	byDefault := "IfNotPresent"
@@ -151,4 +159,69 @@ func scalar(n *yaml.Node, key string) string {
 		return strings.TrimSpace(value.Value)
 	}
 	return ""
+}
+
+func follow(n *yaml.Node) *yaml.Node {
+	if n.Kind == yaml.AliasNode {
+		return n.Alias
+	}
+	return n
+}
+
+func isNull(n *yaml.Node) bool { return n.Kind == yaml.ScalarNode && n.ShortTag() == "!!null" }
+
+type pair struct {
+	key, value *yaml.Node
+	// merged is whether it came through "<<", and so yields to an earlier pair.
+	merged bool
+}
+
+// pairs returns the entries of a mapping: its own, then those that it merges.
+func pairs(n *yaml.Node) []pair {
+	var all []pair
+	seen := map[*yaml.Node]bool{}
+	var visit func(m *yaml.Node)
+	visit = func(m *yaml.Node) {
+		if m.Kind != yaml.MappingNode || seen[m] {
+			return
+		}
+		seen[m] = true
+		var merges []*yaml.Node
+		for i := 0; i+1 < len(m.Content); i += 2 {
+			if key, value := m.Content[i], follow(m.Content[i+1]); key.ShortTag() == "!!merge" {
+				merges = append(merges, items(value)...)
+			} else {
+				all = append(all, pair{key, value, m != n})
+			}
+		}
+		for _, merge := range merges {
+			visit(merge)
+		}
+	}
+	visit(n)
+	return all
+}
+
+// child returns the value of key in a mapping, or nil.
+func child(n *yaml.Node, key string) *yaml.Node {
+	for _, p := range pairs(n) {
+		if p.key.Value == key && !isNull(p.value) {
+			return p.value
+		}
+	}
+	return nil
+}
+
+// items returns the members of a list. Anything else is a list of one.
+func items(n *yaml.Node) []*yaml.Node {
+	if n.Kind != yaml.SequenceNode {
+		return []*yaml.Node{n}
+	}
+	var all []*yaml.Node
+	for _, item := range n.Content {
+		if item = follow(item); !isNull(item) {
+			all = append(all, item)
+		}
+	}
+	return all
 }

@@ -41,12 +41,11 @@ func TestScanManifestsReportsEveryMistake(t *testing.T) {
 	wantLines(t, err, "a.yaml:2: …helm template", `a.yaml:3: …"app:"`, "deep…helm template", "list.yaml:1: …plain text")
 }
 
-func TestScanManifestsSurvivesAliasBombs(t *testing.T) {
+func TestScanManifestsRefusesAliasBombs(t *testing.T) {
 	text := "l0: &l0 {containers: [{image: 'a:1'}]}\n"
 	for i := range 60 {
 		text += fmt.Sprintf("l%d: &l%[1]d {<<: [*l%d, *l%[2]d], a%[1]d: [*l%[2]d, *l%[2]d]}\n", i+1, i)
 	}
-	if uses, err := ScanManifests(strings.NewReader(text), "-"); err != nil || len(uses) == 0 || len(uses) > 61 {
-		t.Errorf("got %d uses, %v", len(uses), err)
-	}
+	_, err := ScanManifests(strings.NewReader(text), "-")
+	wantLines(t, err, "<stdin>:1: …over the limit")
 }

@@ -4,7 +4,11 @@
 // [Load] merges every way of saying it into one [Spec], which package builder takes.
 package spec
 
-import "errors"
+import (
+	"errors"
+
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/input"
+)
 
 const (
 	// DefaultPauseImage is the pause image that Amazon's AL2023 build uses.
@@ -50,21 +54,6 @@ type Pause struct {
 	EKSRegions []string `yaml:"eks_regions,omitempty"`
 }
 
-// Image is an image to bake.
-type Image struct {
-	// Source is a reference such as "registry.k8s.io/kube-proxy:v1.34.3", or a local file or folder:
-	// "oci:DIR", "oci-archive:FILE" or "docker-archive:FILE", each with an optional ":NAME", or a plain path.
-	Source string `yaml:"source"`
-	// Aliases are more names for the image on the node.
-	Aliases []string `yaml:"aliases,omitempty"`
-	// EKSRegions also names the image as the EKS registry of each of these regions does. "all" is every region.
-	EKSRegions []string `yaml:"eks_regions,omitempty"`
-	// Pin keeps kubelet from collecting the image, and keeps a copy for repair. Nil means true.
-	Pin *bool `yaml:"pin,omitempty"`
-	// Unpack unpacks the image while baking, not at its first use. Nil means true.
-	Unpack *bool `yaml:"unpack,omitempty"`
-}
-
 // Registry says how to reach one registry. Most need no entry.
 type Registry struct {
 	// Host is as in an image's name, with its port if it has one.
@@ -90,9 +79,9 @@ type Registry struct {
 // Normalize returns s with its defaults filled in, its names in full, and its images merged and sorted,
 // or every mistake in it. It leaves Platforms empty if it was. It reads no file.
 func (s Spec) Normalize() (Spec, error) {
-	d := draft{pause: s.Pause, lock: s.Lock, lockFile: s.LockFile}
+	d := draft{pause: draftPauseOf(s.Pause), lock: s.Lock, lockFile: s.LockFile}
 	d.add(s.Platforms, s.Images, s.Registries)
-	return d.finish()
+	return check(d, new(input.Problems))
 }
 
 // Marshal returns s as a spec file, without its lock. Relative paths stay as they are.

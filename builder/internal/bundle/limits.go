@@ -1,5 +1,7 @@
 package bundle
 
+import "github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/image"
+
 // Limits on what is read. Each is far above real use, and keeps a bad file or registry from
 // exhausting memory or disk. docs/formats.md states them.
 const (
@@ -12,7 +14,7 @@ const (
 	// MaxManifests bounds the indexes and manifests of one image.
 	MaxManifests = 1000
 	// MaxImages bounds the images of one bundle.
-	MaxImages = 2000
+	MaxImages = image.MaxImages
 
 	maxDescriptionSize = 32 << 20
 	maxMembers         = 200_000

@@ -25,8 +25,11 @@ func ParseECRHost(host string) (ECRHost, bool) {
 		host = name
 	}
 	host = strings.ToLower(host)
-	if host == "public.ecr.aws" || host == "ecr-public.aws.com" {
-		return ECRHost{Region: "us-east-1", Public: true, DualStack: host == "ecr-public.aws.com"}, true
+	switch host {
+	case "public.ecr.aws":
+		return ECRHost{Region: "us-east-1", Public: true}, true
+	case "ecr-public.aws.com":
+		return ECRHost{Region: "us-east-1", Public: true, DualStack: true}, true
 	}
 	m := privateHost.FindStringSubmatch(host)
 	if m == nil {

@@ -4,6 +4,9 @@ import (
 	"slices"
 )
 
+// AllRegions stands for every region in a list of them.
+const AllRegions = "all"
+
 // WithRegions returns own and aliases, and the names that the EKS registries of regions give the image.
 // Those follow the names that are on an EKS registry already, or else the image's own.
 func WithRegions(own, aliases []Source, regions []string) []Source {
@@ -15,7 +18,7 @@ func WithRegions(own, aliases []Source, regions []string) []Source {
 	if len(models) == 0 {
 		models = aliases
 	}
-	if slices.Contains(regions, "all") {
+	if slices.Contains(regions, AllRegions) {
 		regions = EKSRegions()
 	}
 	for _, model := range models {

@@ -14,3 +14,6 @@ type Settings struct {
 func DefaultSettings() Settings {
 	return Settings{Pin: true, Unpack: true}
 }
+
+// MaxImages bounds the images of one spec or bundle.
+const MaxImages = 2000

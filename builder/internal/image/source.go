@@ -35,20 +35,36 @@ var (
 // ParseSource reads a source. It touches neither the network nor the disk.
 func ParseSource(s string) (Source, error) {
 	s = strings.TrimSpace(s)
-	if m := transported.FindStringSubmatch(s); m != nil && !strings.HasPrefix(s, "oci://") {
-		if m[2] == "" {
-			return Source{}, fmt.Errorf("image %q names no file", s)
-		}
-		return Source{Transport: m[1], Path: m[2], Select: m[3]}, nil
+	if !IsLocal(s) {
+		return ParseName(strings.TrimPrefix(s, "docker://"))
 	}
-	if plainPath.MatchString(s) {
+	match := transported.FindStringSubmatch(s)
+	if match == nil {
 		return Source{Path: s}, nil
 	}
-	return ParseName(strings.TrimPrefix(s, "docker://"))
+	source := Source{Transport: match[1], Path: match[2], Select: match[3]}
+	if source.Path == "" {
+		return Source{}, fmt.Errorf("image %q names no file", s)
+	}
+	return source, nil
 }
+
+// IsLocal reports whether s has the form of a file or folder.
+func IsLocal(s string) bool {
+	if strings.HasPrefix(s, "oci://") {
+		return false // a Helm chart's URL
+	}
+	return transported.MatchString(s) || plainPath.MatchString(s)
+}
+
+// maxNameLength is above the longest name: a host, a path, a tag and a SHA-512 digest.
+const maxNameLength = 1024
 
 // ParseName reads the name of an image, and completes it as containerd does.
 func ParseName(s string) (Source, error) {
+	if len(s) > maxNameLength {
+		return Source{}, fmt.Errorf("an image name of %d bytes is over the limit of %d", len(s), maxNameLength)
+	}
 	named, err := reference.ParseNormalizedNamed(s)
 	if err != nil {
 		return Source{}, badName(s, err)
@@ -144,7 +160,8 @@ func ParseRegistry(s string) (host, prefix string, err error) {
 		return "", "", fmt.Errorf("registry %q is a URL: leave out \"http://\", and allow plain HTTP for that host with plain_http", s)
 	}
 	host, prefix, _ = strings.Cut(strings.TrimRight(strings.TrimPrefix(s, "https://"), "/"), "/")
-	if host = strings.ToLower(host); host == "index.docker.io" {
+	host = strings.ToLower(host)
+	if host == "index.docker.io" {
 		host = "docker.io"
 	}
 	probe, err := ParseName(host + after("/", prefix) + "/a/b")
