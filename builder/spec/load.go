@@ -7,6 +7,7 @@ import (
 	"os"
 	"path/filepath"
 
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/failure"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/input"
 )
 
@@ -31,6 +32,8 @@ type Input struct {
 	LockFile string
 	// IgnoreLock reads no lock file.
 	IgnoreLock bool
+	// RequireLock makes it a mistake that there is no lock file.
+	RequireLock bool
 	// Discover looks in the working folder: for prebake.yaml if nothing else names an image,
 	// and for prebake.lock if there is no spec file.
 	Discover bool
@@ -51,10 +54,14 @@ func Load(in Input) (Spec, error) {
 	}
 	r.draft.lockFile = in.lockFile(files)
 	if in.readsLock(r.draft.lockFile) {
-		r.draft.lock = readLock(r.draft.lockFile, r.problems)
+		r.draft.lock = r.readLock(r.draft.lockFile)
+	} else if in.RequireLock {
+		r.problems.Add(input.Place{File: r.draft.lockFile}, errNoLock)
 	}
 	return check(*r.draft, r.problems)
 }
+
+var errNoLock = failure.NotFound.Mark(errors.New("a lock is required, and there is none: run `prebake lock`, and keep its file beside the spec"))
 
 func (in Input) specFiles() []string {
 	files := in.Files

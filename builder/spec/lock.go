@@ -2,6 +2,7 @@ package spec
 
 import (
 	"cmp"
+	"io"
 	"maps"
 	"path/filepath"
 	"slices"
@@ -49,20 +50,41 @@ type lockedKeys struct {
 
 // ReadLock reads a lock file.
 func ReadLock(name string) (*Lock, error) {
+	file, err := input.Read(name, nil, maxFileSize)
+	if err != nil {
+		return nil, err
+	}
+	return parseLock(file)
+}
+
+// ParseLock reads a lock from r. Errors call it name.
+func ParseLock(name string, r io.Reader) (*Lock, error) {
+	file, err := input.ReadFrom(name, r, maxFileSize)
+	if err != nil {
+		return nil, err
+	}
+	return parseLock(file)
+}
+
+func parseLock(file input.File) (*Lock, error) {
 	problems := new(input.Problems)
-	lock := readLock(name, problems)
+	lock := decodeLock(file, problems)
 	if err := problems.Err(); err != nil {
 		return nil, err
 	}
 	return lock, nil
 }
 
-func readLock(name string, problems *input.Problems) *Lock {
+func (r *reader) readLock(name string) *Lock {
 	file, err := input.Read(name, nil, maxFileSize)
 	if err != nil {
-		problems.AddProblem(err)
+		r.problems.AddProblem(err)
 		return nil
 	}
+	return decodeLock(file, r.problems)
+}
+
+func decodeLock(file input.File, problems *input.Problems) *Lock {
 	keys, ok := decodeFile[lockKeys](file, "lock", problems)
 	if !ok {
 		return nil

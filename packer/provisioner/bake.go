@@ -69,7 +69,10 @@ func (b *bake) run(ctx context.Context) (result builder.InstallResult, receipt [
 // spec returns what to bake, for the guest's platform.
 func (b *bake) spec() (spec.Spec, error) {
 	in := b.Input(cmp.Or(b.Platform, "linux/"+b.guest.Arch))
-	in.IgnoreLock = in.IgnoreLock || len(b.Digests) > 0
+	if len(b.Digests) > 0 { // they are the lock
+		in.IgnoreLock = true
+		in.RequireLock = false
+	}
 	s, err := spec.Load(in)
 	if err != nil || len(b.Digests) == 0 {
 		return s, err

@@ -18,8 +18,10 @@ type FlatConfig struct {
 	Image                    []settings.FlatImage    `mapstructure:"image" cty:"image" hcl:"image"`
 	ImagesFrom               []string                `mapstructure:"images_from" cty:"images_from" hcl:"images_from"`
 	SpecFile                 *string                 `mapstructure:"spec_file" cty:"spec_file" hcl:"spec_file"`
+	SpecFiles                []string                `mapstructure:"spec_files" cty:"spec_files" hcl:"spec_files"`
 	LockFile                 *string                 `mapstructure:"lock_file" cty:"lock_file" hcl:"lock_file"`
 	NoLock                   *bool                   `mapstructure:"no_lock" cty:"no_lock" hcl:"no_lock"`
+	Locked                   *bool                   `mapstructure:"locked" cty:"locked" hcl:"locked"`
 	PlainHTTP                []string                `mapstructure:"plain_http" cty:"plain_http" hcl:"plain_http"`
 	Registry                 []settings.FlatRegistry `mapstructure:"registry" cty:"registry" hcl:"registry"`
 	CacheDir                 *string                 `mapstructure:"cache_dir" cty:"cache_dir" hcl:"cache_dir"`
@@ -69,8 +71,10 @@ func (*FlatConfig) HCL2Spec() map[string]hcldec.Spec {
 		"image":                      &hcldec.BlockListSpec{TypeName: "image", Nested: hcldec.ObjectSpec((*settings.FlatImage)(nil).HCL2Spec())},
 		"images_from":                &hcldec.AttrSpec{Name: "images_from", Type: cty.List(cty.String), Required: false},
 		"spec_file":                  &hcldec.AttrSpec{Name: "spec_file", Type: cty.String, Required: false},
+		"spec_files":                 &hcldec.AttrSpec{Name: "spec_files", Type: cty.List(cty.String), Required: false},
 		"lock_file":                  &hcldec.AttrSpec{Name: "lock_file", Type: cty.String, Required: false},
 		"no_lock":                    &hcldec.AttrSpec{Name: "no_lock", Type: cty.Bool, Required: false},
+		"locked":                     &hcldec.AttrSpec{Name: "locked", Type: cty.Bool, Required: false},
 		"plain_http":                 &hcldec.AttrSpec{Name: "plain_http", Type: cty.List(cty.String), Required: false},
 		"registry":                   &hcldec.BlockListSpec{TypeName: "registry", Nested: hcldec.ObjectSpec((*settings.FlatRegistry)(nil).HCL2Spec())},
 		"cache_dir":                  &hcldec.AttrSpec{Name: "cache_dir", Type: cty.String, Required: false},

@@ -17,6 +17,8 @@ import (
 // Stdin is the name by which a user asks for standard input.
 const Stdin = "-"
 
+const stdinName = "<stdin>"
+
 // notUTF8 stands for bytes that are not UTF-8. They may stay in a comment, but not in a value.
 const notUTF8 = "\ufffd"
 
@@ -33,34 +35,34 @@ func (f File) At(line int) Place { return Place{File: f.Name, Line: line} }
 
 // Read reads a file of at most limit bytes, or stdin for [Stdin]. The error is a [Problem].
 func Read(name string, stdin io.Reader, limit int) (File, error) {
-	file := File{Name: name}
-	if name == Stdin {
-		file.Name = "<stdin>"
-	}
-	text, err := readText(name, stdin, limit)
-	if pathErr, ok := errors.AsType[*fs.PathError](err); ok {
-		err = pathErr.Err // the problem names the file
-	}
-	if err != nil {
-		return file, Problem{At: file.At(0), Err: err}
-	}
-	file.Text = text
-	return file, nil
-}
-
-func readText(name string, stdin io.Reader, limit int) (string, error) {
 	if name == Stdin {
 		if stdin == nil {
-			return "", errors.New("there is no standard input here: name a file")
+			return File{}, unreadable(stdinName, errors.New("there is no standard input here: name a file"))
 		}
-		return decodeText(stdin, limit)
+		return ReadFrom(stdinName, stdin, limit)
 	}
 	f, err := os.Open(name)
 	if err != nil {
-		return "", err
+		return File{}, unreadable(name, err)
 	}
 	defer f.Close()
-	return decodeText(f, limit)
+	return ReadFrom(name, f, limit)
+}
+
+// ReadFrom is like [Read] for a file that is open.
+func ReadFrom(name string, r io.Reader, limit int) (File, error) {
+	text, err := decodeText(r, limit)
+	if err != nil {
+		return File{}, unreadable(name, err)
+	}
+	return File{Name: name, Text: text}, nil
+}
+
+func unreadable(name string, err error) Problem {
+	if pathErr, ok := errors.AsType[*fs.PathError](err); ok {
+		err = pathErr.Err // the problem names the file
+	}
+	return Problem{At: Place{File: name}, Err: err}
 }
 
 // tidy undoes what editors, web pages and `cat` of several files do to text. Line numbers stay.

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"io"
+	"slices"
 
 	"github.com/spf13/cobra"
 
@@ -22,13 +23,15 @@ type specFlags struct {
 func (f *specFlags) register(cmd *cobra.Command) {
 	f.registerSources(cmd)
 	cmd.Flags().BoolVar(&f.input.IgnoreLock, "no-lock", false, "use no lock file, and take the tags as they are now")
+	cmd.Flags().BoolVar(&f.input.RequireLock, "locked", false, "fail if there is no lock file")
 	cmd.MarkFlagsMutuallyExclusive("no-lock", "lock-file")
+	cmd.MarkFlagsMutuallyExclusive("no-lock", "locked")
 }
 
-// registerSources registers all but the flag that makes no sense for `lock`.
+// registerSources registers all but the flags that make no sense for `lock`.
 func (f *specFlags) registerSources(cmd *cobra.Command) {
 	flags := cmd.Flags()
-	flags.StringVarP(&f.input.File, "file", "f", "", "spec `FILE` (default "+spec.DefaultFile+", if it exists and no image is named)")
+	flags.StringArrayVarP(&f.input.Files, "file", "f", nil, "spec `FILE` (repeats; default "+spec.DefaultFile+", if it exists and no image is named)")
 	flags.StringVar(&f.input.PauseImage, "pause-image", "", "`REF` of the pause image (default "+spec.DefaultPauseImage+")")
 	flags.StringVar(&f.input.PauseName, "pause-name", "", "`NAME` of the pause image on the node (default "+spec.DefaultPauseName+")")
 	flags.BoolVar(&f.input.AdoptPause, "adopt-pause", false, "keep the pause image that the node has, and fetch none")
@@ -68,25 +71,40 @@ func (f *specFlags) options(cmd *cobra.Command, args []string) (builder.FetchOpt
 		return opts, usageError{err}
 	}
 	// An unset shell variable must not quietly bake the default.
-	for _, name := range []string{"file", "pause-image", "pause-name", "lock-file"} {
+	if slices.Contains(f.input.Files, "") {
+		return opts, usageError{errors.New("--file is empty")}
+	}
+	for _, name := range []string{"pause-image", "pause-name", "lock-file"} {
 		if flag := cmd.Flags().Lookup(name); flag.Changed && flag.Value.String() == "" {
 			return opts, usageError{errors.New("--" + name + " is empty")}
 		}
 	}
 	in := f.input
-	in.Stdin, in.Discover, in.Registries = interruptibleStdin(cmd), true, plainHTTPRegistries(f.plainHTTP)
+	in.Stdin = interruptibleStdin(cmd)
+	in.Discover = true
+	in.Registries = plainHTTPRegistries(f.plainHTTP)
 	for _, arg := range args {
 		in.Images = append(in.Images, spec.Image{Source: arg})
 	}
-	var err error
-	if opts.Spec, err = spec.Load(in); err == nil {
-		return opts, nil
-	}
-	in.File, in.ImagesFrom, in.Discover, in.IgnoreLock = "", nil, false, true
-	if _, inFlags := spec.Load(in); inFlags != nil {
+	loaded, err := spec.Load(in)
+	if err != nil && hasMistakeInFlags(in) {
 		return opts, usageError{err}
 	}
+	opts.Spec = loaded
 	return opts, err
+}
+
+// hasMistakeInFlags reports whether in is wrong whatever its files hold.
+func hasMistakeInFlags(in spec.Input) bool {
+	_, err := spec.Load(spec.Input{
+		PauseImage: in.PauseImage,
+		PauseName:  in.PauseName,
+		AdoptPause: in.AdoptPause,
+		Images:     in.Images,
+		Platforms:  in.Platforms,
+		Registries: in.Registries,
+	})
+	return err != nil
 }
 
 // interruptibleStdin returns stdin as a reader that Ctrl-C ends. The program catches that signal, so a plain read would go on waiting.

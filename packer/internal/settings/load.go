@@ -40,19 +40,23 @@ func allKnown(texts []string) []string {
 // Input returns the settings as package spec takes them, without what is not yet known.
 func (s Spec) Input(platforms ...string) spec.Input {
 	in := spec.Input{
-		File: Known(s.SpecFile), LockFile: Known(s.LockFile), IgnoreLock: s.NoLock,
-		PauseImage: Known(s.PauseImage), PauseName: Known(s.PauseName), AdoptPause: s.AdoptPause,
-		ImagesFrom: allKnown(s.ImagesFrom), Platforms: allKnown(platforms),
+		File:        Known(s.SpecFile),
+		Files:       allKnown(s.SpecFiles),
+		LockFile:    Known(s.LockFile),
+		IgnoreLock:  s.NoLock,
+		RequireLock: s.Locked,
+		PauseImage:  Known(s.PauseImage),
+		PauseName:   Known(s.PauseName),
+		AdoptPause:  s.AdoptPause,
+		ImagesFrom:  allKnown(s.ImagesFrom),
+		Platforms:   allKnown(platforms),
 	}
 	for _, source := range allKnown(s.Images) {
 		in.Images = append(in.Images, spec.Image{Source: source})
 	}
 	for _, i := range s.Image {
 		if !Unknown(i.Source) {
-			in.Images = append(in.Images, spec.Image{
-				Source: i.Source, Aliases: allKnown(i.Aliases), EKSRegions: allKnown(i.EKSRegions),
-				Pin: i.Pin.ToBoolPointer(), Unpack: i.Unpack.ToBoolPointer(),
-			})
+			in.Images = append(in.Images, i.known())
 		}
 	}
 	for _, host := range allKnown(s.PlainHTTP) {
@@ -74,6 +78,7 @@ func (s Spec) Validate(platforms ...string) error {
 	packersdk.LogSecretFilter.Set(Known(s.AWSSecretAccessKey), Known(s.AWSSessionToken))
 	in := s.Input(platforms...)
 	in.IgnoreLock = true
+	in.RequireLock = false
 	var errs []error
 	if slices.Contains(in.ImagesFrom, "-") {
 		errs = append(errs, errors.New(`images_from cannot be "-": a plugin has no standard input`))
@@ -87,6 +92,9 @@ func (s Spec) Validate(platforms ...string) error {
 	}
 	if s.NoLock && s.LockFile != "" {
 		errs = append(errs, errors.New("no_lock leaves no use for lock_file: drop one or the other"))
+	}
+	if s.NoLock && s.Locked {
+		errs = append(errs, errors.New("no_lock contradicts locked: drop one or the other"))
 	}
 	return errors.Join(append(errs, s.FetchOptions(spec.Spec{}).Validate())...)
 }

@@ -4,7 +4,11 @@
 // The comment of each setting becomes its entry in docs/packer.md.
 package settings
 
-import "github.com/hashicorp/packer-plugin-sdk/template/config"
+import (
+	"github.com/hashicorp/packer-plugin-sdk/template/config"
+
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/spec"
+)
 
 // Spec says what to bake.
 type Spec struct {
@@ -23,10 +27,14 @@ type Spec struct {
 	ImagesFrom []string `mapstructure:"images_from"`
 	// A `prebake.yaml`. Other settings add images to it, and replace its pause settings.
 	SpecFile string `mapstructure:"spec_file"`
-	// A lock file to obey. The default is the `prebake.lock` beside `spec_file`, if there is one.
+	// More spec files, after `spec_file`. They add up as if one included the others.
+	SpecFiles []string `mapstructure:"spec_files"`
+	// A lock file to obey. The default is the `prebake.lock` beside the last spec file, if there is one.
 	LockFile string `mapstructure:"lock_file"`
 	// Use no lock file, and take the tags as they are now.
 	NoLock bool `mapstructure:"no_lock"`
+	// Fail if there is no lock file.
+	Locked bool `mapstructure:"locked"`
 	// Registries to reach without TLS. A loopback registry does not need this.
 	PlainHTTP []string `mapstructure:"plain_http"`
 	// How to reach a registry. Most need no block.
@@ -58,6 +66,20 @@ type Image struct {
 	Pin config.Trilean `mapstructure:"pin"`
 	// Unpack the image now, not at its first use. The default is true.
 	Unpack config.Trilean `mapstructure:"unpack"`
+	// Of the build's platforms, bake the image only for these. The default is all.
+	Platforms []string `mapstructure:"platforms"`
+}
+
+// known returns the block as package spec takes it, without what is not yet known.
+func (i Image) known() spec.Image {
+	return spec.Image{
+		Source:     i.Source,
+		Aliases:    allKnown(i.Aliases),
+		EKSRegions: allKnown(i.EKSRegions),
+		Platforms:  allKnown(i.Platforms),
+		Pin:        i.Pin.ToBoolPointer(),
+		Unpack:     i.Unpack.ToBoolPointer(),
+	}
 }
 
 // Registry is a registry block.

@@ -1,0 +1,180 @@
+package builder
+
+import (
+	"bufio"
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"strings"
+
+	"github.com/opencontainers/go-digest"
+	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
+
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/bundle"
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/failure"
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/image"
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/input"
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/receipt"
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/spec"
+)
+
+// catalogKind is the kind of file that a catalog came from. Its text is what --json reports.
+type catalogKind string
+
+const (
+	lockCatalog    catalogKind = "lock"
+	bundleCatalog  catalogKind = "bundle"
+	receiptCatalog catalogKind = "receipt"
+)
+
+// catalog is the images that a lock, a bundle or a receipt lists.
+type catalog struct {
+	file string
+	kind catalogKind
+	// pauseName is empty for a lock.
+	pauseName string
+	// platforms are known only of a bundle. A receipt does not say what its node is.
+	platforms []ocispec.Platform
+	// images may repeat an image: a lock has one for each source, and a receipt one for each group.
+	images []catalogImage
+}
+
+// catalogImage is one image. Of a lock's, only source, digest and the names that follow from those are known.
+type catalogImage struct {
+	source string
+	// digest is that of the registry's index or manifest.
+	digest digest.Digest
+	// names are as containerd has them.
+	names    []string
+	pause    bool
+	settings image.Settings
+	// variants has one entry for each platform in a bundle, one in a receipt, and none in a lock.
+	variants []catalogVariant
+}
+
+// catalogVariant is an image as one platform sees it.
+type catalogVariant struct {
+	// platform is zero in a receipt.
+	platform ocispec.Platform
+	bundle.Resolved
+}
+
+// layers returns the size of each of the image's layers.
+func (i catalogImage) layers() map[digest.Digest]int64 {
+	sizes := map[digest.Digest]int64{}
+	for _, variant := range i.variants {
+		for _, layer := range variant.Layers {
+			sizes[layer.Digest] = layer.Size
+		}
+	}
+	return sizes
+}
+
+// maxCatalogText bounds a lock or a receipt.
+const maxCatalogText = 128 << 20
+
+// readCatalog reads a lock, a bundle or a receipt, and goes by content. It reads no layer.
+func readCatalog(ctx context.Context, path string) (*catalog, error) {
+	f, err := os.Open(path)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, failure.NotFound.Mark(err)
+	}
+	if err != nil {
+		return nil, err
+	}
+	defer f.Close()
+	// The file is read once, as it may be a pipe: <(git show HEAD:prebake.lock).
+	content := bufio.NewReader(f)
+	head, _ := content.Peek(tarHeaderSize) // a failure shows again below
+	if isArchive(head) {
+		return readBundleCatalog(ctx, path)
+	}
+	file, err := input.ReadFrom(path, content, maxCatalogText)
+	if err != nil {
+		return nil, err
+	}
+	if isReceipt(file.Text) {
+		parsed, err := receipt.Parse(path, []byte(file.Text))
+		if err != nil {
+			return nil, err
+		}
+		return catalogOfReceipt(path, parsed), nil
+	}
+	lock, err := spec.ParseLock(path, strings.NewReader(file.Text))
+	if err != nil {
+		return nil, fmt.Errorf("%q is no bundle or receipt, and cannot be read as a lock:\n%w", path, err)
+	}
+	return catalogOfLock(path, lock), nil
+}
+
+const tarHeaderSize = 512
+
+// isArchive reports whether head starts a tar, or a stream of gzip or zstd.
+func isArchive(head []byte) bool {
+	const ustarOffset = 257
+	isTar := len(head) > ustarOffset && bytes.HasPrefix(head[ustarOffset:], []byte("ustar")) && bytes.Contains(head, []byte{0})
+	return isTar || bundle.Compression(head) != ""
+}
+
+// isReceipt reports whether text is, or starts like, JSON with a key that no lock has.
+func isReceipt(text string) bool {
+	return strings.HasPrefix(strings.TrimSpace(text), "{") && strings.Contains(text, `"flavor"`)
+}
+
+func readBundleCatalog(ctx context.Context, path string) (*catalog, error) {
+	f, err := bundle.Open(ctx, path, bundle.OpenOptions{})
+	if err != nil {
+		return nil, err
+	}
+	defer f.Close()
+	return catalogOfBundle(ctx, path, &f.Bundle)
+}
+
+func catalogOfBundle(ctx context.Context, path string, b *bundle.Bundle) (*catalog, error) {
+	c := &catalog{file: path, kind: bundleCatalog, pauseName: b.PauseName, platforms: b.Platforms}
+	for _, held := range b.Images {
+		entry := catalogImage{source: held.Source, digest: held.Target.Digest, names: held.Names, pause: held.Pause, settings: held.Settings}
+		for _, platform := range b.Platforms {
+			resolved, err := bundle.Resolve(ctx, b.Blobs, held.Target, platform)
+			if err != nil {
+				return nil, fmt.Errorf("reading %q: image %q: %w", path, held.Source, err)
+			}
+			entry.variants = append(entry.variants, catalogVariant{platform: platform, Resolved: resolved})
+		}
+		c.images = append(c.images, entry)
+	}
+	return c, nil
+}
+
+func catalogOfReceipt(path string, r *receipt.Receipt) *catalog {
+	c := &catalog{file: path, kind: receiptCatalog, pauseName: r.PauseName}
+	for _, baked := range r.Images {
+		c.images = append(c.images, catalogImage{
+			source:   baked.Source,
+			digest:   baked.Target().Digest,
+			names:    baked.Names,
+			pause:    baked.Pause,
+			settings: baked.Settings,
+			variants: []catalogVariant{{Resolved: baked.Resolved()}},
+		})
+	}
+	return c
+}
+
+func catalogOfLock(path string, lock *spec.Lock) *catalog {
+	c := &catalog{file: path, kind: lockCatalog}
+	for _, locked := range lock.Images {
+		entry := catalogImage{source: locked.Source, digest: digest.Digest(locked.Digest)}
+		if source, err := image.ParseSource(locked.Source); err == nil && !source.Local() {
+			if source.Tag != "" {
+				entry.names = append(entry.names, source.Tagged())
+			}
+			entry.names = append(entry.names, source.Repository+"@"+locked.Digest)
+		}
+		c.images = append(c.images, entry)
+	}
+	return c
+}
