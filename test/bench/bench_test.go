@@ -114,7 +114,7 @@ func (r *run) heading() {
 }
 
 func (r *run) bake() {
-	const used = "du -s --block-size=1000 -c /var/lib/containerd $(ls -d /var/lib/prebake /usr/local/bin/prebake 2>/dev/null) | awk 'END { print $1 / 1000 }'"
+	const used = "du -s --block-size=1000 -c /var/lib/containerd $(ls -d /var/lib/prebake /usr/local/bin/prebake 2>/dev/null || true) | awk 'END { print $1 / 1000 }'"
 	if !r.inTurn("bake", func() {
 		r.reset()
 		r.peakMemory("memory", filepath.Base(guest), func() { r.seconds("bake", guest+" bake --pause-image "+r.all(r.host)+"; sync") })

@@ -37,7 +37,7 @@ func script(text string) func(*rig, bool) { return func(r *rig, _ bool) { r.Must
 
 const (
 	mountVolume = "mkdir -p /var/lib/containerd; mount -t tmpfs tmpfs /var/lib/containerd"
-	emptyPause  = "find /var/lib/containerd -path '*/fs/pause' | while read -r f; do ! grep -qx pause ${f%pause}variant || : >$f; done"
+	emptyPause  = "for f in $(grep -lx pause /var/lib/containerd/*/snapshots/*/fs/variant); do truncate -c -s 0 ${f%variant}pause; done"
 )
 
 func drills() []drill {
@@ -201,7 +201,7 @@ func cutPowerDuringRepair(r *rig, ours bool) {
 	r.PowerCut()
 	r.Boot()
 	if ours {
-		r.Await(r.isPinned(r.app) + ` && [ -z "$(` + ctr + `leases ls -q)" ] && ! ` + ctr + "snapshots ls | grep Active")
+		r.Await(r.isPinned(r.app) + `; [ -z "$(` + ctr + `leases ls -q)" ]; ! grep Active <<<"$(` + ctr + `snapshots ls)"`)
 		r.equal("files", r.Must("ls $(dirname "+halfWay+") | wc -l"), "8000")
 	}
 }
@@ -316,11 +316,11 @@ func TestInstallsAndTheGuardTakeTurns(t *testing.T) {
 	r.Must("mv " + r.fetch(other) + " /root/b.tar")
 	r.registry.Stop()
 	log := r.Must(`crictl rmi --all >/dev/null; exec 2>&1
-		flock /var/lib/prebake/lock sh -c 'touch /root/held; until [ $(cat /root/?.log | grep -c waiting) = 2 ] 2>/dev/null; do sleep 0.05; done' &
+		flock /var/lib/prebake/lock sh -c 'touch /root/held; until [ $(cat /root/?.log | grep -c waiting) = 2 ] 2>/dev/null; do sleep 0.05; done' & holder=$!
 		until [ -e /root/held ]; do :; done
 		prebake install /root/a.tar >/root/a.log 2>&1 & a=$!
 		prebake install /root/b.tar >/root/b.log 2>&1 & b=$!
-		wait $a; wait $b; cat /root/?.log`)
+		wait $holder; wait $a; wait $b; cat /root/?.log`)
 	if strings.Count(log, "a sandbox ran") != 2 {
 		t.Fatal(log)
 	}

@@ -213,7 +213,7 @@ func TestTheUnitsFlagsAreFollowed(t *testing.T) {
 	r.Boot()
 	r.Must("systemctl stop containerd")
 	r.bake("--no-guard")
-	r.Must("[ ! -e /var/lib/containerd ] && [ ! -e /etc/containerd/config.toml ]; " + restart)
+	r.Must("[ ! -e /var/lib/containerd ]; [ ! -e /etc/containerd/config.toml ]; " + restart)
 	r.mustRunPod()
 	r.bake(r.app)
 	r.Must("crictl rmi --all")

@@ -45,7 +45,7 @@ exec kubelet --config /etc/kubernetes/kubelet.yaml
 func pressKubelet(r *rig, ours bool) {
 	bait := r.Registry().Push("bait:1", testnode.PauseImage(r.t, "bait"))
 	r.Must(ctr + "images pull --plain-http " + bait + "; systemctl start kubelet")
-	r.Await("! " + ctr + "images ls -q | grep -F " + bait)
+	r.Await("! grep -F " + bait + ` <<<"$(` + ctr + `images ls -q)"`)
 	r.Await("journalctl -u kubelet | grep -e 'unable to evict any pods' -e 'no pods are active to evict'")
 	r.Must("systemctl stop kubelet")
 	if !ours {
