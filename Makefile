@@ -10,16 +10,22 @@ ROUNDS ?= 5
 ONLY ?= bake,install,fetch,slow,plugin
 
 .DEFAULT_GOAL := build
-.PHONY: help test lint bench
+.PHONY: help test test-damage test-power lint bench
 
 help: ## List the targets
-	@sed -n 's/^\([a-z]*\):.*## \(.*\)/\1|\2/p' $(MAKEFILE_LIST) | awk -F'|' '{ printf "%-10s %s\n", $$1, $$2 }'
+	@sed -n 's/^\([a-z-]*\):.*## \(.*\)/\1|\2/p' $(MAKEFILE_LIST) | awk -F'|' '{ printf "%-13s %s\n", $$1, $$2 }'
 
 test: ## Run the unit tests and, as root, the end-to-end tests
 	@if [ "$$(id -u)" = 0 ] && [ "$$(uname)" = Linux ]; then test/tools/get all >/dev/null || [ "$$CI" != true ]; fi
 	$(GO_TEST) -count=1 -p=2 -parallel=3 -timeout=60m ./...
 	@if [ "$$(id -u)" != 0 ] || [ "$$(uname)" != Linux ]; then \
 		echo "Left out: the end-to-end tier, which boots nodes with real containerd, Packer and kubelet. It needs root on Linux: sudo env PATH=\"\$$PATH\" make test"; fi
+
+test-damage: ## Damage each part of containerd's store in each way, and count the nodes that come back (needs root)
+	$(GO_TEST) ./test/e2e -count=1 -v -parallel=2 -timeout=0 -run='^TestDamage$$' -full
+
+test-power: ## Cut a node's power 100 times in installs and repairs (needs root)
+	$(GO_TEST) ./test/e2e -count=1 -v -parallel=2 -timeout=0 -run='^TestPowerCuts$$' -full
 
 lint: ## Run golangci-lint and go vet on all code, tests too
 	go vet -trimpath ./...

@@ -50,7 +50,7 @@ func (n *Node) Boot() {
 		}
 	}
 	n.boot = b
-	n.Await(`case $(systemctl is-system-running --wait) in running | degraded) ;; *) false ;; esac`)
+	n.Await(`case $(systemctl is-system-running --wait || true) in running | degraded) ;; *) false ;; esac`)
 }
 
 func childNamed(parent int, name string) int {
@@ -72,8 +72,19 @@ func (n *Node) Shutdown() {
 	n.awaitExit()
 }
 
-// PowerCut kills every process of the node at once. Unlike a real one, it loses no written data.
+// PowerCut kills every process of the node at once. With [Options.XFS] it also loses what was not synced.
 func (n *Node) PowerCut() {
+	n.t.Helper()
+	if !n.opts.XFS {
+		n.kill()
+		return
+	}
+	n.stopXFS()
+	n.kill()
+	n.remountXFS()
+}
+
+func (n *Node) kill() {
 	_ = syscall.Kill(n.boot.init, syscall.SIGKILL)
 	n.awaitExit()
 }

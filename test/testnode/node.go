@@ -34,6 +34,8 @@ type Options struct {
 	Flavor string
 	// OnDisk puts the node's files on the disk, not in memory.
 	OnDisk bool
+	// XFS puts the node's files on an XFS filesystem of their own, where [Node.PowerCut] loses what was not synced.
+	XFS bool
 }
 
 // Node is a Debian 12 machine with containerd, ctr, crictl, runc and sshd, and no CNI or resolv.conf.
@@ -44,23 +46,24 @@ type Node struct {
 	// SSHKey is the file of a private key.
 	SSHKey string
 
-	t    TB
-	opts Options
-	ns   namespace
-	dir  string
-	boot *boot
+	t     TB
+	opts  Options
+	ns    namespace
+	dir   string
+	boot  *boot
+	binds []bind
 }
+
+// A bind shows a path of the host under a name in the node.
+type bind struct{ hostPath, name string }
 
 // New makes a node that is not yet booted. It goes away when the test ends.
 func New(t TB, opts Options) *Node {
 	t.Helper()
 	RequireRoot(t)
-	base, containerd := ToolDir(t, "node"), ToolDir(t, "containerd-"+opts.Containerd)
-	n := &Node{t: t, opts: opts, dir: t.TempDir()}
-	n.Root = filepath.Join(n.dir, "disk", "root")
-	n.ns = newNamespace(t)
-	check(t, n.ns.do(func() error { return n.mountTree(base) }))
-	t.Cleanup(n.destroy)
+	containerd := ToolDir(t, "containerd-"+opts.Containerd)
+	n := newNode(t, opts)
+	n.mountTree()
 
 	for _, name := range []string{"containerd", "containerd-shim-runc-v2", "ctr"} {
 		n.Bind(filepath.Join(containerd, name), "/usr/bin/"+name)
@@ -76,27 +79,15 @@ func New(t TB, opts Options) *Node {
 	return n
 }
 
-func (n *Node) mountTree(base string) error {
-	disk := filepath.Dir(n.Root)
-	if err := os.Mkdir(disk, 0o755); err != nil {
-		return err
-	}
-	if !n.opts.OnDisk {
-		if err := unix.Mount("tmpfs", disk, "tmpfs", 0, "mode=755"); err != nil {
-			return err
-		}
-	}
-	for _, dir := range []string{"root", "upper", "work", "var-lib"} {
-		if err := os.Mkdir(filepath.Join(disk, dir), 0o755); err != nil {
-			return err
-		}
-	}
-	options := fmt.Sprintf("lowerdir=%s,upperdir=%s/upper,workdir=%[2]s/work", base, disk)
-	if err := unix.Mount("overlay", n.Root, "overlay", 0, options); err != nil {
-		return fmt.Errorf("mounting the node's tree: %w", err)
-	}
-	// overlayfs snapshots cannot sit on overlayfs.
-	return unix.Mount(disk+"/var-lib", n.Root+"/var/lib", "", unix.MS_BIND, "")
+// newNode returns a node with an empty disk, whose tree is not yet mounted.
+func newNode(t TB, opts Options) *Node {
+	t.Helper()
+	n := &Node{t: t, opts: opts, dir: t.TempDir()}
+	n.Root = filepath.Join(n.disk(), "root")
+	n.ns = newNamespace(t)
+	n.makeDisk()
+	t.Cleanup(n.destroy)
+	return n
 }
 
 func (n *Node) destroy() {
@@ -104,7 +95,7 @@ func (n *Node) destroy() {
 		if n.t.Failed() {
 			n.t.Logf("the node's journal:\n%s", n.Run("journalctl -b -o cat | grep -v level=info | tail -n 25 | cut -c1-400").Stdout)
 		}
-		n.PowerCut()
+		n.kill()
 	}
 	_ = n.ns.do(func() error { return unix.Unmount(n.Root, unix.MNT_DETACH) })
 }
@@ -181,15 +172,22 @@ func (n *Node) ReadFile(name string) string {
 // Bind shows a file or folder of the host in the node, read-only. Call it before [Node.Boot].
 func (n *Node) Bind(hostPath, name string) {
 	n.t.Helper()
-	check(n.t, n.withPath(name, true, func(path string) error {
-		info, err := os.Stat(hostPath)
+	b := bind{hostPath, name}
+	n.binds = append(n.binds, b)
+	n.mountBind(b)
+}
+
+func (n *Node) mountBind(b bind) {
+	n.t.Helper()
+	check(n.t, n.withPath(b.name, true, func(path string) error {
+		info, err := os.Stat(b.hostPath)
 		if err == nil && info.IsDir() {
 			err = os.MkdirAll(path, 0o755)
 		} else if err == nil {
 			err = os.WriteFile(path, nil, 0o755)
 		}
 		return errors.Join(err,
-			unix.Mount(hostPath, path, "", unix.MS_BIND, ""),
+			unix.Mount(b.hostPath, path, "", unix.MS_BIND, ""),
 			unix.Mount("", path, "", unix.MS_BIND|unix.MS_REMOUNT|unix.MS_RDONLY, ""))
 	}))
 }

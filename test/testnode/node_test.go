@@ -40,3 +40,15 @@ func TestTheJudgeNeedsAWorkingPauseImage(t *testing.T) {
 		})
 	}
 }
+
+func TestAPowerCutLosesWhatWasNotSynced(t *testing.T) {
+	t.Parallel()
+	original := testnode.New(t, testnode.Options{Containerd: "2.4", XFS: true})
+	original.WriteFile("/var/lib/cloned", "kept")
+	n := original.Clone(t)
+	n.Boot()
+	n.Must("for dir in /etc /var/lib; do echo lost >$dir/unsynced; echo kept >$dir/synced; sync $dir/synced $dir; done")
+	n.PowerCut()
+	n.Boot()
+	n.Must("grep kept /var/lib/cloned; for dir in /etc /var/lib; do grep kept $dir/synced; [ ! -s $dir/unsynced ]; done")
+}
