@@ -13,10 +13,29 @@ import (
 
 	"github.com/opencontainers/go-digest"
 	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
+
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/failure"
 )
 
 // ErrCorrupt marks bytes that are not what their digest, size or checksum says.
-var ErrCorrupt = errors.New("corrupt")
+var ErrCorrupt = failure.DamagedBundle.Mark(errors.New("corrupt"))
+
+// ErrWrongSize is the [ErrCorrupt] of a blob that has another size than it is listed with.
+var ErrWrongSize = fmt.Errorf("%w", ErrCorrupt)
+
+// Bare returns desc without its annotations, platform and the like.
+func Bare(desc ocispec.Descriptor) ocispec.Descriptor {
+	return ocispec.Descriptor{MediaType: desc.MediaType, Digest: desc.Digest, Size: desc.Size}
+}
+
+// Probe returns nil if blobs holds a blob. It reads none of it.
+func Probe(ctx context.Context, blobs Blobs, blob ocispec.Descriptor) error {
+	r, err := blobs.Open(ctx, blob)
+	if err != nil {
+		return err
+	}
+	return r.Close()
+}
 
 // CheckDescriptor refuses a descriptor whose digest could not safely name a file, or whose size is negative.
 func CheckDescriptor(desc ocispec.Descriptor) error {
@@ -32,7 +51,7 @@ func CheckDescriptor(desc ocispec.Descriptor) error {
 // ReadBlob returns an index, a manifest or a config, checked against desc.
 func ReadBlob(ctx context.Context, blobs Blobs, desc ocispec.Descriptor) ([]byte, error) {
 	limit := int64(MaxConfigSize)
-	if IsIndex(desc.MediaType) || IsManifest(desc.MediaType) {
+	if IsIndexOrManifest(desc.MediaType) {
 		limit = MaxManifestSize
 	}
 	if desc.Size > limit {
@@ -81,39 +100,51 @@ func (v *verifier) Checks() digest.Digest { return v.desc.Digest }
 
 func (v *verifier) Close() error { return v.r.Close() }
 
-func (v *verifier) Read(p []byte) (n int, err error) {
-	if v.err == nil {
-		v.err = v.ctx.Err()
-	}
+func (v *verifier) Read(p []byte) (int, error) {
 	if v.err != nil {
 		return 0, v.err
 	}
-	if v.left > 0 {
-		n, err = v.r.Read(p[:min(int64(len(p)), v.left)])
-		v.digester.Hash().Write(p[:n])
-		v.left -= int64(n)
-	}
-	switch {
-	case err != nil && !errors.Is(err, io.EOF):
+	n, err := v.read(p)
+	if err != nil {
 		v.err = err
-	case v.left == 0:
-		if v.err = v.verdict(); v.err == nil {
-			v.err = io.EOF
-			return n, nil
-		}
-	case err != nil:
-		v.err = fmt.Errorf("blob %s is %w: it has %d bytes, not %d", v.desc.Digest, ErrCorrupt, v.desc.Size-v.left, v.desc.Size)
-	default:
-		return n, nil
+		return 0, err
 	}
-	return 0, v.err
+	if v.left == 0 {
+		v.err = io.EOF
+	}
+	return n, nil
+}
+
+// read gives the last bytes only together with the verdict on the whole.
+func (v *verifier) read(p []byte) (int, error) {
+	if err := v.ctx.Err(); err != nil {
+		return 0, err
+	}
+	if v.left == 0 {
+		return 0, v.verdict()
+	}
+	n, err := v.r.Read(p[:min(int64(len(p)), v.left)])
+	v.digester.Hash().Write(p[:n])
+	v.left -= int64(n)
+	ended := errors.Is(err, io.EOF)
+	switch {
+	case err != nil && !ended:
+		return 0, err
+	case v.left == 0:
+		return n, v.verdict()
+	case ended:
+		return 0, fmt.Errorf("blob %s is %w: it has %d bytes, not %d", v.desc.Digest, ErrWrongSize, v.desc.Size-v.left, v.desc.Size)
+	}
+	return n, nil
 }
 
 func (v *verifier) verdict() error {
 	var more [1]byte
-	if n, err := io.ReadFull(v.r, more[:]); n > 0 {
-		return fmt.Errorf("blob %s is %w: it has more than its %d bytes", v.desc.Digest, ErrCorrupt, v.desc.Size)
-	} else if !errors.Is(err, io.EOF) {
+	n, err := io.ReadFull(v.r, more[:])
+	if n > 0 {
+		return fmt.Errorf("blob %s is %w: it has more than its %d bytes", v.desc.Digest, ErrWrongSize, v.desc.Size)
+	}
+	if !errors.Is(err, io.EOF) {
 		return err
 	}
 	if got := v.digester.Digest(); got != v.desc.Digest {

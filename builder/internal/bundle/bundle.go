@@ -25,6 +25,8 @@ type Description struct {
 	// Platforms are those whose layers the bundle holds.
 	Platforms []ocispec.Platform
 	Images    []Image
+	// Delta is nil for a whole bundle.
+	Delta *Delta
 }
 
 // Image is one image of a bundle. No two images share a name.
@@ -37,6 +39,8 @@ type Image struct {
 	// Those of the pause image include PauseName.
 	Names []string
 	Pause bool
+	// Platforms are set if the image is for only some of the bundle's. Other nodes pass it over: see [Image.IsFor].
+	Platforms []ocispec.Platform
 	image.Settings
 }
 

@@ -36,15 +36,17 @@ func (w *walker) visit(ctx context.Context, desc ocispec.Descriptor, depth int) 
 	if IsIndex(desc.MediaType) && depth == MaxIndexDepth {
 		return errTooDeep
 	}
-	if IsIndex(desc.MediaType) || IsManifest(desc.MediaType) {
-		if w.manifests++; w.manifests > MaxManifests {
-			return errTooManyManifests
-		}
+	if IsIndexOrManifest(desc.MediaType) {
+		w.manifests++
+	}
+	if w.manifests > MaxManifests {
+		return errTooManyManifests
 	}
 	children, err := Children(ctx, w.blobs, desc)
 	if errors.Is(err, fs.ErrNotExist) && depth > 0 {
 		return nil
-	} else if err != nil {
+	}
+	if err != nil {
 		return err
 	}
 	w.found = append(w.found, desc)
@@ -62,9 +64,7 @@ func Children(ctx context.Context, blobs Blobs, desc ocispec.Descriptor) ([]ocis
 	switch {
 	case IsIndex(desc.MediaType):
 		index, err := ReadIndex(ctx, blobs, desc)
-		return slices.DeleteFunc(index.Manifests, func(d ocispec.Descriptor) bool {
-			return !IsIndex(d.MediaType) && !IsManifest(d.MediaType)
-		}), err
+		return slices.DeleteFunc(index.Manifests, func(d ocispec.Descriptor) bool { return !IsIndexOrManifest(d.MediaType) }), err
 	case IsManifest(desc.MediaType):
 		manifest, err := ReadManifest(ctx, blobs, desc)
 		return []ocispec.Descriptor{manifest.Config}, err
@@ -75,40 +75,65 @@ func Children(ctx context.Context, blobs Blobs, desc ocispec.Descriptor) ([]ocis
 
 // Contents returns every blob of the bundle once, in the order of its file: all metadata, then the
 // layers of its platforms, image by image and from the lowest up. It reads no layer.
+// The layers include those that a delta leaves out: see [Description.Carried].
 func (b *Bundle) Contents(ctx context.Context) (metadata, layers []ocispec.Descriptor, err error) {
-	b = &Bundle{Description: b.Sorted(), Blobs: b.Blobs}
-	sizes := map[digest.Digest]int64{}
-	add := func(list *[]ocispec.Descriptor, descs []ocispec.Descriptor) error {
-		for _, desc := range descs {
-			if size, seen := sizes[desc.Digest]; !seen {
-				sizes[desc.Digest] = desc.Size
-				*list = append(*list, desc)
-			} else if size != desc.Size {
-				return fmt.Errorf("blob %s is listed with %d bytes and with %d", desc.Digest, size, desc.Size)
-			}
-		}
-		return nil
-	}
-	collect := func(image Image) error {
-		for _, platform := range b.Platforms {
-			r, err := Resolve(ctx, b.Blobs, image.Target, platform)
-			if err != nil {
-				return err
-			}
-			if err := add(&layers, r.Layers); err != nil {
-				return err
-			}
-		}
-		found, err := Metadata(ctx, b.Blobs, image.Target)
+	seen := sizes{}
+	for _, image := range b.Sorted().Images {
+		imageMetadata, imageLayers, err := b.contentsOf(ctx, image, seen)
 		if err != nil {
-			return err
-		}
-		return add(&metadata, found)
-	}
-	for _, image := range b.Images {
-		if err := collect(image); err != nil {
 			return nil, nil, fmt.Errorf("image %q: %w", image.Source, err)
 		}
+		metadata = append(metadata, imageMetadata...)
+		layers = append(layers, imageLayers...)
 	}
 	return metadata, layers, nil
+}
+
+// contentsOf returns those blobs of an image that have not been seen.
+func (b *Bundle) contentsOf(ctx context.Context, image Image, seen sizes) (metadata, layers []ocispec.Descriptor, err error) {
+	layers, err = b.Layers(ctx, image)
+	if err != nil {
+		return nil, nil, err
+	}
+	layers, err = seen.add(layers)
+	if err != nil {
+		return nil, nil, err
+	}
+	metadata, err = Metadata(ctx, b.Blobs, image.Target)
+	if err != nil {
+		return nil, nil, err
+	}
+	metadata, err = seen.add(metadata)
+	return metadata, layers, err
+}
+
+// Layers returns the layers of an image for all its platforms, each once, from the lowest up.
+func (b *Bundle) Layers(ctx context.Context, image Image) ([]ocispec.Descriptor, error) {
+	var layers []ocispec.Descriptor
+	for _, platform := range sortedPlatforms(b.PlatformsOf(image)) {
+		resolved, err := Resolve(ctx, b.Blobs, image.Target, platform)
+		if err != nil {
+			return nil, err
+		}
+		layers = append(layers, resolved.Layers...)
+	}
+	return sizes{}.add(layers)
+}
+
+// sizes is a set of blobs.
+type sizes map[digest.Digest]int64
+
+// add returns those of blobs that are new to the set.
+func (s sizes) add(blobs []ocispec.Descriptor) ([]ocispec.Descriptor, error) {
+	var added []ocispec.Descriptor
+	for _, blob := range blobs {
+		size, seen := s[blob.Digest]
+		if !seen {
+			s[blob.Digest] = blob.Size
+			added = append(added, blob)
+		} else if size != blob.Size {
+			return nil, fmt.Errorf("blob %s is listed with %d bytes and with %d", blob.Digest, size, blob.Size)
+		}
+	}
+	return added, nil
 }

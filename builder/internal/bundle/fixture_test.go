@@ -71,7 +71,7 @@ func sample() *Bundle {
 		Images: []Image{
 			{Source: "registry.k8s.io/pause:3.10", Target: pause, Pause: true, Settings: image.DefaultSettings(),
 				Names: []string{"localhost/kubernetes/pause:latest", "registry.k8s.io/pause:3.10", "registry.k8s.io/pause@" + pause.Digest.String()}},
-			{Source: "oci-archive:app.tar", Target: bare(m.image("linux/amd64")), Names: []string{"docker.io/library/app:1"}, Settings: image.Settings{Unpack: true}},
+			{Source: "oci-archive:app.tar", Target: Bare(m.image("linux/amd64")), Names: []string{"docker.io/library/app:1"}, Settings: image.Settings{Unpack: true}},
 		},
 	}}
 }

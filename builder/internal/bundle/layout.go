@@ -55,19 +55,15 @@ func LayoutImages(index ocispec.Index, source string) ([]Image, error) {
 		}
 		i, seen := position[entry.Digest]
 		if !seen {
-			if i = len(images); i == MaxImages {
+			if len(images) == MaxImages {
 				return nil, fmt.Errorf("it has more images than the limit of %d", MaxImages)
 			}
+			i = len(images)
 			position[entry.Digest] = i
-			images = append(images, Image{Source: source, Target: bare(entry), Settings: image.DefaultSettings()})
+			images = append(images, Image{Source: source, Target: Bare(entry), Settings: image.DefaultSettings()})
 		}
-		name := entry.Annotations[keyName]
-		if ref := entry.Annotations[ocispec.AnnotationRefName]; name == "" && strings.ContainsAny(ref, "/:@") {
-			name = ref
-		}
-		// CRI's record of an image ID would parse as the repository "sha256".
-		if normal, err := image.NormalizeName(name); err == nil && digest.Digest(name).Validate() != nil {
-			images[i].Names = append(images[i].Names, normal)
+		if name := EntryName(entry); name != "" {
+			images[i].Names = append(images[i].Names, name)
 		}
 	}
 	for i := range images {
@@ -75,6 +71,23 @@ func LayoutImages(index ocispec.Index, source string) ([]Image, error) {
 		images[i].Names = slices.Compact(images[i].Names)
 	}
 	return images, nil
+}
+
+// EntryName returns the name that an entry of an index.json gives its image, in full, or "" if it gives none.
+func EntryName(entry ocispec.Descriptor) string {
+	name := entry.Annotations[keyName]
+	if ref := entry.Annotations[ocispec.AnnotationRefName]; name == "" && strings.ContainsAny(ref, "/:@") {
+		name = ref
+	}
+	// CRI's record of an image ID would parse as the repository "sha256".
+	if digest.Digest(name).Validate() == nil {
+		return ""
+	}
+	normal, err := image.NormalizeName(name)
+	if err != nil {
+		return ""
+	}
+	return normal
 }
 
 // ReadLayout checks the oci-layout file of an OCI layout, and returns its index.json.
@@ -88,7 +101,8 @@ func ReadLayout(files Files) (ocispec.Index, error) {
 	if err := json.Unmarshal(data, &layout); err != nil || layout.Version != ocispec.ImageLayoutVersion {
 		return index, fmt.Errorf("%s does not state layout version %s", ocispec.ImageLayoutFile, ocispec.ImageLayoutVersion)
 	}
-	if data, err = ReadSmall(files, ocispec.ImageIndexFile); err != nil {
+	data, err = ReadSmall(files, ocispec.ImageIndexFile)
+	if err != nil {
 		return index, err
 	}
 	if err := json.Unmarshal(data, &index); err != nil {

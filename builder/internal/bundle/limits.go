@@ -16,6 +16,7 @@ const (
 	// MaxImages bounds the images of one bundle.
 	MaxImages = image.MaxImages
 
+	maxPlatforms       = 100
 	maxDescriptionSize = 32 << 20
 	maxMembers         = 200_000
 	maxMemberName      = 512

@@ -25,6 +25,11 @@ func IsManifest(mediaType string) bool {
 	return mediaType == ocispec.MediaTypeImageManifest || mediaType == DockerManifest
 }
 
+// IsIndexOrManifest reports whether a registry serves mediaType as a manifest, not as a blob.
+func IsIndexOrManifest(mediaType string) bool {
+	return IsIndex(mediaType) || IsManifest(mediaType)
+}
+
 func isConfig(mediaType string) bool {
 	return mediaType == ocispec.MediaTypeImageConfig || mediaType == dockerConfig
 }

@@ -4,12 +4,15 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"path/filepath"
 	"slices"
 
 	"github.com/containerd/platforms"
 	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
+
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/failure"
 )
 
 // OpenOptions are the options of [Open].
@@ -34,91 +37,116 @@ func (f *File) Sum() (sha256 string, size int64) { return f.tar.sum, f.tar.size 
 // Close ends the use of the bundle's blobs.
 func (f *File) Close() error { return f.tar.Close() }
 
-// Open opens a bundle that [Write] wrote, and that may since have been compressed. It checks the
-// description and all metadata, and that every layer is there at its size. It reads no layer of a plain tar.
+// Open opens a bundle that [Write] wrote, and that may since have been compressed. It checks the description
+// and all metadata, and that every layer that it carries is there at its size. It reads no layer of a plain tar.
 func Open(ctx context.Context, path string, opts OpenOptions) (*File, error) {
-	return open(ctx, path, opts, false)
+	t, err := OpenTar(ctx, path, opts)
+	if err != nil {
+		return nil, fmt.Errorf("opening %q: %w", path, err)
+	}
+	return newFile(ctx, path, t, describeBundle)
+}
+
+// OpenReader is like [Open] for a stream, which errors call name. It copies all of r to a file in
+// opts.SpoolDir before it returns, so memory does not grow with the bundle, and a cut stream is refused.
+func OpenReader(ctx context.Context, name string, r io.Reader, opts OpenOptions) (*File, error) {
+	t, err := openStream(ctx, r, opts)
+	if err != nil {
+		return nil, fmt.Errorf("opening %q: %w", name, err)
+	}
+	return newFile(ctx, name, t, describeBundle)
 }
 
 // OpenArchive is like [Open], but takes other tools' OCI archives too. Their images are those of
 // [LayoutImages], and their platforms those for which every image is complete, which may be none.
 func OpenArchive(ctx context.Context, path string, opts OpenOptions) (*File, error) {
-	return open(ctx, path, opts, true)
-}
-
-func open(ctx context.Context, path string, opts OpenOptions, foreign bool) (*File, error) {
 	t, err := OpenTar(ctx, path, opts)
 	if err != nil {
 		return nil, fmt.Errorf("opening %q: %w", path, err)
 	}
-	f := &File{Bundle: Bundle{Blobs: t}, tar: t}
-	if err := f.load(ctx, filepath.Base(path), foreign); err != nil {
-		return nil, errors.Join(fmt.Errorf("opening %q: %w", path, err), t.Close())
-	}
-	return f, nil
+	return newFile(ctx, path, t, func(ctx context.Context, t *Tar, index ocispec.Index) (Description, error) {
+		if IsBundle(index) {
+			return describeBundle(ctx, t, index)
+		}
+		return describeArchive(ctx, t, index, "oci-archive:"+filepath.Base(path))
+	})
 }
 
-func (f *File) load(ctx context.Context, base string, foreign bool) error {
-	const remedy = "make one from it with `prebake fetch -o BUNDLE %s:FILE`"
-	index, err := ReadLayout(f.tar)
+// newFile takes t over, and closes it if it cannot be described.
+func newFile(ctx context.Context, name string, t *Tar, describe func(context.Context, *Tar, ocispec.Index) (Description, error)) (*File, error) {
+	fail := func(err error) (*File, error) {
+		return nil, errors.Join(fmt.Errorf("opening %q: %w", name, err), t.Close())
+	}
+	index, err := readIndexFile(t)
+	if err != nil {
+		return fail(err)
+	}
+	description, err := describe(ctx, t, index)
+	if err != nil {
+		return fail(err)
+	}
+	return &File{Bundle: Bundle{Description: description, Blobs: t}, tar: t}, nil
+}
+
+const convertRemedy = "make one from it with `prebake fetch -o BUNDLE %s:FILE`"
+
+func readIndexFile(t *Tar) (ocispec.Index, error) {
+	index, err := ReadLayout(t)
+	if !errors.Is(err, fs.ErrNotExist) {
+		return index, err
+	}
+	if _, saved := t.find("manifest.json"); saved {
+		return index, fmt.Errorf("it is a `docker save` archive, not a bundle: "+convertRemedy, "docker-archive")
+	}
+	return index, failure.DamagedBundle.Mark(
+		fmt.Errorf("it is not a bundle, or is truncated: it lacks %s or %s", ocispec.ImageLayoutFile, ocispec.ImageIndexFile))
+}
+
+func describeBundle(ctx context.Context, t *Tar, index ocispec.Index) (Description, error) {
+	if !IsBundle(index) {
+		return Description{}, fmt.Errorf("it is an OCI archive, but not a bundle: "+convertRemedy, "oci-archive")
+	}
+	description, err := Describe(index)
+	if err != nil {
+		return Description{}, err
+	}
+	if !t.ended {
+		return Description{}, errTruncated
+	}
+	b := Bundle{Description: description, Blobs: t}
+	_, layers, err := b.Contents(ctx)
 	if errors.Is(err, fs.ErrNotExist) {
-		if _, saved := f.tar.find("manifest.json"); saved {
-			return fmt.Errorf("it is a `docker save` archive, not a bundle: "+remedy, "docker-archive")
-		}
-		return fmt.Errorf("it is not a bundle, or is truncated: it lacks %s or %s", ocispec.ImageLayoutFile, ocispec.ImageIndexFile)
-	} else if err != nil {
-		return err
+		return Description{}, failure.DamagedBundle.Mark(err)
 	}
-	if _, ours := index.Annotations[keyVersion]; !ours {
-		if !foreign {
-			return fmt.Errorf("it is an OCI archive, but not a bundle: "+remedy, "oci-archive")
-		}
-		if f.Images, err = LayoutImages(index, "oci-archive:"+base); err != nil {
-			return err
-		}
-		return f.findPlatforms(ctx)
-	}
-	if f.Description, err = describe(index); err != nil {
-		return err
-	}
-	if !f.tar.ended {
-		return errTruncated
-	}
-	_, layers, err := f.Contents(ctx)
 	if err != nil {
-		return err
+		return Description{}, err
 	}
-	return f.tar.holds(layers)
+	return description, t.holds(description.Carried(layers))
 }
 
-// findPlatforms tries the platforms that the first image names, in its indexes or its configs.
-func (f *File) findPlatforms(ctx context.Context) error {
-	if len(f.Images) == 0 {
-		return nil
+// describeArchive tries the platforms that the first image names, in its indexes or its configs.
+func describeArchive(ctx context.Context, t *Tar, index ocispec.Index, source string) (Description, error) {
+	images, err := LayoutImages(index, source)
+	if err != nil || len(images) == 0 {
+		return Description{}, err
 	}
-	metadata, err := Metadata(ctx, f.Blobs, f.Images[0].Target)
+	metadata, err := Metadata(ctx, t, images[0].Target)
 	if err != nil {
-		return err
+		return Description{}, err
 	}
+	d := Description{Images: images}
 	for _, desc := range metadata {
-		if !IsManifest(desc.MediaType) {
+		p, ok := PlatformOf(ctx, t, desc)
+		if !ok || slices.ContainsFunc(d.Platforms, platforms.OnlyStrict(p).Match) {
 			continue
 		}
-		_, config, err := readImage(ctx, f.Blobs, desc)
-		if err != nil {
-			continue // an attestation, or a platform that was left out
-		}
-		if desc.Platform != nil {
-			config.Platform = *desc.Platform
-		}
-		p := platforms.Normalize(config.Platform)
 		incomplete := func(image Image) bool {
-			r, err := Resolve(ctx, f.Blobs, image.Target, p)
-			return err != nil || f.tar.holds(r.Layers) != nil
+			resolved, err := Resolve(ctx, t, image.Target, p)
+			return err != nil || t.holds(resolved.Layers) != nil
 		}
-		if p.Architecture != "" && !slices.ContainsFunc(f.Platforms, platforms.OnlyStrict(p).Match) && !slices.ContainsFunc(f.Images, incomplete) {
-			f.Platforms = append(f.Platforms, p)
+		if !slices.ContainsFunc(images, incomplete) {
+			d.Platforms = append(d.Platforms, p)
 		}
 	}
-	return ctx.Err()
+	return d, ctx.Err()
 }

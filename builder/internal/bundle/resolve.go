@@ -1,6 +1,7 @@
 package bundle
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -11,10 +12,12 @@ import (
 	"github.com/containerd/platforms"
 	"github.com/opencontainers/go-digest"
 	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
+
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/failure"
 )
 
 // ErrPlatform marks an image that has nothing for the platform that was asked for.
-var ErrPlatform = errors.New("no image for platform")
+var ErrPlatform = failure.NotFound.Mark(errors.New("no image for platform"))
 
 // Resolved is an image as one platform sees it.
 type Resolved struct {
@@ -46,7 +49,8 @@ func Resolve(ctx context.Context, blobs Blobs, target ocispec.Descriptor, platfo
 			return Resolved{}, err
 		}
 		r.Indexes = append(r.Indexes, desc)
-		if desc, err = pick(index.Manifests, platform); err != nil {
+		desc, err = Pick(index.Manifests, platform)
+		if err != nil {
 			return Resolved{}, err
 		}
 		stated = desc.Platform != nil
@@ -56,11 +60,14 @@ func Resolve(ctx context.Context, blobs Blobs, target ocispec.Descriptor, platfo
 		return Resolved{}, err
 	}
 	// Cross-built images often carry the builder's architecture in their config, so an index is believed first.
-	r.Unstated = len(r.Indexes) == 0 && config.Architecture == "" && (config.OS == "" || config.OS == platform.OS)
+	osFits := config.OS == "" || config.OS == platform.OS
+	r.Unstated = len(r.Indexes) == 0 && config.Architecture == "" && osFits
 	if !stated && !r.Unstated && !runsOn(config.Platform, platform) {
 		return Resolved{}, wrongPlatform(platform, []string{formatPlatform(config.Platform)})
 	}
-	r.Manifest, r.Config, r.Layers = desc, manifest.Config, manifest.Layers
+	r.Manifest = desc
+	r.Config = manifest.Config
+	r.Layers = manifest.Layers
 	r.DiffIDs = config.RootFS.DiffIDs
 	r.Entrypoint = slices.Concat(config.Config.Entrypoint, config.Config.Cmd)
 	return r, nil
@@ -68,29 +75,55 @@ func Resolve(ctx context.Context, blobs Blobs, target ocispec.Descriptor, platfo
 
 var errTooDeep = fmt.Errorf("its indexes are nested deeper than the limit of %d", MaxIndexDepth)
 
-// pick follows containerd: the best match wins, and an entry without a platform is the last resort.
-func pick(entries []ocispec.Descriptor, platform ocispec.Platform) (ocispec.Descriptor, error) {
+// Pick returns the entry of an index that containerd on platform would: the best match wins,
+// and an entry without a platform is the last resort. One of another architecture is refused.
+func Pick(entries []ocispec.Descriptor, platform ocispec.Platform) (ocispec.Descriptor, error) {
 	matcher := platforms.Only(platform)
-	var best *ocispec.Descriptor
-	var held []string
+	var best, unstated *ocispec.Descriptor
 	for i, entry := range entries {
-		if entry.Platform == nil {
-			if best == nil {
-				best = &entries[i]
-			}
-			continue
-		}
-		if name := formatPlatform(*entry.Platform); entry.Platform.OS != "unknown" && !slices.Contains(held, name) {
-			held = append(held, name)
-		}
-		if matcher.Match(*entry.Platform) && (best == nil || best.Platform == nil || matcher.Less(*entry.Platform, *best.Platform)) {
+		switch {
+		case entry.Platform == nil:
+			unstated = cmp.Or(unstated, &entries[i])
+		case !matcher.Match(*entry.Platform):
+		case best == nil || matcher.Less(*entry.Platform, *best.Platform):
 			best = &entries[i]
 		}
 	}
-	if best == nil || best.Platform != nil && !runsOn(*best.Platform, platform) {
-		return ocispec.Descriptor{}, wrongPlatform(platform, held)
+	switch {
+	case best != nil && runsOn(*best.Platform, platform):
+		return *best, nil
+	case best == nil && unstated != nil:
+		return *unstated, nil
 	}
-	return *best, nil
+	return ocispec.Descriptor{}, wrongPlatform(platform, listedPlatforms(entries))
+}
+
+// listedPlatforms leaves out attestations, whose OS is "unknown".
+func listedPlatforms(entries []ocispec.Descriptor) []string {
+	var names []string
+	for _, entry := range entries {
+		if entry.Platform == nil || entry.Platform.OS == "unknown" {
+			continue
+		}
+		if name := formatPlatform(*entry.Platform); !slices.Contains(names, name) {
+			names = append(names, name)
+		}
+	}
+	return names
+}
+
+// PlatformOf returns what a manifest is for, as its descriptor says or else its config.
+// It reports false for an index, an attestation, and an image that cannot be read or does not say.
+func PlatformOf(ctx context.Context, blobs Blobs, desc ocispec.Descriptor) (ocispec.Platform, bool) {
+	_, config, err := readImage(ctx, blobs, desc)
+	if err != nil {
+		return ocispec.Platform{}, false
+	}
+	platform := config.Platform
+	if desc.Platform != nil {
+		platform = *desc.Platform
+	}
+	return platforms.Normalize(platform), platform.Architecture != ""
 }
 
 func runsOn(image, node ocispec.Platform) bool {
@@ -135,7 +168,8 @@ func readImage(ctx context.Context, blobs Blobs, desc ocispec.Descriptor) (ocisp
 			return manifest, config, NotAnImage(layer.MediaType)
 		}
 	}
-	if config, err = readJSON[imageConfig](ctx, blobs, manifest.Config); err != nil {
+	config, err = readJSON[imageConfig](ctx, blobs, manifest.Config)
+	if err != nil {
 		return manifest, config, err
 	}
 	if len(config.RootFS.DiffIDs) != len(manifest.Layers) {

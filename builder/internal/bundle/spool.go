@@ -2,20 +2,23 @@ package bundle
 
 import (
 	"bufio"
-	"bytes"
 	"context"
 	"crypto/sha256"
 	"encoding/hex"
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"math"
 	"os"
 	"strings"
 	"sync/atomic"
 
+	"github.com/containerd/containerd/v2/pkg/archive/compression"
 	"github.com/klauspost/compress/gzip"
 	"github.com/klauspost/compress/zstd"
+
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/failure"
 )
 
 var errBomb = fmt.Errorf("it expands to over %d times its size, as a decompression bomb does: if you trust it, decompress it and pass the plain tar", maxExpansion)
@@ -23,11 +26,10 @@ var errBomb = fmt.Errorf("it expands to over %d times its size, as a decompressi
 // OpenTar opens a tar file, plain or compressed, whatever its name. A plain one is read in place.
 // A compressed one, or a pipe, is first copied to a file in opts.SpoolDir that has no name.
 func OpenTar(ctx context.Context, path string, opts OpenOptions) (*Tar, error) {
-	var err error
-	if opts.SHA256, err = ParseSHA256(opts.SHA256); err != nil {
-		return nil, err
-	}
 	f, err := os.Open(path)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, failure.NotFound.Mark(err)
+	}
 	if err != nil {
 		return nil, err
 	}
@@ -46,49 +48,68 @@ func openTar(ctx context.Context, f *os.File, opts OpenOptions) (*Tar, error) {
 	case info.IsDir():
 		return nil, errors.New("it is a folder, not a file")
 	case !info.Mode().IsRegular():
-		return openPipe(ctx, f, opts)
+		return openStream(ctx, f, opts)
 	}
 	// The checksum comes first, so that no parser sees a file that was not asked for.
-	var sum string
-	if opts.SHA256 != "" || opts.Sum {
-		hash := sha256.New()
-		whole := &meter{ctx: ctx, r: io.NewSectionReader(f, 0, info.Size())}
-		if _, err := io.CopyBuffer(hash, whole, make([]byte, 256<<10)); err != nil {
-			return nil, err
-		}
-		sum = hex.EncodeToString(hash.Sum(nil))
-		if err := compareSum(sum, opts.SHA256); err != nil {
-			return nil, err
-		}
-	}
-	t := &Tar{file: f}
-	var magic [4]byte
-	n, _ := f.ReadAt(magic[:], 0) // a short file fails below, as not a tar
-	if Compression(magic[:n]) != "" {
-		t, err = spool(ctx, f, expansionSlack+maxExpansion*info.Size(), opts.SpoolDir)
-	} else {
-		r := io.NewSectionReader(f, 0, info.Size())
-		err = t.scan(ctx, r, func() int64 {
-			at, _ := r.Seek(0, io.SeekCurrent) // cannot fail on a section
-			return at
-		}, math.MaxInt64)
-	}
+	sum, err := checkSum(ctx, io.NewSectionReader(f, 0, info.Size()), opts)
 	if err != nil {
 		return nil, err
 	}
-	t.sum, t.size = sum, info.Size()
+	t, err := listOrSpool(ctx, f, info.Size(), opts.SpoolDir)
+	if err != nil {
+		return nil, err
+	}
+	t.sum = sum
+	t.size = info.Size()
 	return t, nil
 }
 
-func openPipe(ctx context.Context, f *os.File, opts OpenOptions) (*Tar, error) {
+// checkSum returns the checksum of r, if opts ask for it, and holds it to the one that they want.
+func checkSum(ctx context.Context, r io.Reader, opts OpenOptions) (string, error) {
+	want, err := ParseSHA256(opts.SHA256)
+	if err != nil {
+		return "", err
+	}
+	if want == "" && !opts.Sum {
+		return "", nil
+	}
 	hash := sha256.New()
-	whole := &meter{ctx: ctx, r: io.TeeReader(f, hash)}
+	if _, err := io.CopyBuffer(hash, &meter{ctx: ctx, r: r}, make([]byte, 256<<10)); err != nil {
+		return "", err
+	}
+	sum := hex.EncodeToString(hash.Sum(nil))
+	return sum, compareSum(sum, want)
+}
+
+func listOrSpool(ctx context.Context, f *os.File, size int64, spoolDir string) (*Tar, error) {
+	var magic [MagicSize]byte
+	n, _ := f.ReadAt(magic[:], 0) // a short file fails below, as not a tar
+	if Compression(magic[:n]) != "" {
+		return spool(ctx, f, expansionSlack+maxExpansion*size, spoolDir)
+	}
+	r := io.NewSectionReader(f, 0, size)
+	position := func() int64 {
+		at, _ := r.Seek(0, io.SeekCurrent) // cannot fail on a section
+		return at
+	}
+	t := &Tar{file: f}
+	return t, t.scan(ctx, r, position, math.MaxInt64)
+}
+
+func openStream(ctx context.Context, r io.Reader, opts OpenOptions) (*Tar, error) {
+	want, err := ParseSHA256(opts.SHA256)
+	if err != nil {
+		return nil, err
+	}
+	hash := sha256.New()
+	whole := &meter{ctx: ctx, r: io.TeeReader(r, hash)}
 	t, err := spool(ctx, whole, math.MaxInt64, opts.SpoolDir)
 	if err != nil {
 		return nil, err
 	}
-	t.sum, t.size = hex.EncodeToString(hash.Sum(nil)), whole.read.Load()
-	if err := compareSum(t.sum, opts.SHA256); err != nil {
+	t.sum = hex.EncodeToString(hash.Sum(nil))
+	t.size = whole.read.Load()
+	if err := compareSum(t.sum, want); err != nil {
 		return nil, errors.Join(err, t.Close())
 	}
 	return t, nil
@@ -114,17 +135,19 @@ func compareSum(got, want string) error {
 	return nil
 }
 
-// Compression returns "gzip", "zstd" or "", going by the first four bytes of a stream.
+// Compression returns "gzip", "zstd" or "", going by the first bytes of a stream.
 func Compression(magic []byte) string {
-	switch {
-	case bytes.HasPrefix(magic, []byte{0x1f, 0x8b}):
+	switch compression.DetectCompression(magic) {
+	case compression.Gzip:
 		return "gzip"
-	case bytes.HasPrefix(magic, []byte{0x28, 0xb5, 0x2f, 0xfd}),
-		len(magic) >= 4 && magic[0]&0xf0 == 0x50 && bytes.HasPrefix(magic[1:], []byte{0x2a, 0x4d, 0x18}): // a skippable frame, as pzstd starts with
+	case compression.Zstd:
 		return "zstd"
 	}
 	return ""
 }
+
+// MagicSize is how many bytes [Compression] needs.
+const MagicSize = 10
 
 func spool(ctx context.Context, src io.Reader, memberLimit int64, dir string) (*Tar, error) {
 	in := &meter{ctx: ctx, r: src}
@@ -135,7 +158,7 @@ func spool(ctx context.Context, src io.Reader, memberLimit int64, dir string) (*
 	defer plain.Close()
 	f, err := os.CreateTemp(dir, ".prebake-spool-*")
 	if err != nil {
-		return nil, fmt.Errorf("making room to decompress it: %w", err)
+		return nil, failure.MarkFullDisk(fmt.Errorf("making room to decompress it: %w", err))
 	}
 	t := &Tar{file: f}
 	if os.Remove(f.Name()) != nil {
@@ -152,13 +175,13 @@ func spool(ctx context.Context, src io.Reader, memberLimit int64, dir string) (*
 		err = w.Flush()
 	}
 	if err != nil {
-		return nil, errors.Join(err, t.Close())
+		return nil, errors.Join(failure.MarkFullDisk(err), t.Close())
 	}
 	return t, nil
 }
 
 func decompress(r *bufio.Reader) (io.ReadCloser, error) {
-	magic, _ := r.Peek(4) // a read error shows again at the next read
+	magic, _ := r.Peek(MagicSize) // a read error shows again at the next read
 	switch Compression(magic) {
 	case "gzip":
 		zr, err := gzip.NewReader(r)

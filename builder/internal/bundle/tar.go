@@ -12,6 +12,8 @@ import (
 	"strings"
 
 	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
+
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/failure"
 )
 
 // Tar gives the members of a tar file in any order, to several goroutines at once. Nothing is extracted.
@@ -32,7 +34,10 @@ type member struct {
 	link         string
 }
 
-var errTruncated = fmt.Errorf("it is truncated or %w: copy it again", ErrCorrupt)
+var (
+	errTruncated = fmt.Errorf("it is truncated or %w: copy it again", ErrCorrupt)
+	errNotTar    = failure.DamagedBundle.Mark(errors.New("it is not a tar archive, plain or compressed with zstd or gzip, or it is truncated"))
+)
 
 // scan lists the members of the tar that r reads. position tells how far r has come.
 func (t *Tar) scan(ctx context.Context, r io.Reader, position func() int64, limit int64) error {
@@ -44,13 +49,15 @@ func (t *Tar) scan(ctx context.Context, r io.Reader, position func() int64, limi
 			return err
 		}
 		hdr, err := tr.Next()
+		ended := errors.Is(err, io.EOF)
+		malformed := errors.Is(err, io.ErrUnexpectedEOF) || errors.Is(err, tar.ErrHeader)
 		switch {
-		case errors.Is(err, io.EOF) && count > 0:
+		case ended && count > 0:
 			t.ended = position()-end >= 1024
 			return nil
-		case count == 0 && (errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) || errors.Is(err, tar.ErrHeader)):
-			return errors.New("it is not a tar archive, plain or compressed with zstd or gzip, or it is truncated")
-		case errors.Is(err, io.ErrUnexpectedEOF), errors.Is(err, tar.ErrHeader):
+		case ended, malformed && count == 0:
+			return errNotTar
+		case malformed:
 			return errTruncated
 		case err != nil:
 			return err
@@ -88,7 +95,9 @@ func (t *Tar) add(hdr *tar.Header, offset int64) error {
 		return nil
 	}
 	// Tools differ in which of two they take. For a blob its digest decides.
-	if _, twice := t.members[name]; twice && (name == ocispec.ImageIndexFile || name == "manifest.json") {
+	_, twice := t.members[name]
+	listsImages := name == ocispec.ImageIndexFile || name == "manifest.json"
+	if twice && listsImages {
 		return errors.New("is there twice")
 	}
 	t.members[name] = m
@@ -149,7 +158,7 @@ func (t *Tar) holds(blobs []ocispec.Descriptor) error {
 			return fmt.Errorf("blob %s is missing, so %w", blob.Digest, errTruncated)
 		}
 		if m.size != blob.Size {
-			return fmt.Errorf("blob %s is %w: it has %d bytes, not %d", blob.Digest, ErrCorrupt, m.size, blob.Size)
+			return fmt.Errorf("blob %s is %w: it has %d bytes, not %d", blob.Digest, ErrWrongSize, m.size, blob.Size)
 		}
 	}
 	return nil

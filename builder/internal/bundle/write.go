@@ -19,7 +19,11 @@ func Write(ctx context.Context, w io.Writer, b *Bundle) error {
 	if err := d.Validate(); err != nil {
 		return err
 	}
-	index, err := json.Marshal(d.index())
+	described, err := d.index()
+	if err != nil {
+		return err
+	}
+	index, err := json.Marshal(described)
 	if err != nil {
 		return err
 	}
@@ -38,7 +42,7 @@ func Write(ctx context.Context, w io.Writer, b *Bundle) error {
 		return err
 	}
 	buf := make([]byte, 256<<10)
-	for _, desc := range slices.Concat(metadata, layers) {
+	for _, desc := range slices.Concat(metadata, d.Carried(layers)) {
 		if err := writeBlob(ctx, tw, b.Blobs, desc, buf); err != nil {
 			return err
 		}

@@ -124,7 +124,7 @@ func (d *dockerSave) describe(ctx context.Context, name string) (ocispec.Descrip
 	}
 	defer f.Close()
 	r := bufio.NewReaderSize(f, 256<<10)
-	magic, _ := r.Peek(4) // a read error shows again below
+	magic, _ := r.Peek(bundle.MagicSize) // a read error shows again below
 	desc.MediaType = ocispec.MediaTypeImageLayer
 	if compression := bundle.Compression(magic); compression != "" {
 		desc.MediaType += "+" + compression

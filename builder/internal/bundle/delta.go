@@ -1,0 +1,95 @@
+package bundle
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"slices"
+
+	"github.com/opencontainers/go-digest"
+	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
+
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/failure"
+)
+
+// Delta says which layers a bundle leaves out, because its base has them. All else is as in a whole bundle.
+type Delta struct {
+	Base Base
+	// Layers are those that are left out, sorted. Opening one gives an error that wraps fs.ErrNotExist.
+	Layers []digest.Digest
+}
+
+// Base is how a person recognises the bundle or receipt that a delta was made against.
+// Nothing is checked against it: whatever has the layers will do.
+type Base struct {
+	// File is its name, without the folder.
+	File string
+	// SHA256 is its checksum in hex.
+	SHA256 string
+}
+
+// String returns the base as a message names it.
+func (b Base) String() string {
+	return fmt.Sprintf("%.200q (SHA-256 %s)", b.File, b.SHA256)
+}
+
+// LeavesOut reports whether the bundle is a delta that lacks this layer.
+func (d Description) LeavesOut(layer digest.Digest) bool {
+	if d.Delta == nil {
+		return false
+	}
+	_, found := slices.BinarySearch(d.Delta.Layers, layer)
+	return found
+}
+
+// Carried returns those of layers that the bundle does not leave out.
+func (d Description) Carried(layers []ocispec.Descriptor) []ocispec.Descriptor {
+	return slices.DeleteFunc(slices.Clone(layers), func(layer ocispec.Descriptor) bool { return d.LeavesOut(layer.Digest) })
+}
+
+func (d *Delta) validate() error {
+	if _, err := ParseSHA256(d.Base.SHA256); err != nil {
+		return fmt.Errorf("its base: %w", err)
+	}
+	for _, layer := range d.Layers {
+		if err := layer.Validate(); err != nil {
+			return fmt.Errorf("left-out layer %.100q: %w", layer, err)
+		}
+	}
+	return nil
+}
+
+// Join returns the whole bundle that delta stands for. The layers that it leaves out come from bases.
+func Join(ctx context.Context, delta *Bundle, bases []Blobs) (*Bundle, error) {
+	_, layers, err := delta.Contents(ctx)
+	if err != nil {
+		return nil, err
+	}
+	blobs := joined{delta: delta.Blobs, bases: map[digest.Digest]Blobs{}}
+	for _, layer := range layers {
+		if !delta.LeavesOut(layer.Digest) {
+			continue
+		}
+		at := slices.IndexFunc(bases, func(base Blobs) bool { return Probe(ctx, base, layer) == nil })
+		if at < 0 {
+			return nil, failure.NotFound.Mark(fmt.Errorf("no base has the layer %s: the delta was made against %s", layer.Digest, delta.Delta.Base))
+		}
+		blobs.bases[layer.Digest] = bases[at]
+	}
+	whole := &Bundle{Description: delta.Description, Blobs: blobs}
+	whole.Delta = nil
+	return whole, nil
+}
+
+// joined takes nothing but the left-out layers from the bases. A manifest that only a base has would change the bytes.
+type joined struct {
+	delta Blobs
+	bases map[digest.Digest]Blobs
+}
+
+func (j joined) Open(ctx context.Context, blob ocispec.Descriptor) (io.ReadCloser, error) {
+	if base := j.bases[blob.Digest]; base != nil {
+		return base.Open(ctx, blob)
+	}
+	return j.delta.Open(ctx, blob)
+}
