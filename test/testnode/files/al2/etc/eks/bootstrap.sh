@@ -1,11 +1,31 @@
 #!/bin/bash
-# Replays what AL2's bootstrap does to containerd. It takes --containerd-config-file FILE.
+# Replays what AL2's bootstrap does to containerd and kubelet. It takes --containerd-config-file FILE,
+# --pause-container-account ID, --pause-container-version TAG, and PAUSE_CONTAINER_IMAGE.
 set -euo pipefail
-template=/etc/eks/containerd/containerd-config.toml
-[ "${1:-}" != --containerd-config-file ] || cp "$2" "$template"
-sed -i 's,SANDBOX_IMAGE,602401143452.dkr.ecr.us-west-2.amazonaws.com/eks/pause:3.5,g' "$template"
-if ! cmp -s "$template" /etc/containerd/config.toml; then
-  cp "$template" /etc/containerd/config.toml
-  systemctl restart containerd
+cd /etc/eks/containerd
+account=602401143452 version=3.5
+while [ $# -gt 0 ]; do
+  case $1 in
+  --containerd-config-file) cp "$2" containerd-config.toml ;;
+  --pause-container-account) account=$2 ;;
+  --pause-container-version) version=$2 ;;
+  *) exit 2 ;;
+  esac
+  shift 2
+done
+
+sed -i "s,SANDBOX_IMAGE,${PAUSE_CONTAINER_IMAGE:-$account.dkr.ecr.us-west-2.amazonaws.com/eks/pause}:$version,g" containerd-config.toml
+# If the two are equal, kubelet lacks a unit that it requires.
+if ! cmp -s containerd-config.toml /etc/containerd/config.toml; then
+  cp containerd-config.toml /etc/containerd/config.toml
+  cp sandbox-image.service /etc/systemd/system/
+  systemctl daemon-reload
+  systemctl -q enable containerd sandbox-image
+  systemctl restart sandbox-image containerd
 fi
-systemctl restart sandbox-image
+containerd config dump >/dev/null
+
+cp kubelet-containerd.service /etc/systemd/system/kubelet.service
+systemctl daemon-reload
+systemctl -q enable kubelet
+systemctl start kubelet
