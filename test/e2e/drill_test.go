@@ -42,6 +42,7 @@ const (
 
 func drills() []drill {
 	launch := func(userData string) func(*rig, bool) { return func(r *rig, _ bool) { r.Launch(userData) } }
+	sociVersions := []string{"1.7", "2.4"}
 	reboot := func(r *rig, _ bool) { r.Reboot() }
 	return []drill{
 		{name: "Reboot", damage: reboot},
@@ -60,8 +61,8 @@ func drills() []drill {
 		{name: "`root` moved in the config", damage: script(`sed -i '1a root = "/var/lib/moved"' /etc/containerd/config.toml; systemctl restart containerd`)},
 		{name: "`crictl rmi --all`", damage: script("crictl rmi --all"), live: true},
 		{name: "`ctr images rm`", damage: script(ctr + "images rm --sync $(" + ctr + "images ls -q)"), live: true},
-		{name: "Remote snapshotter from the next boot", before: addProxySnapshotter, damage: switchSnapshotter(false), judge: runWithoutAsking},
-		{name: "The same, with the compressed layers discarded", before: addProxySnapshotter, damage: switchSnapshotter(true), judge: runWithoutAsking},
+		{name: "Remote snapshotter from the next boot", versions: sociVersions, before: addSOCI, damage: switchToSOCI(false), judge: runOnceUnpacked},
+		{name: "The same, with the compressed layers discarded", versions: sociVersions, before: addSOCI, damage: switchToSOCI(true), judge: runOnceUnpacked},
 		{name: "A re-import drops the pin", versions: []string{"2.2", "2.4"}, live: true, damage: func(r *rig, ours bool) {
 			r.Must(ctr + r.export() + "/root/x.tar " + pauseName + " " + r.app + "; " + ctr + "images import /root/x.tar")
 			if ours {
@@ -206,35 +207,24 @@ func cutPowerDuringRepair(r *rig, ours bool) {
 	}
 }
 
-func addProxySnapshotter(r *rig) {
-	r.Bind(testnode.Build(r.t, "./test/e2e/snapshotter"), "/usr/bin/snapshotter")
-	r.WriteFile("/etc/systemd/system/snapshotter.service", "[Service]\nExecStart=/usr/bin/snapshotter\n"+
-		"ExecStartPost=/bin/sh -c 'until [ -S /run/proxy-snapshotter.sock ]; do sleep 0.02; done'\n")
-	r.WriteFile("/etc/systemd/system/containerd.service.d/snapshotter.conf", "[Unit]\nWants=snapshotter.service\nAfter=snapshotter.service\n")
-}
+func addSOCI(r *rig) { r.AddSOCI() }
 
-func switchSnapshotter(discardLayers bool) func(*rig, bool) {
+func switchToSOCI(discardLayers bool) func(*rig, bool) {
 	return func(r *rig, _ bool) {
 		if discardLayers {
 			r.Must(ctr + "content rm $(find /var/lib/containerd/*content/blobs -type f -size +100k -printf 'sha256:%f '); " + collect)
 		}
 		r.Shutdown()
-		r.setSnapshotter("remote")
-		r.WriteFile(testnode.ConfigFile, r.ReadFile(testnode.ConfigFile)+"[proxy_plugins.remote]\ntype = \"snapshot\"\naddress = \"/run/proxy-snapshotter.sock\"\n")
+		r.SwitchToSOCI()
 		r.Boot()
 	}
 }
 
-// runWithoutAsking also wants the images unpacked before a pod needs them, or a real SOCI would ask the registry.
-func runWithoutAsking(r *rig, ours bool) error {
-	const unpacked = "[ $(" + ctr + "snapshots --snapshotter remote ls | grep -c Committed) = 2 ]"
+// runOnceUnpacked gives the guard its time: until an image is unpacked, SOCI asks the registry for it.
+func runOnceUnpacked(r *rig, ours bool) error {
 	if ours {
-		r.Await(unpacked)
+		r.Await("[ $(" + ctr + "snapshots --snapshotter soci ls | grep -c Committed) = 2 ]")
 	}
-	if r.Run(unpacked).Code != 0 {
-		return fmt.Errorf("the images are not unpacked; a pod says: %w", r.RunPod(r.app))
-	}
-	r.Must("[ ! -e /var/log/registry-was-asked ]")
 	return r.judgePod()
 }
 
