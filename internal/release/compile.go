@@ -34,12 +34,26 @@ type compiler struct {
 	guests  []string
 	fips    bool
 	work    string
-	overlay string
 }
 
 // pluginName is how Packer wants the plugin's file and archive named. x5.0 is the plugin protocol.
 func (c *compiler) pluginName(p platform) string {
 	return fmt.Sprintf("%s_v%s_x5.0_%s_%s", plugin, c.version, p.os, p.arch)
+}
+
+// goCommand prepares go build or go list for a program, so that both see the same packages.
+func (c *compiler) goCommand(name string, p platform, args ...string) *exec.Cmd {
+	if name == cli {
+		args = append(args, "-tags", version.CLITags)
+	}
+	fips := "off"
+	if c.fips {
+		fips = fipsModule
+	}
+	cmd := exec.Command("go", append(args, "./cmd/"+name)...)
+	cmd.Env = append(os.Environ(), "CGO_ENABLED=0", "GOOS="+p.os, "GOARCH="+p.arch, "GOAMD64=v1", "GOARM64=v8.0", "GOFIPS140="+fips)
+	cmd.Stderr = os.Stderr
+	return cmd
 }
 
 // program returns the CLI or the plugin, and compiles each only once.
@@ -50,54 +64,47 @@ func (c *compiler) program(name string, p platform) ([]byte, error) {
 	}
 	args := []string{"build", "-trimpath", "-buildvcs=false", "-ldflags=-s -w " + version.LinkerFlag(c.version), "-o", file}
 	if name == plugin {
-		if err := c.embedGuests(); err != nil {
+		overlay, err := c.guestsOverlay()
+		if err != nil {
 			return nil, err
 		}
-		args = append(args, "-overlay", c.overlay)
-	} else {
-		args = append(args, "-tags", version.CLITags)
-	}
-	fips := "off"
-	if c.fips {
-		fips = fipsModule
+		args = append(args, "-overlay", overlay)
 	}
 	fmt.Printf("building %s %s for %s/%s\n", name, c.version, p.os, p.arch)
-	cmd := exec.Command("go", append(args, "./cmd/"+name)...)
-	cmd.Env = append(os.Environ(), "CGO_ENABLED=0", "GOOS="+p.os, "GOARCH="+p.arch, "GOAMD64=v1", "GOARM64=v8.0", "GOFIPS140="+fips)
-	cmd.Stdout, cmd.Stderr = os.Stdout, os.Stderr
-	if err := cmd.Run(); err != nil {
+	if err := c.goCommand(name, p, args...).Run(); err != nil {
 		return nil, fmt.Errorf("building %s: %w", name, err)
 	}
 	return os.ReadFile(file)
 }
 
-// embedGuests makes the build overlay that shows the guests' programs in the plugin's embedded folder.
-func (c *compiler) embedGuests() error {
-	if c.overlay != "" {
-		return nil
+// guestsOverlay returns the build overlay that shows the guests' programs in the plugin's embedded folder.
+// It makes that only once.
+func (c *compiler) guestsOverlay() (string, error) {
+	overlayFile := filepath.Join(c.work, "overlay.json")
+	if _, err := os.Stat(overlayFile); err == nil {
+		return overlayFile, nil
 	}
 	encoder, err := zstd.NewWriter(nil, zstd.WithEncoderConcurrency(1))
 	if err != nil {
-		return err
+		return "", err
 	}
 	files := map[string]string{}
 	for _, arch := range c.guests {
 		program, err := c.program(cli, platform{"linux", arch})
 		if err != nil {
-			return err
+			return "", err
 		}
 		name := "prebake-linux-" + arch + ".zst"
 		file := filepath.Join(c.work, name)
 		// EncodeAll records the size, which the plugin needs before it uploads.
 		if err := os.WriteFile(file, encoder.EncodeAll(program, nil), 0o644); err != nil {
-			return err
+			return "", err
 		}
 		files[filepath.Join("packer", "internal", "guestbin", "embedded", name)] = file
 	}
 	overlay, err := json.Marshal(struct{ Replace map[string]string }{files})
 	if err != nil {
-		return err
+		return "", err
 	}
-	c.overlay = filepath.Join(c.work, "overlay.json")
-	return os.WriteFile(c.overlay, overlay, 0o644)
+	return overlayFile, os.WriteFile(overlayFile, overlay, 0o644)
 }

@@ -8,6 +8,7 @@ import (
 	"crypto/sha256"
 	"errors"
 	"fmt"
+	"io/fs"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -16,6 +17,13 @@ import (
 
 // archiveTime is the date of every member, so that one commit and one Go release give one set of bytes.
 var archiveTime = time.Date(2000, 1, 1, 0, 0, 0, 0, time.UTC)
+
+// file is an archive, or a member of one.
+type file struct {
+	name string
+	mode fs.FileMode
+	data []byte
+}
 
 // dist writes an archive of each program for each platform. Each program has its own SHA256SUMS,
 // because "packer init" takes every line of the plugin's for a plugin.
@@ -27,14 +35,14 @@ func dist(c *compiler, platforms []string, out string) error {
 			if !ok {
 				return fmt.Errorf("platform %q: write it as OS/ARCH", text)
 			}
-			file, data, err := archive(c, name, platform{goos, arch})
-			if err == nil {
-				err = write(filepath.Join(out, file), data, 0o644)
-			}
+			archive, err := c.archive(name, platform{goos, arch})
 			if err != nil {
 				return err
 			}
-			sums = fmt.Appendf(sums, "%s  %s\n", checksum(data), file)
+			if err := write(filepath.Join(out, archive.name), archive.data, archive.mode); err != nil {
+				return err
+			}
+			sums = fmt.Appendf(sums, "%s  %s\n", checksum(archive.data), archive.name)
 		}
 		if err := write(filepath.Join(out, name+"_v"+c.version+"_SHA256SUMS"), sums, 0o644); err != nil {
 			return err
@@ -43,47 +51,60 @@ func dist(c *compiler, platforms []string, out string) error {
 	return nil
 }
 
-func archive(c *compiler, name string, p platform) (file string, data []byte, err error) {
+func (c *compiler) archive(name string, p platform) (file, error) {
 	program, err := c.program(name, p)
 	if err != nil {
-		return "", nil, err
+		return file{}, err
 	}
-	file, member := fmt.Sprintf("%s_v%s_%s_%s", name, c.version, p.os, p.arch), name
+	text, err := c.notices(name, p)
+	if err != nil {
+		return file{}, err
+	}
+	notices := file{noticesFile, 0o644, text}
+
 	if name == plugin {
-		file, member = c.pluginName(p), c.pluginName(p)
+		return zipOf(c.pluginName(p), file{c.pluginName(p) + p.exe(), 0o755, program}, notices)
 	}
-	if name == plugin || p.os == "windows" {
-		data, err = zipOf(member+p.exe(), program)
-		return file + ".zip", data, err
+	stem := fmt.Sprintf("%s_v%s_%s_%s", name, c.version, p.os, p.arch)
+	if p.os == "windows" {
+		return zipOf(stem, file{name + p.exe(), 0o755, program}, notices)
 	}
-	data, err = tarGzOf(member, program)
-	return file + ".tar.gz", data, err
+	return tarGzOf(stem, file{name, 0o755, program}, notices)
 }
 
-func zipOf(name string, program []byte) ([]byte, error) {
+func zipOf(stem string, members ...file) (file, error) {
 	var buf bytes.Buffer
 	archive := zip.NewWriter(&buf)
-	header := &zip.FileHeader{Name: name, Method: zip.Deflate, Modified: archiveTime}
-	header.SetMode(0o755)
-	w, err := archive.CreateHeader(header)
-	if err != nil {
-		return nil, err
+	for _, member := range members {
+		header := &zip.FileHeader{Name: member.name, Method: zip.Deflate, Modified: archiveTime}
+		header.SetMode(member.mode)
+		w, err := archive.CreateHeader(header)
+		if err != nil {
+			return file{}, err
+		}
+		if _, err := w.Write(member.data); err != nil {
+			return file{}, err
+		}
 	}
-	_, err = w.Write(program)
-	err = errors.Join(err, archive.Close())
-	return buf.Bytes(), err
+	err := archive.Close()
+	return file{stem + ".zip", 0o644, buf.Bytes()}, err
 }
 
-func tarGzOf(name string, program []byte) ([]byte, error) {
+func tarGzOf(stem string, members ...file) (file, error) {
 	var buf bytes.Buffer
 	compressor := gzip.NewWriter(&buf)
 	archive := tar.NewWriter(compressor)
-	if err := archive.WriteHeader(&tar.Header{Name: name, Mode: 0o755, Size: int64(len(program)), ModTime: archiveTime}); err != nil {
-		return nil, err
+	for _, member := range members {
+		header := &tar.Header{Name: member.name, Mode: int64(member.mode), Size: int64(len(member.data)), ModTime: archiveTime}
+		if err := archive.WriteHeader(header); err != nil {
+			return file{}, err
+		}
+		if _, err := archive.Write(member.data); err != nil {
+			return file{}, err
+		}
 	}
-	_, err := archive.Write(program)
-	err = errors.Join(err, archive.Close(), compressor.Close())
-	return buf.Bytes(), err
+	err := errors.Join(archive.Close(), compressor.Close())
+	return file{stem + ".tar.gz", 0o644, buf.Bytes()}, err
 }
 
 func checksum(data []byte) string { return fmt.Sprintf("%x", sha256.Sum256(data)) }

@@ -62,10 +62,10 @@ var host = platform{runtime.GOOS, runtime.GOARCH}
 func build(c *compiler, out string) error {
 	for _, name := range []string{cli, plugin} {
 		program, err := c.program(name, host)
-		if err == nil {
-			err = write(filepath.Join(out, name+host.exe()), program, 0o755)
-		}
 		if err != nil {
+			return err
+		}
+		if err := write(filepath.Join(out, name+host.exe()), program, 0o755); err != nil {
 			return err
 		}
 	}
@@ -73,11 +73,10 @@ func build(c *compiler, out string) error {
 }
 
 // install uses the one layout that every Packer from 1.9 on loads. Only later ones have "plugins install --path".
-func install(c *compiler, dir string) (err error) {
-	if dir == "" {
-		if dir, err = pluginDir(); err != nil {
-			return err
-		}
+func install(c *compiler, out string) error {
+	dir, err := pluginDir(out)
+	if err != nil {
+		return err
 	}
 	program, err := c.program(plugin, host)
 	if err != nil {
@@ -90,7 +89,11 @@ func install(c *compiler, dir string) (err error) {
 	return write(file+"_SHA256SUM", []byte(checksum(program)), 0o644)
 }
 
-func pluginDir() (string, error) {
+// pluginDir returns the folder that was asked for, or else Packer's.
+func pluginDir(asked string) (string, error) {
+	if asked != "" {
+		return asked, nil
+	}
 	if dirs := filepath.SplitList(os.Getenv("PACKER_PLUGIN_PATH")); len(dirs) > 0 {
 		return dirs[0], nil
 	}

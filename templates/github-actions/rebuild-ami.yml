@@ -35,7 +35,7 @@ jobs:
           gh release download "$PREBAKE_VERSION" --repo packerpluginprebake/packer-plugin-prebake \
             --pattern 'prebake_*_linux_amd64.tar.gz' --pattern 'prebake_*_SHA256SUMS'
           sha256sum --check --ignore-missing prebake_*_SHA256SUMS
-          sudo tar -xzf prebake_*_linux_amd64.tar.gz -C /usr/local/bin
+          sudo tar -xzf prebake_*_linux_amd64.tar.gz -C /usr/local/bin prebake
 
       - name: See whether a tag has moved
         id: lock

@@ -6,6 +6,7 @@ package release_test
 import (
 	"archive/zip"
 	"bytes"
+	"debug/buildinfo"
 	"debug/elf"
 	"fmt"
 	"io"
@@ -27,13 +28,14 @@ import (
 const (
 	module   = "github.com/packerpluginprebake/packer-plugin-prebake"
 	source   = "github.com/packerpluginprebake/prebake"
+	notices  = "THIRD_PARTY_NOTICES.txt"
 	required = "packer {\n required_plugins {\n prebake = {\n source = \"" + source + "\"\n version = \"= 1.2.3\"\n}\n}\n}\n"
 )
 
 // sh runs a script in dir, and returns its output.
 func sh(t *testing.T, dir, script string, env ...string) string {
 	t.Helper()
-	cmd := exec.Command("sh", "-ec", script)
+	cmd := exec.Command("bash", "-e", "-o", "pipefail", "-c", script)
 	cmd.Dir, cmd.Env = dir, append(os.Environ(), env...)
 	out, err := cmd.CombinedOutput()
 	if err != nil {
@@ -97,7 +99,9 @@ func TestDist(t *testing.T) {
 	if sh(t, dir, "grep -c -a -F 'text/template.(*state).evalField' prebake || true") != "0" {
 		t.Error("the CLI can run a text/template, so the linker keeps every exported method: -ldflags=-dumpdep shows who calls it")
 	}
-	program := unzipOne(t, filepath.Join(dir, name+".zip"), name)
+	program := unzipPlugin(t, filepath.Join(dir, name+".zip"), name)
+	wantNotices(t, dir, filepath.Join(dir, "prebake"))
+	wantNotices(t, filepath.Dir(program), program, filepath.Join(dir, "prebake"))
 
 	t.Run("bakes", func(t *testing.T) {
 		node, packer := install(t, program)
@@ -106,15 +110,36 @@ func TestDist(t *testing.T) {
 	t.Run("sends another architecture its own", func(t *testing.T) { testForeignGuest(t, program) })
 }
 
-func unzipOne(t *testing.T, archive, member string) string {
+// wantNotices asks the programs themselves which modules are in them.
+func wantNotices(t *testing.T, dir string, programs ...string) {
+	t.Helper()
+	text := sh(t, dir, "cat "+notices)
+	titles := []string{"Go and its standard library"}
+	for _, program := range programs {
+		info, err := buildinfo.ReadFile(program)
+		if err != nil || len(info.Deps) == 0 {
+			t.Fatalf("%s names no modules: %v", program, err)
+		}
+		for _, module := range info.Deps {
+			titles = append(titles, module.Path+"@"+module.Version)
+		}
+	}
+	for _, title := range titles {
+		if !strings.Contains(text, "= "+title+": ") {
+			t.Errorf("the notices of %s lack %s", filepath.Base(programs[0]), title)
+		}
+	}
+}
+
+func unzipPlugin(t *testing.T, archive, member string) string {
 	t.Helper()
 	r, err := zip.OpenReader(archive)
 	if err != nil {
 		t.Fatal(err)
 	}
 	defer r.Close()
-	if len(r.File) != 1 || r.File[0].Name != member {
-		t.Fatalf("%s must hold %s alone", archive, member)
+	if len(r.File) != 2 || r.File[0].Name != member {
+		t.Fatalf("%s must hold %s and the notices alone", archive, member)
 	}
 	dir := t.TempDir()
 	if err := os.CopyFS(dir, r); err != nil {
