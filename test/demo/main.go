@@ -32,6 +32,9 @@ func demo(s *session, plugins string) {
 	if err == nil {
 		s.Fatalf("the node started a pod before it was baked, so the demo would show nothing")
 	}
+	if !strings.Contains(err.Error(), "registry.invalid/pause") {
+		s.Fatalf("the pod failed, but not for lack of the pause image: %v", err)
+	}
 	lines := strings.Split(strings.TrimSpace(err.Error()), "\n")
 	fmt.Printf("It fails, as every node does that cannot get its pause image:\n%s\n", lines[len(lines)-1])
 

@@ -6,6 +6,7 @@ import (
 	"crypto/sha256"
 	"encoding/json"
 	"fmt"
+	"regexp"
 	"strings"
 	"testing"
 
@@ -17,9 +18,7 @@ func TestABakedNodeStartsAPodWithNoRegistry(t *testing.T) {
 		t.Run(version, func(t *testing.T) {
 			r := newRig(t, testnode.Options{Containerd: version})
 			r.Boot()
-			if err := r.RunSandbox(); err == nil {
-				t.Fatal("the node passes before it is baked")
-			}
+			r.wantUnbaked()
 			template := r.template("", "")
 			succeeds(t, r.packer.Build(template), "Baked 1 image", r.pause, "Proved: a sandbox starts")
 			succeeds(t, r.packer.Build(template), "Nothing to change")
@@ -89,10 +88,12 @@ func TestRootBakesATreeOnTheGuest(t *testing.T) {
 
 func TestADryRunChangesNothing(t *testing.T) {
 	r := bootedRig(t)
+	config := r.ReadFile(testnode.ConfigFile)
 	succeeds(t, r.packer.Build(r.template("", "dry_run = true")), "Would bake 1 image", "+++", "localhost/kubernetes/pause:latest")
 	r.wantNoStaging()
-	if err := r.RunSandbox(); err == nil {
-		t.Error("the node was baked")
+	r.wantUnbaked()
+	if r.ReadFile(testnode.ConfigFile) != config || r.Must("ctr -n k8s.io images ls -q") != "" {
+		t.Error("the config or the store has changed")
 	}
 }
 
@@ -115,7 +116,11 @@ func TestAFailureOnTheGuestFailsTheBuild(t *testing.T) {
 	r := bootedRig(t)
 	r.pause = r.registry.Push("broken:1", testnode.Image(t, testnode.Layer(t, testnode.File("pause", ""))))
 	result := r.packer.Build(r.template("ssh_pty = true", ""))
-	fails(t, result, "sandbox")
+	fails(t, result)
+	// The log says "sandbox" whatever happens. The build's own error must.
+	if !regexp.MustCompile(`errored.*: prebake on the guest: .*sandbox`).MatchString(result.Stdout) {
+		t.Error("the build's error does not give the guest's reason")
+	}
 	if strings.Contains(result.Stdout, "Proved:") {
 		t.Error("it claims a proof")
 	}

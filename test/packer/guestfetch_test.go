@@ -68,8 +68,9 @@ func TestTheGuestFetchesForItself(t *testing.T) {
 		if strings.Contains(r.hostFile("log"), secret) {
 			t.Errorf("%s is in Packer's log", secret)
 		}
-		if found := r.Run("grep -rlF -D skip " + secret + " /etc /root /home /var /tmp /run/log /dev/shm /opt").Stdout; found != "" {
-			t.Errorf("%s is on the guest: %s", secret, found)
+		const noMatch = 1 // and not 2, for a search that failed
+		if search := r.Run("grep -rlF -D skip " + secret + " /etc /root /home /var /tmp /run/log /dev/shm /opt"); search.Code != noMatch {
+			t.Errorf("searching the guest for %s: %s", secret, search)
 		}
 	}
 	if left := r.Must(`find /root /home /var/cache /var/tmp /tmp /var/lib -ipath '*prebake*' ! -path /var/lib/prebake ! -path '/var/lib/prebake/*' -o -ipath '*prebake*cache*'`); left != "" {

@@ -31,7 +31,7 @@ func TestWaysIn(t *testing.T) {
 		{name: "a terminal that sudo requires", source: "ssh_pty = true", prepare: "echo 'Defaults requiretty, use_pty' >" + sudoers},
 		{name: "root without sudo", user: "root", prepare: "rm /usr/bin/sudo"},
 		{
-			name: "runc and containerd outside sudo's PATH",
+			name: "runc outside sudo's PATH",
 			prepare: `systemctl stop containerd; mv /usr/sbin/runc /usr/local/bin/ 2>/dev/null || mv "$(command -v runc)" /usr/local/bin/
 				echo 'Defaults secure_path="/usr/sbin:/usr/bin"' >` + sudoers,
 		},
@@ -203,10 +203,9 @@ func TestCancellingStopsTheGuest(t *testing.T) {
 			if err := build.Wait(); err == nil {
 				t.Error("the build succeeded")
 			}
-			r.Await(`test -z "$(` + findStaging + `)" && ! pgrep -f 'prebake-stagin[g]-'`)
-			if err := r.RunSandbox(); err == nil {
-				t.Error("the work went on to its end")
-			}
+			r.Await("left=$(" + findStaging + `); test -z "$left"`)
+			r.Await(`test "$(pgrep -c -f 'prebake-stagin[g]-' || true)" = 0`)
+			r.wantUnbaked()
 		})
 	}
 }

@@ -90,12 +90,21 @@ func (r *rig) hostFile(name string) string {
 	return string(data)
 }
 
-const findStaging = `find /var /usr/local /opt /tmp /home /root /srv /dev/shm -maxdepth 3 -name 'prebake-staging*' -prune`
+const findStaging = `find /var /usr/local /opt /tmp /home /root /srv /dev/shm -ignore_readdir_race -maxdepth 3 -name 'prebake-staging*' -prune`
 
 func (r *rig) wantNoStaging() {
 	r.t.Helper()
-	if left := r.Run(findStaging).Stdout; left != "" {
+	if left := r.Must(findStaging); left != "" {
 		r.t.Errorf("left on the guest: %s", left)
+	}
+}
+
+// wantUnbaked has crictl find that the node still asks for the pause image that is out of reach.
+func (r *rig) wantUnbaked() {
+	r.t.Helper()
+	r.Must("test ! -e /var/lib/prebake/receipt.json")
+	if err := r.RunSandbox(); err == nil || !strings.Contains(err.Error(), "registry.invalid/pause") {
+		r.t.Fatalf("want a pod to fail for lack of the pause image, got: %v", err)
 	}
 }
 

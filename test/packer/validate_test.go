@@ -97,7 +97,7 @@ func TestTheDataSource(t *testing.T) {
 		}
 		r.registry.Push("team/app:1", testnode.PauseImage(t, "moved"))
 		moved := build(fmt.Sprintf("pause_image = %q\nimages = [%q]\ndigests = data.prebake-images.all.digests", r.pause, r.app))
-		if first == "" || moved == first {
+		if first == "" || moved == "" || moved == first {
 			t.Errorf("the set's digest was %q, and is %q after a tag moved", first, moved)
 		}
 		r.wantPodOffline(r.app)
