@@ -6,8 +6,8 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"maps"
 	"path"
+	"slices"
 
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/spec"
@@ -26,90 +26,108 @@ type bake struct {
 	out     *output
 	guest   *guest.Guest
 	program guestbin.Binary
+}
 
-	stage *guest.Stage
-	job   guest.Job
+// outcome is what a bake brings back from the guest.
+type outcome struct {
+	result builder.InstallResult
+	// receipt is empty unless the settings ask for a report.
+	receipt []byte
 }
 
 // run leaves nothing temporary on the guest, however it ends.
-func (b *bake) run(ctx context.Context) (result builder.InstallResult, receipt []byte, err error) {
-	b.job = guest.Job{Program: programName, Env: map[string]string{}}
-	maps.Copy(b.job.Env, b.GuestEnvironment)
-	if b.ReportFile != "" && !b.DryRun {
-		b.job.Report = path.Join(b.Root, receiptFile)
+func (b *bake) run(ctx context.Context) (outcome, error) {
+	if b.FetchOn == fetchOnGuest {
+		return b.fetchOnGuest(ctx)
 	}
-	defer func() {
-		for _, stage := range []*guest.Stage{b.job.Secrets, b.stage} {
-			if stage != nil {
-				err = errors.Join(err, stage.Remove(ctx))
-			}
-		}
-	}()
-
-	send := b.sendBundle
-	if b.FetchOn == "guest" {
-		send = b.sendSpec
+	if b.Bundle != "" {
+		return b.installUsersBundle(ctx)
 	}
-	if err := send(ctx); err != nil {
-		return result, nil, err
-	}
-	out, err := b.runJob(ctx)
-	if err != nil {
-		return result, nil, err
-	}
-	if err := json.Unmarshal(out.Stdout, &result); err != nil {
-		return result, nil, fmt.Errorf("reading the result of prebake on the guest: %w", err)
-	}
-	if b.job.Report != "" && !json.Valid(out.Report) {
-		return result, nil, errors.New("the receipt came back from the guest incomplete: build again")
-	}
-	return result, out.Report, nil
+	return b.fetchOnHost(ctx)
 }
 
 // spec returns what to bake, for the guest's platform.
 func (b *bake) spec() (spec.Spec, error) {
 	in := b.Input(cmp.Or(b.Platform, "linux/"+b.guest.Arch))
-	if len(b.Digests) > 0 { // they are the lock
-		in.IgnoreLock = true
-		in.RequireLock = false
+	if len(b.Digests) == 0 {
+		return spec.Load(in)
 	}
-	s, err := spec.Load(in)
-	if err != nil || len(b.Digests) == 0 {
-		return s, err
-	}
-	s.Lock = &spec.Lock{}
-	for source, digest := range b.Digests {
-		s.Lock.Images = append(s.Lock.Images, spec.Locked{Source: source, Digest: digest})
-	}
-	if s, err = s.Normalize(); err != nil {
-		return s, fmt.Errorf("digests must come from a data source that names the same images: %w", err)
-	}
-	return s, nil
-}
 
-// openStage makes the guest's folders, with room for extra bytes, and uploads the program.
-func (b *bake) openStage(ctx context.Context, extra int64) (err error) {
-	if b.stage, err = b.guest.Stage(ctx, b.StagingDir, b.program.Size+extra); err != nil {
-		return err
-	}
-	if len(b.job.Env) > 0 || b.FetchOn == "guest" {
-		if b.job.Secrets, err = b.guest.SecretStage(ctx); err != nil {
-			return err
-		}
-	}
-	b.out.sayf("Uploading %s to the linux/%s guest", size(b.program.Size+extra), b.guest.Arch)
-	return b.stage.Put(ctx, programName, b.out.meter("uploading prebake", b.program, b.program.Size), b.program.Size)
-}
-
-// runJob shows the program's log as it comes.
-func (b *bake) runJob(ctx context.Context) (guest.Output, error) {
-	b.job.Args = append(b.job.Args, "--json")
-	b.job.Args = append(b.job.Args, guestFlags(b.Config)...)
-	b.job.Log = b.out.line
-	b.out.sayf("Running prebake %s on the guest", b.job.Args[0])
-	out, err := b.stage.Run(ctx, b.job)
+	// The digests are the lock.
+	in.IgnoreLock = true
+	in.RequireLock = false
+	unlocked, err := spec.Load(in)
 	if err != nil {
-		return out, fmt.Errorf("prebake on the guest: %w", b.guestFailure(out.Stdout, err))
+		return spec.Spec{}, err
 	}
-	return out, nil
+	unlocked.Lock = &spec.Lock{}
+	for source, digest := range b.Digests {
+		unlocked.Lock.Images = append(unlocked.Lock.Images, spec.Locked{Source: source, Digest: digest})
+	}
+	locked, err := unlocked.Normalize()
+	if err != nil {
+		return spec.Spec{}, fmt.Errorf("digests must come from a data source that names the same images: %w", err)
+	}
+	return locked, nil
+}
+
+// staging is the guest's temporary folders.
+type staging struct {
+	files *guest.Stage
+	// secrets is in memory. It is nil if the bake has nothing to keep there.
+	secrets *guest.Stage
+}
+
+// withStaging makes the guest's folders, with room for extra bytes, uploads the program, and calls work.
+// Then it removes the folders.
+func (b *bake) withStaging(ctx context.Context, extra int64, work func(staging) (outcome, error)) (done outcome, err error) {
+	files, err := b.guest.Stage(ctx, b.StagingDir, b.program.Size+extra)
+	if err != nil {
+		return outcome{}, err
+	}
+	defer func() { err = errors.Join(err, files.Remove(ctx)) }()
+
+	var secrets *guest.Stage
+	if len(b.GuestEnvironment) > 0 || b.FetchOn == fetchOnGuest {
+		secrets, err = b.guest.SecretStage(ctx)
+		if err != nil {
+			return outcome{}, err
+		}
+		defer func() { err = errors.Join(err, secrets.Remove(ctx)) }()
+	}
+
+	b.out.sayf("Uploading %s to the linux/%s guest", size(b.program.Size+extra), b.guest.Arch)
+	program := b.out.meter("uploading prebake", b.program, b.program.Size)
+	if err := files.Put(ctx, programName, program, b.program.Size); err != nil {
+		return outcome{}, err
+	}
+	return work(staging{files: files, secrets: secrets})
+}
+
+// runProgram runs a command of prebake on the guest, with the node's settings, and shows its log as it comes.
+func (b *bake) runProgram(ctx context.Context, staged staging, command []string, env map[string]string) (outcome, error) {
+	job := guest.Job{
+		Program: programName,
+		Args:    slices.Concat(command, []string{"--json"}, guestFlags(b.Config)),
+		Env:     env,
+		Secrets: staged.secrets,
+		Log:     b.out.line,
+	}
+	if b.wantsReport() {
+		job.Report = path.Join(b.Root, receiptFile)
+	}
+	b.out.sayf("Running prebake %s on the guest", command[0])
+	out, err := staged.files.Run(ctx, job)
+	if err != nil {
+		return outcome{}, fmt.Errorf("prebake on the guest: %w", b.guestFailure(out.Stdout, err))
+	}
+
+	var result builder.InstallResult
+	if err := json.Unmarshal(out.Stdout, &result); err != nil {
+		return outcome{}, fmt.Errorf("reading the result of prebake on the guest: %w", err)
+	}
+	if b.wantsReport() && !json.Valid(out.Report) {
+		return outcome{}, errors.New("the receipt came back from the guest incomplete: build again")
+	}
+	return outcome{result: result, receipt: out.Report}, nil
 }

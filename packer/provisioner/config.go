@@ -3,22 +3,7 @@
 
 package provisioner
 
-import (
-	"errors"
-	"fmt"
-	"maps"
-	"os"
-	"regexp"
-	"slices"
-	"strings"
-
-	packersdk "github.com/hashicorp/packer-plugin-sdk/packer"
-
-	"github.com/packerpluginprebake/packer-plugin-prebake/builder"
-	"github.com/packerpluginprebake/packer-plugin-prebake/builder/spec"
-	"github.com/packerpluginprebake/packer-plugin-prebake/packer/internal/guest"
-	"github.com/packerpluginprebake/packer-plugin-prebake/packer/internal/settings"
-)
+import "github.com/packerpluginprebake/packer-plugin-prebake/packer/internal/settings"
 
 // Config is the provisioner's settings. The comment of each becomes its entry in docs/packer.md.
 // One with the tag guest:"flag" goes to prebake on the guest as the flag of its name.
@@ -71,77 +56,10 @@ type Config struct {
 	GuestEnvironment map[string]string `mapstructure:"guest_environment"`
 }
 
-var (
-	// A checksum may come straight from a file that sha256sum wrote.
-	checksumForm = regexp.MustCompile(`^\s*(?:sha256:)?([0-9a-fA-F]{64})(?:\s.*)?\s*$`)
-	variableName = regexp.MustCompile(`^[A-Za-z_]\w*$`)
+// The values of fetch_on.
+const (
+	fetchOnHost  = "host"
+	fetchOnGuest = "guest"
 )
 
-// validate returns every mistake. A value that is not yet known counts as set, and is not looked into.
-func (c *Config) validate() error {
-	packersdk.LogSecretFilter.Set(settings.Known(c.BecomePassword))
-	errs := []error{
-		c.Validate(c.platforms()...),
-		builder.Flavor(settings.Known(c.Flavor)).Validate(),
-		builder.VerifyMode(settings.Known(c.Verify)).Validate(),
-		checkFile("bundle", c.Bundle),
-		checkFile("guest_binary", c.GuestBinary),
-	}
-	refuse := func(wrong bool, format string, args ...any) {
-		if wrong {
-			errs = append(errs, fmt.Errorf(format, args...))
-		}
-	}
-	sum, fetchOn := settings.Known(c.BundleSHA256), settings.Known(c.FetchOn)
-	refuse(sum != "" && !checksumForm.MatchString(sum), "bundle_sha256 %q must be 64 hex digits, as prebake fetch prints them", sum)
-	refuse(sum != "" && c.Bundle == "", "bundle_sha256 needs bundle")
-	refuse(settings.Known(c.Bundle) != "" && c.namesImages(), "bundle says by itself what to bake: drop it, or drop the settings that name images, locks and platforms")
-	refuse(!slices.Contains([]string{"", "host", "guest"}, fetchOn), "unknown fetch_on %q: use host or guest", fetchOn)
-	refuse(fetchOn == "guest" && settings.Known(c.Bundle) != "", `bundle leaves nothing to fetch: drop it, or drop fetch_on = "guest"`)
-	refuse(len(c.Digests) > 0 && c.LockFile != "", "digests takes the place of lock_file: drop one or the other")
-	for _, name := range slices.Sorted(maps.Keys(c.GuestEnvironment)) {
-		refuse(!variableName.MatchString(name), "guest_environment: %q is not the name of a variable", name)
-	}
-	if dir := settings.Known(c.StagingDir); dir != "" {
-		err := guest.CheckPath(dir)
-		refuse(err != nil, "staging_dir %w", err)
-	}
-	if fetchOn == "guest" {
-		in := c.Input()
-		in.IgnoreLock, in.Stdin = true, strings.NewReader("")
-		s, _ := spec.Load(in) // its mistakes are above
-		_, err := registryHosts(s)
-		errs = append(errs, err)
-	}
-	if info, err := os.Stat(c.ReportFile); err == nil {
-		refuse(info.IsDir(), "report_file %q is a folder: name a file", c.ReportFile)
-	}
-	return errors.Join(errs...)
-}
-
-func (c *Config) platforms() []string {
-	if c.Platform == "" {
-		return nil
-	}
-	return []string{c.Platform}
-}
-
-func (c *Config) namesImages() bool {
-	in := c.Input(c.platforms()...)
-	return in.AdoptPause || in.File+in.LockFile+in.PauseImage+in.PauseName != "" ||
-		len(in.Images)+len(in.ImagesFrom)+len(in.Platforms)+len(c.Digests) > 0
-}
-
-func checkFile(setting, name string) error {
-	if settings.Known(name) == "" {
-		return nil
-	}
-	info, err := os.Stat(name)
-	if err != nil {
-		return fmt.Errorf("%s: %w", setting, err)
-	}
-	if !info.Mode().IsRegular() {
-		return fmt.Errorf("%s %q is not a file", setting, name)
-	}
-	return nil
-}
+func (c *Config) wantsReport() bool { return c.ReportFile != "" && !c.DryRun }

@@ -31,7 +31,7 @@ func (c *Config) remedy(kind string) string {
 	switch {
 	case kind == builder.ErrorKind(builder.ErrDiskFull):
 		return "Give the guest a larger disk: on EC2, raise volume_size in launch_block_device_mappings."
-	case kind == builder.ErrorKind(builder.ErrUnauthorized) && c.FetchOn == "guest":
+	case kind == builder.ErrorKind(builder.ErrUnauthorized) && c.FetchOn == fetchOnGuest:
 		return `The guest has only its own credentials: set forward_docker_credentials or aws_access_key_id, or drop fetch_on = "guest".`
 	case kind == "usage" && c.GuestBinary != "":
 		return "guest_binary may be older than the plugin: name one of the plugin's version, or drop it."

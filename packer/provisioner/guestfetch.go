@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"maps"
 	"os"
 	"strings"
 
@@ -14,52 +15,69 @@ import (
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/spec"
 )
 
-// sendSpec prepares the guest to fetch for itself. All that it is told goes to its memory, not its disk:
+// fetchOnGuest has the guest fetch for itself. All that it is told goes to its memory, not its disk:
 // even the spec can hold a proxy's password.
-func (b *bake) sendSpec(ctx context.Context) error {
+func (b *bake) fetchOnGuest(ctx context.Context) (outcome, error) {
 	s, err := b.spec()
 	if err != nil {
-		return err
+		return outcome{}, err
 	}
 	hosts, err := registryHosts(s)
 	if err != nil {
-		return err
+		return outcome{}, err
 	}
-	if err := b.openStage(ctx, 0); err != nil {
-		return err
-	}
-	secrets := b.job.Secrets
-	b.job.Args = []string{"bake", "--file=" + secrets.Path(spec.DefaultFile), fmt.Sprint("--concurrency=", b.Concurrency)}
-	if env := b.job.Env; b.AWSAccessKeyID != "" {
-		env["AWS_ACCESS_KEY_ID"], env["AWS_SECRET_ACCESS_KEY"], env["AWS_SESSION_TOKEN"] = b.AWSAccessKeyID, b.AWSSecretAccessKey, b.AWSSessionToken
-	} else if b.AWSProfile != "" {
-		env["AWS_PROFILE"] = b.AWSProfile
-	}
+	return b.withStaging(ctx, 0, func(staged staging) (outcome, error) {
+		files, err := specFiles(s, staged.secrets.Path)
+		if err != nil {
+			return outcome{}, err
+		}
+		env := b.fetchEnvironment()
+		if b.ForwardDockerCredentials {
+			files["config.json"], err = b.dockerConfig(ctx, hosts)
+			if err != nil {
+				return outcome{}, err
+			}
+			env["DOCKER_CONFIG"] = staged.secrets.Path("")
+		}
+		for name, content := range files {
+			if err := staged.secrets.PutText(ctx, name, string(content)); err != nil {
+				return outcome{}, err
+			}
+		}
+		command := []string{"bake", "--file=" + staged.secrets.Path(spec.DefaultFile), fmt.Sprint("--concurrency=", b.Concurrency)}
+		return b.runProgram(ctx, staged, command, env)
+	})
+}
 
-	files, err := takeCertificates(s.Registries, secrets.Path)
+// fetchEnvironment returns guest_environment, and the aws_ settings as AWS's SDK reads them.
+func (c *Config) fetchEnvironment() map[string]string {
+	env := map[string]string{}
+	maps.Copy(env, c.GuestEnvironment)
+	switch {
+	case c.AWSAccessKeyID != "":
+		env["AWS_ACCESS_KEY_ID"] = c.AWSAccessKeyID
+		env["AWS_SECRET_ACCESS_KEY"] = c.AWSSecretAccessKey
+		env["AWS_SESSION_TOKEN"] = c.AWSSessionToken
+	case c.AWSProfile != "":
+		env["AWS_PROFILE"] = c.AWSProfile
+	}
+	return env
+}
+
+// specFiles returns the spec, its lock and the files that it names, for a folder of the guest.
+func specFiles(s spec.Spec, pathOf func(name string) string) (map[string][]byte, error) {
+	files, err := takeCertificates(s.Registries, pathOf)
 	if err != nil {
-		return err
+		return nil, err
 	}
-	if files[spec.DefaultFile], err = s.Marshal(); err != nil {
-		return err
+	files[spec.DefaultFile], err = s.Marshal()
+	if err != nil {
+		return nil, err
 	}
-	if s.Lock != nil { // found beside the spec
-		if files[spec.DefaultLockFile], err = s.Lock.Marshal(); err != nil {
-			return err
-		}
+	if s.Lock != nil { // the guest finds it beside the spec
+		files[spec.DefaultLockFile], err = s.Lock.Marshal()
 	}
-	if b.ForwardDockerCredentials {
-		if files["config.json"], err = b.dockerConfig(ctx, hosts); err != nil {
-			return err
-		}
-		b.job.Env["DOCKER_CONFIG"] = secrets.Path("")
-	}
-	for name, content := range files {
-		if err := secrets.PutText(ctx, name, string(content)); err != nil {
-			return err
-		}
-	}
-	return nil
+	return files, err
 }
 
 // registryHosts lists whom a fetch of s may ask.
@@ -77,10 +95,12 @@ func registryHosts(s spec.Spec) (map[string]bool, error) {
 		hosts[reference.Domain(named)] = true
 	}
 	for _, registry := range s.Registries {
+		if !hosts[registry.Host] {
+			continue
+		}
 		for _, mirror := range registry.Mirrors {
-			if host, _, _ := strings.Cut(mirror, "/"); hosts[registry.Host] {
-				hosts[host] = true
-			}
+			host, _, _ := strings.Cut(mirror, "/")
+			hosts[host] = true
 		}
 	}
 	return hosts, nil
@@ -100,7 +120,8 @@ func takeCertificates(registries []spec.Registry, pathOf func(name string) strin
 				return nil, fmt.Errorf("registry %q: %w", r.Host, err)
 			}
 			name := fmt.Sprintf("%d.pem", len(files))
-			files[name], *file = content, pathOf(name)
+			files[name] = content
+			*file = pathOf(name)
 		}
 	}
 	return files, nil
@@ -117,15 +138,22 @@ func (b *bake) dockerConfig(ctx context.Context, hosts map[string]bool) ([]byte,
 		if registry.RegistryStr() == name.DefaultRegistry {
 			host = authn.DefaultAuthKey
 		}
-		auth, err := authn.Resolve(ctx, authn.DefaultKeychain, registry)
-		if err == nil && auth != authn.Anonymous {
-			auths[host], err = authn.Authorization(ctx, auth)
-		}
+		auth, err := dockerCredentials(ctx, registry)
 		if err != nil {
 			cause, _, _ := strings.Cut(err.Error(), ", out:") // a helper's own output may be the secret
-			b.out.line(fmt.Sprintf("warning: going on without Docker's credentials for %s: %s", host, cause))
-			delete(auths, host)
+			b.out.warn(fmt.Sprintf("going on without Docker's credentials for %s: %s", host, cause))
+		} else if auth != nil {
+			auths[host] = auth
 		}
 	}
 	return json.Marshal(map[string]map[string]*authn.AuthConfig{"auths": auths})
+}
+
+// dockerCredentials returns nil if Docker has none for the registry.
+func dockerCredentials(ctx context.Context, registry name.Registry) (*authn.AuthConfig, error) {
+	auth, err := authn.Resolve(ctx, authn.DefaultKeychain, registry)
+	if err != nil || auth == authn.Anonymous {
+		return nil, err
+	}
+	return authn.Authorization(ctx, auth)
 }

@@ -16,69 +16,76 @@ import (
 
 const bundleName = "bundle"
 
-// sendBundle uploads the user's bundle, or one that it fetches.
-func (b *bake) sendBundle(ctx context.Context) error {
-	if b.Bundle != "" {
-		return b.uploadBundle(ctx, b.Bundle, false)
-	}
+// fetchOnHost fetches a bundle, and installs it on the guest.
+func (b *bake) fetchOnHost(ctx context.Context) (outcome, error) {
 	s, err := b.spec()
 	if err != nil {
-		return err
+		return outcome{}, err
 	}
 	dir, err := os.MkdirTemp("", "prebake-")
 	if err != nil {
-		return err
+		return outcome{}, err
 	}
 	defer os.RemoveAll(dir)
 
 	b.out.sayf("Fetching the images for %s", strings.Join(s.Platforms, ", "))
 	opts := b.FetchOptions(s)
 	opts.Reporting = b.out.reporting()
-	file := filepath.Join(dir, "images.tar")
-	if _, err := builder.Fetch(ctx, file, opts); err != nil {
-		return err
+	fetched, err := builder.Fetch(ctx, filepath.Join(dir, "images.tar"), opts)
+	if err != nil {
+		return outcome{}, err
 	}
-	return b.uploadBundle(ctx, file, true)
+	bundle, err := os.Open(fetched.File)
+	if err != nil {
+		return outcome{}, err
+	}
+	defer bundle.Close()
+	// Packer may kill a cancelled plugin before it has tidied up. Windows refuses this, and waits for the deferred call.
+	_ = os.RemoveAll(dir)
+	return b.install(ctx, bundle, fetched.Size, "")
 }
 
-func (b *bake) uploadBundle(ctx context.Context, name string, temporary bool) error {
-	f, err := os.Open(name)
+// installUsersBundle installs the file that the bundle setting names.
+func (b *bake) installUsersBundle(ctx context.Context) (outcome, error) {
+	bundle, err := os.Open(b.Bundle)
 	if err != nil {
-		return err
+		return outcome{}, err
 	}
-	defer f.Close()
-	if temporary {
-		// Packer may kill a cancelled plugin before it has tidied up. Windows refuses this, and waits for the caller.
-		_ = os.Remove(name)
-	}
-	info, err := f.Stat()
+	defer bundle.Close()
+	info, err := bundle.Stat()
 	if err != nil {
-		return err
+		return outcome{}, err
 	}
-	pin := ""
-	if m := checksumForm.FindStringSubmatch(b.BundleSHA256); m != nil {
-		pin = strings.ToLower(m[1])
+	wantSum := parseChecksum(b.BundleSHA256)
+	if wantSum != "" {
 		// The guest would refuse it too, but only after the upload.
-		if err := checkPin(b.out.meter("checking the bundle", io.NewSectionReader(f, 0, info.Size()), info.Size()), pin); err != nil {
-			return fmt.Errorf("bundle %q: %w", name, err)
+		content := b.out.meter("checking the bundle", io.NewSectionReader(bundle, 0, info.Size()), info.Size())
+		if err := checkSum(content, wantSum); err != nil {
+			return outcome{}, fmt.Errorf("bundle %q: %w", b.Bundle, err)
 		}
 	}
-
-	if err := b.openStage(ctx, info.Size()); err != nil {
-		return err
-	}
-	sum, err := b.stage.Send(ctx, bundleName, b.out.meter("uploading the images", f, info.Size()), info.Size())
-	b.job.Args = []string{"install", "--sha256=" + cmp.Or(pin, sum), b.stage.Path(bundleName)}
-	return err
+	return b.install(ctx, bundle, info.Size(), wantSum)
 }
 
-func checkPin(r io.Reader, pin string) error {
+// install uploads a bundle and installs it. The guest checks it against wantSum, or else against what was sent.
+func (b *bake) install(ctx context.Context, bundle io.Reader, size int64, wantSum string) (outcome, error) {
+	return b.withStaging(ctx, size, func(staged staging) (outcome, error) {
+		sentSum, err := staged.files.Send(ctx, bundleName, b.out.meter("uploading the images", bundle, size), size)
+		if err != nil {
+			return outcome{}, err
+		}
+		command := []string{"install", "--sha256=" + cmp.Or(wantSum, sentSum), staged.files.Path(bundleName)}
+		return b.runProgram(ctx, staged, command, b.GuestEnvironment)
+	})
+}
+
+func checkSum(r io.Reader, want string) error {
 	hash := sha256.New()
 	if _, err := io.Copy(hash, r); err != nil {
 		return err
 	}
-	if sum := hex.EncodeToString(hash.Sum(nil)); sum != pin {
-		return fmt.Errorf("its checksum is %s, but bundle_sha256 is %s: it is another file, or damaged", sum, pin)
+	if sum := hex.EncodeToString(hash.Sum(nil)); sum != want {
+		return fmt.Errorf("its checksum is %s, but bundle_sha256 is %s: it is another file, or damaged", sum, want)
 	}
 	return nil
 }

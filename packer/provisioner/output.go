@@ -29,9 +29,14 @@ type output struct {
 
 func (o *output) sayf(format string, args ...any) { o.ui.Say(fmt.Sprintf(format, args...)) }
 
-// line shows one line of a log.
+// warningPrefix is how a warning begins, here and in the log of prebake on the guest.
+const warningPrefix = "warning: "
+
+func (o *output) warn(text string) { o.ui.Error(warningPrefix + text) }
+
+// line shows one line of the guest's log.
 func (o *output) line(text string) {
-	if strings.HasPrefix(text, "warning: ") {
+	if strings.HasPrefix(text, warningPrefix) {
 		o.ui.Error(text)
 	} else {
 		o.ui.Message(text)
@@ -42,7 +47,8 @@ func (o *output) progress(p builder.Progress) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	if p.Step != o.step {
-		o.step, o.reported = p.Step, time.Now()
+		o.step = p.Step
+		o.reported = time.Now()
 	}
 	if time.Since(o.reported) >= progressInterval && p.Done < p.Total {
 		o.reported = time.Now()
@@ -62,15 +68,16 @@ func (h logHandler) WithGroup(string) slog.Handler                  { return h }
 
 func (h logHandler) Handle(_ context.Context, r slog.Record) error {
 	if r.Level >= slog.LevelWarn {
-		r.Message = "warning: " + r.Message
+		h.warn(r.Message)
+	} else {
+		h.ui.Message(r.Message)
 	}
-	h.line(r.Message)
 	return nil
 }
 
 // meter reports the progress of what is read through it.
 func (o *output) meter(step string, r io.Reader, total int64) io.Reader {
-	return &meter{r, o, builder.Progress{Step: step, Total: total}}
+	return &meter{Reader: r, out: o, state: builder.Progress{Step: step, Total: total}}
 }
 
 type meter struct {
@@ -90,7 +97,7 @@ func size(bytes int64) string { return units.HumanSizeWithPrecision(float64(byte
 
 // summary ends the output with what was baked and what was proved.
 func (o *output) summary(r builder.InstallResult) {
-	verb, noun := "Baked", "images"
+	verb := "Baked"
 	if r.DryRun {
 		verb = "Would bake"
 		for _, edit := range r.Edits {
@@ -99,6 +106,7 @@ func (o *output) summary(r builder.InstallResult) {
 	} else if !r.Changed {
 		o.sayf("Nothing to change: the node already has all of this")
 	}
+	noun := "images"
 	if len(r.Images) == 1 {
 		noun = "image"
 	}

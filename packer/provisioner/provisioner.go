@@ -29,40 +29,57 @@ func (p *Provisioner) ConfigSpec() hcldec.ObjectSpec { return p.config.FlatMapst
 
 // Prepare reads the settings and returns every mistake in them. It uses no network.
 // In HCL it runs twice: first with some values unknown, and again just before Provision.
-func (p *Provisioner) Prepare(raws ...any) (err error) {
-	p.config = Config{}
-	p.legacy, err = settings.Decode(&p.config, raws)
-	return errors.Join(err, p.config.validate())
+func (p *Provisioner) Prepare(raws ...any) error {
+	var config Config
+	legacy, err := settings.Decode(&config, raws)
+	*p = Provisioner{config: config, legacy: legacy}
+	return errors.Join(err, config.validate())
 }
 
 // Provision bakes the guest.
-func (p *Provisioner) Provision(ctx context.Context, ui packersdk.Ui, comm packersdk.Communicator, build map[string]any) (err error) {
-	b := &bake{Config: p.config, out: &output{ui: ui}}
-	if p.legacy { // {{build `ID`}} has a value only now
-		if b.ReportFile, err = interpolate.Render(b.ReportFile, &interpolate.Context{Data: build}); err != nil {
-			return fmt.Errorf("report_file: %w", err)
-		}
-	}
-	if b.guest, err = guest.Connect(ctx, comm, guest.Become{Command: b.BecomeCommand, Password: b.BecomePassword}); err != nil {
-		return err
-	}
-	if b.program, err = guestbin.Open(b.GuestBinary, b.guest.Arch); err != nil {
-		return err
-	}
-	defer b.program.Close()
-
-	result, receipt, err := b.run(ctx)
+func (p *Provisioner) Provision(ctx context.Context, ui packersdk.Ui, comm packersdk.Communicator, build map[string]any) error {
+	config, err := p.configFor(build)
 	if err != nil {
 		return err
 	}
-	if b.ReportFile != "" && !b.DryRun {
-		if err := saveReport(b.ReportFile, receipt); err != nil {
+	machine, err := guest.Connect(ctx, comm, guest.Become{Command: config.BecomeCommand, Password: config.BecomePassword})
+	if err != nil {
+		return err
+	}
+	program, err := guestbin.Open(config.GuestBinary, machine.Arch)
+	if err != nil {
+		return err
+	}
+	defer program.Close()
+
+	out := &output{ui: ui}
+	b := &bake{Config: config, out: out, guest: machine, program: program}
+	baked, err := b.run(ctx)
+	if err != nil {
+		return err
+	}
+	if config.wantsReport() {
+		if err := saveReport(config.ReportFile, baked.receipt); err != nil {
 			return fmt.Errorf("saving report_file: %w", err)
 		}
-		b.out.sayf("Saved the receipt as %s", b.ReportFile)
+		out.sayf("Saved the receipt as %s", config.ReportFile)
 	}
-	b.out.summary(result)
+	out.summary(baked.result)
 	return nil
+}
+
+// configFor fills in what legacy JSON knows only once the build runs, such as {{build `ID`}}.
+func (p *Provisioner) configFor(build map[string]any) (Config, error) {
+	if !p.legacy {
+		return p.config, nil
+	}
+	reportFile, err := interpolate.Render(p.config.ReportFile, &interpolate.Context{Data: build})
+	if err != nil {
+		return Config{}, fmt.Errorf("report_file: %w", err)
+	}
+	config := p.config
+	config.ReportFile = reportFile
+	return config, nil
 }
 
 // saveReport replaces the file in one step, so that builds that share it cannot mix their receipts.

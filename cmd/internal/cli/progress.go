@@ -18,13 +18,21 @@ import (
 // newReporting shows logs and progress on stderr. Call stop before printing the result.
 func newReporting(cmd *cobra.Command) (r builder.Reporting, stop func()) {
 	w := cmd.ErrOrStderr()
-	if f, ok := w.(*os.File); ok && term.IsTerminal(int(f.Fd())) && os.Getenv("CI") == "" && os.Getenv("TERM") != "dumb" {
+	if canDrawBars(w) {
 		b := &progressBars{out: w, bars: map[string]*mpb.Bar{}}
 		return builder.Reporting{Logger: newLogger(b), Progress: b.update}, b.stop
 	}
 	log := newLogger(w)
 	lines := &progressLines{print: func(line string) { log.Info(line) }, now: time.Now, steps: map[string]*lineState{}}
 	return builder.Reporting{Logger: log, Progress: lines.update}, func() {}
+}
+
+func canDrawBars(w io.Writer) bool {
+	if os.Getenv("CI") != "" || os.Getenv("TERM") == "dumb" {
+		return false
+	}
+	f, isFile := w.(*os.File)
+	return isFile && term.IsTerminal(int(f.Fd()))
 }
 
 // progressBars draws a bar for each step, below the log. It starts drawing at the first progress.
@@ -76,6 +84,8 @@ func (b *progressBars) stop() {
 	b.stopped = true
 }
 
+const lineInterval = 5 * time.Second
+
 // progressLines suits a CI log: nothing for a quick step, and for a long one a line at each tenth, not too often.
 type progressLines struct {
 	mu    sync.Mutex
@@ -98,8 +108,13 @@ func (l *progressLines) update(p builder.Progress) {
 		l.steps[p.Step] = last
 	}
 	tenth := 10 * p.Done / max(p.Total, 1)
-	if tenth > last.tenth && (l.now().Sub(last.at) >= 5*time.Second || tenth == 10 && last.tenth > 0) {
-		*last = lineState{l.now(), tenth}
+	if tenth <= last.tenth {
+		return
+	}
+	isDue := l.now().Sub(last.at) >= lineInterval
+	endsAShownStep := tenth == 10 && last.tenth > 0
+	if isDue || endsAShownStep {
+		*last = lineState{at: l.now(), tenth: tenth}
 		l.print(fmt.Sprintf("%s: %s of %s", p.Step, byteCount(p.Done), byteCount(p.Total)))
 	}
 }

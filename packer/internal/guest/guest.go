@@ -23,6 +23,19 @@ type Become struct {
 	Password string
 }
 
+func (b Become) withDefault() Become {
+	switch {
+	case b.Command != "":
+	case b.Password != "":
+		b.Command = "sudo -S -p ''"
+	default:
+		b.Command = "sudo -n"
+	}
+	return b
+}
+
+const rootUID = "0"
+
 // Guest is a Linux machine, or a chroot.
 type Guest struct {
 	// Arch is the architecture as Go and image indexes name it.
@@ -41,36 +54,38 @@ var (
 
 // Connect asks the guest what it is, and makes sure that root is within reach.
 func Connect(ctx context.Context, comm packersdk.Communicator, become Become) (*Guest, error) {
-	g := &Guest{comm: comm}
-	out, err := g.output(ctx, command{line: "echo && uname -sm && env LC_ALL=C id"})
+	login := &Guest{comm: comm}
+	out, err := login.output(ctx, command{line: "echo && uname -sm && env LC_ALL=C id"})
 	if err != nil {
 		return nil, fmt.Errorf("asking the guest for its platform: %w", err)
 	}
-	uname, id := unameAnswer.FindStringSubmatch(out), idAnswer.FindStringSubmatch(out)
+	uname := unameAnswer.FindStringSubmatch(out)
+	id := idAnswer.FindStringSubmatch(out)
 	if uname == nil || id == nil {
 		return nil, fmt.Errorf("the guest must be Linux, reached by SSH or a chroot, but it answered %q", out)
 	}
-	g.Arch, g.uid = goArch(uname[1]), id[1]
-	if g.uid == "0" {
+	g := &Guest{Arch: goArch(uname[1]), comm: comm, uid: id[1]}
+	if g.uid == rootUID {
 		return g, nil
 	}
 
-	g.become = become
-	if become.Command == "" {
-		g.become.Command = "sudo -n"
-		if become.Password != "" {
-			g.become.Command = "sudo -S -p ''"
-		}
-	}
-	out, err = g.output(ctx, g.asRoot("echo && LC_ALL=C id"))
-	if id = idAnswer.FindStringSubmatch(out); err == nil && (id == nil || id[1] != "0") {
-		err = errors.New("the command did not run as root")
-	}
-	if err != nil {
+	g.become = become.withDefault()
+	if err := g.checkRoot(ctx); err != nil {
 		return nil, fmt.Errorf("becoming root on the guest: %w: allow sudo without a password, "+
 			"or set become_password or become_command; if sudo wants a terminal, set ssh_pty", err)
 	}
 	return g, nil
+}
+
+func (g *Guest) checkRoot(ctx context.Context) error {
+	out, err := g.output(ctx, g.asRoot("echo && LC_ALL=C id"))
+	if err != nil {
+		return err
+	}
+	if id := idAnswer.FindStringSubmatch(out); id == nil || id[1] != rootUID {
+		return errors.New("the command did not run as root")
+	}
+	return nil
 }
 
 func goArch(machine string) string {
@@ -101,7 +116,7 @@ func (g *Guest) asRoot(script string) command {
 	c := command{line: strings.TrimSpace(g.become.Command + " /bin/sh -c '" + script + "'")}
 	if g.become.Password != "" {
 		// A terminal's input never ends, so after a wrong password sudo would wait for another. A pipe's does.
-		c.line, c.stdin = "head -n 1 | "+c.line, g.become.Password+"\n"
+		return command{line: "head -n 1 | " + c.line, stdin: g.become.Password + "\n"}
 	}
 	return c
 }

@@ -38,12 +38,9 @@ func (g *Guest) Stage(ctx context.Context, parent string, size int64) (*Stage, e
 	}
 	var faults []string
 	for _, parent := range parents {
-		s, err := g.makeStage(ctx, parent)
+		s, err := g.usableStage(ctx, parent, size)
 		if err == nil {
-			if err = s.check(ctx, size); err == nil {
-				return s, nil
-			}
-			err = errors.Join(err, s.Remove(ctx))
+			return s, nil
 		}
 		if ctx.Err() != nil {
 			return nil, ctx.Err()
@@ -53,21 +50,36 @@ func (g *Guest) Stage(ctx context.Context, parent string, size int64) (*Stage, e
 	return nil, fmt.Errorf("no staging folder on the guest (%s): set staging_dir, or give the guest a larger disk", strings.Join(faults, "; "))
 }
 
+func (g *Guest) usableStage(ctx context.Context, parent string, size int64) (*Stage, error) {
+	s, err := g.makeStage(ctx, parent)
+	if err != nil {
+		return nil, err
+	}
+	if err := s.check(ctx, size); err != nil {
+		return nil, errors.Join(err, s.Remove(ctx))
+	}
+	return s, nil
+}
+
 // SecretStage makes a folder in memory. What is deleted from a disk can still be read in its snapshot.
 func (g *Guest) SecretStage(ctx context.Context) (*Stage, error) {
 	const parent = "/dev/shm"
-	out, err := g.output(ctx, command{line: "stat -f -c %T " + parent})
-	if err == nil && !strings.Contains(out, "tmpfs") {
-		err = errors.New("it is on a disk")
-	}
-	var s *Stage
-	if err == nil {
-		s, err = g.makeStage(ctx, parent)
-	}
+	s, err := g.memoryStage(ctx, parent)
 	if err != nil {
 		return nil, fmt.Errorf("keeping credentials in the guest's %s: %w: fetch on the host instead", parent, err)
 	}
 	return s, nil
+}
+
+func (g *Guest) memoryStage(ctx context.Context, parent string) (*Stage, error) {
+	filesystem, err := g.output(ctx, command{line: "stat -f -c %T " + parent})
+	if err != nil {
+		return nil, err
+	}
+	if !strings.Contains(filesystem, "tmpfs") {
+		return nil, errors.New("it is on a disk")
+	}
+	return g.makeStage(ctx, parent)
 }
 
 func (g *Guest) makeStage(ctx context.Context, parent string) (*Stage, error) {
@@ -89,8 +101,9 @@ func (s *Stage) check(ctx context.Context, size int64) error {
 		return err
 	}
 	if m := dfAnswer.FindStringSubmatch(out); m != nil { // in a chroot df may not know
-		if kib, _ := strconv.ParseInt(m[1], 10, 64); kib*1024 < size {
-			return fmt.Errorf("%s is free and %s is needed", units.HumanSize(float64(kib*1024)), units.HumanSize(float64(size)))
+		kib, _ := strconv.ParseInt(m[1], 10, 64)
+		if free := kib * 1024; free < size {
+			return fmt.Errorf("%s is free and %s is needed", units.HumanSize(float64(free)), units.HumanSize(float64(size)))
 		}
 	}
 	if _, err := s.g.output(ctx, s.g.asRoot(s.Path("probe"))); err != nil {
@@ -120,7 +133,8 @@ func (s *Stage) Send(ctx context.Context, name string, content io.Reader, size i
 	// With a size scp streams, instead of first making a copy on the host.
 	var info fs.FileInfo = uploadInfo{name, size}
 	err := s.g.comm.Upload(s.Path(name), source, &info)
-	if sourceErr := source.finish(); err == nil || ctx.Err() != nil {
+	sourceErr := source.finish()
+	if err == nil || ctx.Err() != nil {
 		err = sourceErr
 	}
 	if err != nil {
@@ -136,11 +150,11 @@ func (s *Stage) Put(ctx context.Context, name string, content io.Reader, size in
 		return err
 	}
 	out, err := s.g.output(ctx, command{line: "sha256sum " + s.Path(name)})
-	if err == nil && !strings.Contains(out, sum) {
-		err = errors.New("the upload arrived damaged, with another checksum: see that the guest's disk is not full, and build again")
-	}
 	if err != nil {
 		return fmt.Errorf("checking %s: %w", s.Path(name), err)
+	}
+	if !strings.Contains(out, sum) {
+		return fmt.Errorf("checking %s: the upload arrived damaged, with another checksum: see that the guest's disk is not full, and build again", s.Path(name))
 	}
 	return nil
 }

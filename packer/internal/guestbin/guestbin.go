@@ -94,14 +94,9 @@ func search(dirs []string, arch, moduleVersion string) (Binary, error) {
 			if err != nil || info.Path != cliPackage {
 				continue
 			}
-			program, err := os.ReadFile(file)
+			has, err := versionOf(file, info, moduleVersion)
 			if err != nil {
 				return Binary{}, err
-			}
-			has := version.OfProgram(program, info)
-			// Two commits can share a -dev version. Where Go knows both, they must be the same.
-			if isVersion(moduleVersion) && isVersion(info.Main.Version) && info.Main.Version != moduleVersion {
-				has = info.Main.Version
 			}
 			if platform(info) == "linux/"+arch && has == version.String() {
 				return openFile(file)
@@ -114,6 +109,20 @@ func search(dirs []string, arch, moduleVersion string) (Binary, error) {
 		remedy = fmt.Sprintf("run \"CGO_ENABLED=0 GOOS=linux GOARCH=%s go install %s@%s\" with Go's bin folder on PATH, or %s", arch, cliPackage, moduleVersion, remedy)
 	}
 	return Binary{}, fmt.Errorf("no prebake %s for the guest, linux/%s, is in the plugin, beside it or on PATH%s: %s", version.String(), arch, passed, remedy)
+}
+
+// versionOf returns the version of a prebake program. Two commits can share a -dev version,
+// so where Go knows that the program's module version is not the plugin's, it returns that.
+func versionOf(file string, info *debug.BuildInfo, pluginModuleVersion string) (string, error) {
+	bothKnown := isVersion(pluginModuleVersion) && isVersion(info.Main.Version)
+	if bothKnown && info.Main.Version != pluginModuleVersion {
+		return info.Main.Version, nil
+	}
+	program, err := os.ReadFile(file)
+	if err != nil {
+		return "", err
+	}
+	return version.OfProgram(program, info), nil
 }
 
 func platform(info *debug.BuildInfo) string {

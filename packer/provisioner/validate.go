@@ -1,0 +1,139 @@
+package provisioner
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"os"
+	"regexp"
+	"slices"
+	"strings"
+
+	packersdk "github.com/hashicorp/packer-plugin-sdk/packer"
+
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder"
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/spec"
+	"github.com/packerpluginprebake/packer-plugin-prebake/packer/internal/guest"
+	"github.com/packerpluginprebake/packer-plugin-prebake/packer/internal/settings"
+)
+
+var (
+	checksumForm = regexp.MustCompile(`^\s*(?:sha256:)?([0-9a-fA-F]{64})(?:\s.*)?\s*$`)
+	variableName = regexp.MustCompile(`^[A-Za-z_]\w*$`)
+)
+
+// validate returns every mistake. A value that is not yet known counts as set, and is not looked into.
+func (c *Config) validate() error {
+	packersdk.LogSecretFilter.Set(settings.Known(c.BecomePassword))
+	return errors.Join(
+		c.Validate(c.platforms()...),
+		builder.Flavor(settings.Known(c.Flavor)).Validate(),
+		builder.VerifyMode(settings.Known(c.Verify)).Validate(),
+		c.checkBundle(),
+		c.checkFetchOn(),
+		c.checkDigests(),
+		c.checkGuest(),
+		c.checkReportFile(),
+	)
+}
+
+func (c *Config) checkBundle() error {
+	errs := []error{checkFile("bundle", c.Bundle)}
+	sum := settings.Known(c.BundleSHA256)
+	if sum != "" && parseChecksum(sum) == "" {
+		errs = append(errs, fmt.Errorf("bundle_sha256 %q must be 64 hex digits, as prebake fetch prints them", sum))
+	}
+	if sum != "" && c.Bundle == "" {
+		errs = append(errs, errors.New("bundle_sha256 needs bundle"))
+	}
+	if settings.Known(c.Bundle) != "" && c.namesImages() {
+		errs = append(errs, errors.New("bundle says by itself what to bake: drop it, or drop the settings that name images, locks and platforms"))
+	}
+	return errors.Join(errs...)
+}
+
+// parseChecksum returns the hex digits of a checksum, which may come straight from a file that sha256sum wrote, or "".
+func parseChecksum(text string) string {
+	match := checksumForm.FindStringSubmatch(text)
+	if match == nil {
+		return ""
+	}
+	return strings.ToLower(match[1])
+}
+
+func (c *Config) checkFetchOn() error {
+	switch side := settings.Known(c.FetchOn); side {
+	case "", fetchOnHost:
+		return nil
+	case fetchOnGuest:
+		if settings.Known(c.Bundle) != "" {
+			return errors.New(`bundle leaves nothing to fetch: drop it, or drop fetch_on = "guest"`)
+		}
+		in := c.Input()
+		in.IgnoreLock = true
+		in.Stdin = strings.NewReader("")
+		s, _ := spec.Load(in) // Validate reports its mistakes
+		_, err := registryHosts(s)
+		return err
+	default:
+		return fmt.Errorf("unknown fetch_on %q: use host or guest", side)
+	}
+}
+
+func (c *Config) checkDigests() error {
+	if len(c.Digests) > 0 && c.LockFile != "" {
+		return errors.New("digests takes the place of lock_file: drop one or the other")
+	}
+	return nil
+}
+
+func (c *Config) checkGuest() error {
+	errs := []error{checkFile("guest_binary", c.GuestBinary)}
+	for _, name := range slices.Sorted(maps.Keys(c.GuestEnvironment)) {
+		if !variableName.MatchString(name) {
+			errs = append(errs, fmt.Errorf("guest_environment: %q is not the name of a variable", name))
+		}
+	}
+	if dir := settings.Known(c.StagingDir); dir != "" {
+		if err := guest.CheckPath(dir); err != nil {
+			errs = append(errs, fmt.Errorf("staging_dir %w", err))
+		}
+	}
+	return errors.Join(errs...)
+}
+
+func (c *Config) checkReportFile() error {
+	if info, err := os.Stat(c.ReportFile); err == nil && info.IsDir() {
+		return fmt.Errorf("report_file %q is a folder: name a file", c.ReportFile)
+	}
+	return nil
+}
+
+func (c *Config) platforms() []string {
+	if c.Platform == "" {
+		return nil
+	}
+	return []string{c.Platform}
+}
+
+func (c *Config) namesImages() bool {
+	in := c.Input(c.platforms()...)
+	namesPause := in.AdoptPause || in.PauseImage != "" || in.PauseName != ""
+	namesOthers := in.File != "" || len(in.Images) > 0 || len(in.ImagesFrom) > 0
+	namesDigests := in.LockFile != "" || len(c.Digests) > 0
+	return namesPause || namesOthers || namesDigests || len(in.Platforms) > 0
+}
+
+func checkFile(setting, name string) error {
+	if settings.Known(name) == "" {
+		return nil
+	}
+	info, err := os.Stat(name)
+	if err != nil {
+		return fmt.Errorf("%s: %w", setting, err)
+	}
+	if !info.Mode().IsRegular() {
+		return fmt.Errorf("%s %q is not a file", setting, name)
+	}
+	return nil
+}
