@@ -137,7 +137,7 @@ func catalogOfBundle(ctx context.Context, path string, b *bundle.Bundle) (*catal
 	c := &catalog{file: path, kind: bundleCatalog, pauseName: b.PauseName, platforms: b.Platforms}
 	for _, held := range b.Images {
 		entry := catalogImage{source: held.Source, digest: held.Target.Digest, names: held.Names, pause: held.Pause, settings: held.Settings}
-		for _, platform := range b.Platforms {
+		for _, platform := range b.PlatformsOf(held) {
 			resolved, err := bundle.Resolve(ctx, b.Blobs, held.Target, platform)
 			if err != nil {
 				return nil, fmt.Errorf("reading %q: image %q: %w", path, held.Source, err)

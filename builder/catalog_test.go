@@ -47,7 +47,7 @@ func TestFilesThatAreNoCatalog(t *testing.T) {
 		"version: 1\nimages: [a:1]":   "cannot be read as a lock",
 		"version: 2":                  "upgrade prebake",
 		`{"version": 1, "flavor": "a`: "damaged",
-		"\x1f\x8b":                    "opening",
+		"\x1f\x8b\x08":                "opening",
 	} {
 		if err := os.WriteFile(file, []byte(content), 0o644); err != nil {
 			t.Fatal(err)

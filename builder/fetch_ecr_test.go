@@ -14,6 +14,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/failure"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/spec"
 	"github.com/packerpluginprebake/packer-plugin-prebake/test/testregistry"
 )
@@ -144,7 +145,7 @@ func TestECRWithInstanceMetadataThatFailsTwice(t *testing.T) {
 
 func TestECRWithoutCredentials(t *testing.T) {
 	r := newECRRig(t, ecrHost)
-	_ = r.refuse("after 5 tries", "no AWS credentials", "AWS_PROFILE")
+	r.wantKind(r.refuse("after 5 tries", "no AWS credentials", "AWS_PROFILE"), failure.Unauthorized)
 	t.Setenv("AWS_PROFILE", "typo")
 	_ = r.refuse(`no AWS profile "typo"`)
 	r.writeHome("aws-config", "[profile typo]\ncredential_process = echo hidden-key\n")
@@ -225,7 +226,7 @@ func TestECRIdentities(t *testing.T) {
 		http.Error(w, "<ErrorResponse><Error><Code>AccessDenied</Code><Message>no</Message></Error></ErrorResponse>", http.StatusForbidden)
 		return true
 	}
-	_ = r.refuse("sts:AssumeRole")
+	r.wantKind(r.refuse("sts:AssumeRole"), failure.Unauthorized)
 	r.wantCalls("TEAM eu-west-3 sts")
 }
 

@@ -117,6 +117,7 @@ func TestFaultyRegistry(t *testing.T) {
 			}
 			if strings.Contains(name, "stall") {
 				r.opts.tuning.Stall = 300 * time.Millisecond
+				r.opts.FirstByteTimeout = 300 * time.Millisecond
 			}
 			r.fault(c.path, c.times, c.fault)
 			if c.refusal != "" {

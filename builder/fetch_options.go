@@ -5,10 +5,11 @@ import (
 	"fmt"
 	"io"
 	"log/slog"
+	"time"
 
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/fetch"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/fetch/cache"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/fetch/ecrauth"
-	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/fetch/registry"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/spec"
 )
 
@@ -22,9 +23,12 @@ type FetchOptions struct {
 	CacheDir string
 	// Concurrency bounds the requests that run at once. The default is 16.
 	Concurrency int
-	AWS         AWSCredentials
+	// FirstByteTimeout is how long a registry may say nothing before its answer starts, as a proxy does while it
+	// fills its cache. The default is 10 minutes.
+	FirstByteTimeout time.Duration
+	AWS              AWSCredentials
 
-	tuning registry.Tuning
+	tuning fetch.Tuning
 }
 
 // AWSCredentials say who asks ECR for tokens, unless a registry has a profile of its own.
@@ -50,7 +54,9 @@ func (c AWSCredentials) LogValue() slog.Value {
 
 // Validate returns an error if only part of a key is given.
 func (c AWSCredentials) Validate() error {
-	if (c.AccessKeyID == "") != (c.SecretAccessKey == "") || c.SessionToken != "" && c.AccessKeyID == "" {
+	given := c.AccessKeyID+c.SecretAccessKey+c.SessionToken != ""
+	whole := c.AccessKeyID != "" && c.SecretAccessKey != ""
+	if given && !whole {
 		return errors.New("AWS credentials need both an access key ID and a secret access key")
 	}
 	return nil
@@ -63,7 +69,14 @@ func (c AWSCredentials) identity() ecrauth.Identity {
 // Validate returns every mistake in the options that shows without a network.
 func (o FetchOptions) Validate() error {
 	_, err := o.Spec.Normalize()
-	return errors.Join(err, o.AWS.Validate(), validateConcurrency(o.Concurrency))
+	return errors.Join(err, o.AWS.Validate(), validateConcurrency(o.Concurrency), validateFirstByteTimeout(o.FirstByteTimeout))
+}
+
+func validateFirstByteTimeout(d time.Duration) error {
+	if d < 0 {
+		return fmt.Errorf("a first-byte timeout of %s is negative", d)
+	}
+	return nil
 }
 
 const maxConcurrency = 128

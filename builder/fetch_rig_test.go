@@ -9,6 +9,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/fetch"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/fetch/registry"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/spec"
 	"github.com/packerpluginprebake/packer-plugin-prebake/test/testregistry"
@@ -33,7 +34,7 @@ func newFetchRig(t *testing.T) *fetchRig {
 		Reporting: Reporting{Logger: slog.New(slog.NewTextHandler(&r.log, nil))},
 		Spec:      spec.Spec{Pause: spec.Pause{Source: r.reg.Push("pause:3.10", testregistry.Multi(t, "pause"))}, Platforms: []string{"linux/amd64"}},
 		CacheDir:  t.TempDir(),
-		tuning:    registry.Tuning{RetryDelay: time.Millisecond, PartSize: rigPart},
+		tuning:    fetch.Tuning{Tuning: registry.Tuning{RetryDelay: time.Millisecond}, PartSize: rigPart},
 	}
 	return r
 }

@@ -8,9 +8,6 @@ import (
 	"runtime"
 	"sync/atomic"
 
-	"github.com/containerd/platforms"
-	"github.com/opencontainers/go-digest"
-	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
 	"golang.org/x/sync/errgroup"
 
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/bundle"
@@ -39,7 +36,9 @@ type BundleImage struct {
 	Pause  bool     `json:"pause"`
 	Pin    bool     `json:"pin"`
 	Unpack bool     `json:"unpack"`
-	// Size is that of its layers for all of the bundle's platforms, as stored, in bytes. Images may share layers.
+	// Platforms are set if the image is for only some of the bundle's.
+	Platforms []string `json:"platforms,omitempty"`
+	// Size is that of its layers for all of its platforms, as stored, in bytes. Images may share layers.
 	Size int64 `json:"size"`
 }
 
@@ -99,34 +98,25 @@ func checkLayers(ctx context.Context, b *bundle.Bundle, progress func(done, tota
 }
 
 func describeBundle(ctx context.Context, path string, b *bundle.Bundle) (*BundleInfo, error) {
-	info := &BundleInfo{File: path, PauseName: b.PauseName, Platforms: platformNames(b.Platforms), Images: []BundleImage{}}
+	info := &BundleInfo{File: path, PauseName: b.PauseName, Platforms: bundle.PlatformNames(b.Platforms), Images: []BundleImage{}}
 	for _, image := range b.Images {
-		described := BundleImage{
-			Source: image.Source, Digest: image.Target.Digest.String(), Names: image.Names,
-			Pause: image.Pause, Pin: image.Pin, Unpack: image.Unpack,
+		layers, err := b.Layers(ctx, image)
+		if err != nil {
+			return nil, fmt.Errorf("image %q: %w", image.Source, err)
 		}
-		counted := map[digest.Digest]bool{}
-		for _, platform := range b.Platforms {
-			r, err := bundle.Resolve(ctx, b.Blobs, image.Target, platform)
-			if err != nil {
-				return nil, fmt.Errorf("image %q: %w", image.Source, err)
-			}
-			for _, layer := range r.Layers {
-				if !counted[layer.Digest] {
-					counted[layer.Digest] = true
-					described.Size += layer.Size
-				}
-			}
+		described := BundleImage{
+			Source: image.Source,
+			Digest: image.Target.Digest.String(),
+			Names:  image.Names,
+			Pause:  image.Pause,
+			Pin:    image.Pin,
+			Unpack: image.Unpack,
+			Size:   bundle.TotalSize(layers),
+		}
+		if len(image.Platforms) > 0 {
+			described.Platforms = bundle.PlatformNames(image.Platforms)
 		}
 		info.Images = append(info.Images, described)
 	}
 	return info, nil
-}
-
-func platformNames(list []ocispec.Platform) []string {
-	names := make([]string, len(list))
-	for i, p := range list {
-		names[i] = platforms.Format(p)
-	}
-	return names
 }

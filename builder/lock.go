@@ -36,7 +36,7 @@ type LockedImage struct {
 // Lock resolves every source of a spec and checks that it has each platform. It downloads no layer and
 // writes no lock file. If the spec has a lock it is obeyed: set that to nil to see where the tags point now.
 func Lock(ctx context.Context, opts FetchOptions) (*LockResult, error) {
-	r, err := resolveSpec(ctx, opts, false)
+	r, err := resolveSpec(ctx, opts)
 	if err != nil {
 		return nil, err
 	}
@@ -52,7 +52,7 @@ func Lock(ctx context.Context, opts FetchOptions) (*LockResult, error) {
 		} else {
 			result.Images = append(result.Images, image)
 		}
-		if key := r.spec.LockKey(image.Source); result.Lock.Digest(key) == "" {
+		if key := r.Spec.LockKey(image.Source); result.Lock.Digest(key) == "" {
 			result.Lock.Images = append(result.Lock.Images, spec.Locked{Source: key, Digest: image.Digest})
 		}
 	}
@@ -62,5 +62,5 @@ func Lock(ctx context.Context, opts FetchOptions) (*LockResult, error) {
 		fmt.Fprintln(&set, image.Target.Digest, image.Pause, image.Pin, image.Unpack, strings.Join(image.Names, " "))
 	}
 	result.Digest = digest.FromString(set.String()).String()
-	return result, r.close()
+	return result, r.Close()
 }

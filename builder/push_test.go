@@ -14,6 +14,8 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 	v1 "github.com/google/go-containerregistry/pkg/v1"
+	"github.com/google/go-containerregistry/pkg/v1/empty"
+	"github.com/google/go-containerregistry/pkg/v1/layout"
 	"github.com/google/go-containerregistry/pkg/v1/mutate"
 
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/spec"
@@ -49,6 +51,7 @@ func TestPush(t *testing.T) {
 	info := r.fetch()
 
 	lenient := testregistry.New(t)
+	lenient.AllowPartialIndexes()
 	var uploads atomic.Int64
 	lenient.Intercept(func(w http.ResponseWriter, req *http.Request) {
 		if req.Method == http.MethodPut && uploads.Add(1) <= 2 {
@@ -98,7 +101,11 @@ func TestPushLeavesOutAWindowsImageThatTheRegistryChokesOn(t *testing.T) {
 	})
 	r.check(err)
 	linux := testregistry.Image(t, "linux/amd64", testregistry.Layer("linux", 100))
-	r.opts.Spec.Pause.Source = r.reg.Push("mixed:1", testregistry.Index(t, linux, windows))
+	// Only a file gives a bundle the manifests of unrelated platforms.
+	folder, err := layout.Write(t.TempDir(), empty.Index)
+	r.check(err)
+	r.check(folder.AppendIndex(testregistry.Index(t, linux, windows)))
+	r.opts.Spec.Pause.Source = "oci:" + string(folder)
 	r.fetch()
 	to := testregistry.New(t)
 	to.Intercept(func(w http.ResponseWriter, req *http.Request) {

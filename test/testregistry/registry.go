@@ -76,6 +76,15 @@ func (r *Registry) Requests(part string) []string {
 	return found
 }
 
+// AllowPartialIndexes makes the registry take an index whose manifests it lacks. Call it before the first request.
+func (r *Registry) AllowPartialIndexes() {
+	strict := r.Store
+	r.Store = http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
+		req.Header.Set("Content-Type", "application/json") // so that the store does not know an index for one
+		strict.ServeHTTP(w, req)
+	})
+}
+
 // Stop takes the registry away for good.
 func (r *Registry) Stop() { r.server.Close() }
 

@@ -23,6 +23,9 @@ var ErrCorrupt = failure.DamagedBundle.Mark(errors.New("corrupt"))
 // ErrWrongSize is the [ErrCorrupt] of a blob that has another size than it is listed with.
 var ErrWrongSize = fmt.Errorf("%w", ErrCorrupt)
 
+// ErrTooLarge marks an index, a manifest or a config that is listed with more bytes than are read of one.
+var ErrTooLarge = errors.New("over the limit")
+
 // Bare returns desc without its annotations, platform and the like.
 func Bare(desc ocispec.Descriptor) ocispec.Descriptor {
 	return ocispec.Descriptor{MediaType: desc.MediaType, Digest: desc.Digest, Size: desc.Size}
@@ -55,7 +58,11 @@ func ReadBlob(ctx context.Context, blobs Blobs, desc ocispec.Descriptor) ([]byte
 		limit = MaxManifestSize
 	}
 	if desc.Size > limit {
-		return nil, fmt.Errorf("blob %.150s has %d bytes, over the limit of %d MiB for its kind", desc.Digest, desc.Size, limit>>20)
+		// Its size is no matter if it is not there.
+		if err := Probe(ctx, blobs, desc); err != nil {
+			return nil, err
+		}
+		return nil, fmt.Errorf("blob %.150s has %d bytes, %w of %d MiB for its kind", desc.Digest, desc.Size, ErrTooLarge, limit>>20)
 	}
 	r, err := OpenVerified(ctx, blobs, desc)
 	if err != nil {

@@ -120,6 +120,15 @@ func (b *Bundle) Layers(ctx context.Context, image Image) ([]ocispec.Descriptor,
 	return sizes{}.add(layers)
 }
 
+// TotalSize returns the bytes of blobs together.
+func TotalSize(blobs []ocispec.Descriptor) int64 {
+	var total int64
+	for _, blob := range blobs {
+		total += blob.Size
+	}
+	return total
+}
+
 // sizes is a set of blobs.
 type sizes map[digest.Digest]int64
 

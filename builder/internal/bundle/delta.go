@@ -19,6 +19,14 @@ type Delta struct {
 	Layers []digest.Digest
 }
 
+// NewDelta returns the delta that leaves out layers, or nil if there are none.
+func NewDelta(base Base, layers []digest.Digest) *Delta {
+	if len(layers) == 0 {
+		return nil
+	}
+	return &Delta{Base: base, Layers: slices.Sorted(slices.Values(layers))}
+}
+
 // Base is how a person recognises the bundle or receipt that a delta was made against.
 // Nothing is checked against it: whatever has the layers will do.
 type Base struct {

@@ -60,7 +60,7 @@ func (d Description) Sorted() Description {
 	}
 	slices.SortFunc(d.Images, compareImages)
 	if d.Delta != nil {
-		d.Delta = &Delta{Base: d.Delta.Base, Layers: slices.Sorted(slices.Values(d.Delta.Layers))}
+		d.Delta = NewDelta(d.Delta.Base, d.Delta.Layers)
 	}
 	return d
 }

@@ -145,11 +145,13 @@ func Describe(index ocispec.Index) (Description, error) {
 	if err != nil {
 		return Description{}, fmt.Errorf("index.json: %w", err)
 	}
-	d := Description{PauseName: annotations[keyPauseName], Platforms: wanted, Images: images}
-	if leftOut := splitList[digest.Digest](annotations[keyBaseLayers]); len(leftOut) > 0 {
-		d.Delta = &Delta{Base: Base{File: annotations[keyBaseFile], SHA256: annotations[keyBaseSHA256]}, Layers: leftOut}
-	}
-	d = d.Sorted()
+	base := Base{File: annotations[keyBaseFile], SHA256: annotations[keyBaseSHA256]}
+	d := Description{
+		PauseName: annotations[keyPauseName],
+		Platforms: wanted,
+		Images:    images,
+		Delta:     NewDelta(base, splitList[digest.Digest](annotations[keyBaseLayers])),
+	}.Sorted()
 	return d, d.Validate()
 }
 

@@ -3,117 +3,162 @@ package fetch
 import (
 	"errors"
 	"fmt"
-	"maps"
 	"slices"
+
+	"github.com/opencontainers/go-digest"
+	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
 
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/bundle"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/image"
 )
 
 // describe names the images. Entries with one digest that share a name, as two tags of a repository do, become one image.
-func (p *Plan) describe() error {
+func describe(sources []*Source, pauseName string, wanted []ocispec.Platform) (bundle.Description, error) {
 	var errs []error
-	var images []*bundle.Image
-	owner := map[string]*bundle.Image{}
-	for _, s := range p.Sources {
-		named, err := s.named(p.Description.PauseName)
+	owners := owners{}
+	for _, source := range sources {
+		images, err := source.named(pauseName)
 		if err != nil {
-			errs = append(errs, fmt.Errorf("image %q: %w", s.wish.Source, err))
+			errs = append(errs, fmt.Errorf("image %q: %w", source.entry.Source, err))
 		}
-		for _, image := range named {
-			images = append(images, image)
-			if err := claim(owner, image); err != nil {
-				errs = append(errs, err)
-			}
+		for _, image := range images {
+			errs = append(errs, owners.claim(image))
 		}
 	}
-	if adopted := owner[p.Description.PauseName]; adopted != nil && !adopted.Pause {
-		errs = append(errs, fmt.Errorf("%q claims the name %q, which is that of the node's pause image", adopted.Source, p.Description.PauseName))
+	if owner := owners[pauseName]; owner != nil && !owner.Pause {
+		errs = append(errs, fmt.Errorf("%q claims the name %q, which is that of the node's pause image", owner.Source, pauseName))
 	}
-	for _, image := range images {
-		if len(image.Names) > 0 {
-			p.Description.Images = append(p.Description.Images, *image)
-		}
+	if err := errors.Join(errs...); err != nil {
+		return bundle.Description{}, err
 	}
-	if len(errs) > 0 {
-		return errors.Join(errs...)
-	}
-	p.Description = p.Description.Sorted()
-	return p.Description.Validate()
+	description := bundle.Description{PauseName: pauseName, Platforms: wanted, Images: owners.images()}.Sorted()
+	return description, description.Validate()
 }
 
+// owners holds the image that has each name.
+type owners map[string]*bundle.Image
+
 // claim gives image its names, and merges it with earlier images that have one of them and the same digest.
-func claim(owner map[string]*bundle.Image, image *bundle.Image) error {
-	for _, name := range slices.Clone(image.Names) {
-		switch other := owner[name]; {
-		case other == nil || other == image:
-		case other.Target.Digest != image.Target.Digest:
-			return fmt.Errorf("both %q and %q claim the name %q, and they are different images", other.Source, image.Source, name)
-		default:
-			if other.Pause || !image.Pause && other.Source < image.Source {
-				image.Source = other.Source
-			}
-			image.Pause, image.Pin, image.Unpack = image.Pause || other.Pause, image.Pin || other.Pin, image.Unpack || other.Unpack
-			image.Names = slices.Compact(slices.Sorted(slices.Values(append(image.Names, other.Names...))))
-			for _, taken := range other.Names {
-				owner[taken] = image
-			}
-			other.Names = nil
-		}
-	}
+func (o owners) claim(image bundle.Image) error {
+	merged := image
+	absorbed := map[*bundle.Image]bool{}
 	for _, name := range image.Names {
-		owner[name] = image
+		other := o[name]
+		if other == nil || absorbed[other] {
+			continue
+		}
+		if other.Target.Digest != image.Target.Digest {
+			return fmt.Errorf("both %q and %q claim the name %q, and they are different images", other.Source, image.Source, name)
+		}
+		merged = merge(*other, merged)
+		absorbed[other] = true
+	}
+	for _, name := range merged.Names {
+		o[name] = &merged
 	}
 	return nil
 }
 
-// named returns the source's images with every name that a pod might use.
-func (s *Source) named(pauseName string) ([]*bundle.Image, error) {
-	if len(s.images) > 1 && (s.Pause || len(s.wish.Aliases) > 0) {
+func (o owners) images() []bundle.Image {
+	var images []bundle.Image
+	for name, image := range o {
+		if name == image.Names[0] {
+			images = append(images, *image)
+		}
+	}
+	return images
+}
+
+// merge returns the one image that a and b are. Its source is that of pause, or else the one that sorts first.
+func merge(a, b bundle.Image) bundle.Image {
+	source := min(a.Source, b.Source)
+	switch {
+	case a.Pause:
+		source = a.Source
+	case b.Pause:
+		source = b.Source
+	}
+	return bundle.Image{
+		Source:    source,
+		Target:    b.Target,
+		Names:     sortedSet(slices.Concat(a.Names, b.Names)),
+		Pause:     a.Pause || b.Pause,
+		Platforms: slices.Concat(a.Platforms, b.Platforms),
+		Settings:  a.Merge(b.Settings),
+	}
+}
+
+func sortedSet(names []string) []string {
+	slices.Sort(names)
+	return slices.Compact(names)
+}
+
+// named returns the source's images with their settings, and with every name that a pod might use.
+func (s *Source) named(pauseName string) ([]bundle.Image, error) {
+	mustBeOne := s.Pause || len(s.entry.Aliases) > 0
+	if mustBeOne && len(s.images) > 1 {
 		return nil, fmt.Errorf("it holds %d images, and a pause source or one with aliases must be one: select it, as in oci-archive:FILE:NAME", len(s.images))
 	}
-	aliases, err := parseNames(s.wish.Aliases)
-	if err != nil {
-		return nil, err
-	}
-	var images []*bundle.Image
+	var images []bundle.Image
 	for _, held := range s.images {
-		own, err := parseNames(held.Names)
+		names, err := s.namesOf(held, pauseName)
 		if err != nil {
 			return nil, err
 		}
-		names := map[string]bool{}
-		for _, name := range image.WithRegions(own, aliases, s.wish.EKSRegions) {
-			// Every bundle has a pause name, and one that is the source of another has no say in that one's.
-			if s.Local() && !s.Pause && name.Tagged() == pauseName && !slices.Contains(aliases, name) {
-				continue
-			}
-			if name.Tag != "" {
-				names[name.Tagged()] = true
-			}
-			// CRI looks "repository:tag@digest" up without its tag.
-			names[name.Repository+"@"+held.Target.Digest.String()] = true
-		}
+		held.Names = names
+		held.Pause = s.Pause
 		if s.Pause {
-			names[pauseName] = true
+			held.Settings = image.DefaultSettings()
 		}
-		if len(names) == 0 {
-			return nil, fmt.Errorf("its image %s has no name: give it one with \"aliases\" in a spec file", held.Target.Digest)
-		}
-		held.Names, held.Pause = slices.Sorted(maps.Keys(names)), s.Pause
-		held.Pin, held.Unpack = s.wish.Pin == nil || *s.wish.Pin, s.wish.Unpack == nil || *s.wish.Unpack
-		images = append(images, &held)
+		held.Settings = s.entry.Settle(held.Settings)
+		images = append(images, held)
 	}
 	return images, nil
 }
 
+func (s *Source) namesOf(held bundle.Image, pauseName string) ([]string, error) {
+	own, err := parseNames(held.Names)
+	if err != nil {
+		return nil, err
+	}
+	aliases, err := parseNames(s.entry.Aliases)
+	if err != nil {
+		return nil, err
+	}
+	var names []string
+	for _, name := range image.WithRegions(own, aliases, s.entry.EKSRegions) {
+		// Every bundle has a pause name, and one that is the source of another has no say in that one's.
+		strayPauseName := s.Local() && !s.Pause && name.Tagged() == pauseName && !slices.Contains(aliases, name)
+		if !strayPauseName {
+			names = append(names, recordNames(name, held.Target.Digest)...)
+		}
+	}
+	if s.Pause {
+		names = append(names, pauseName)
+	}
+	if len(names) == 0 {
+		return nil, fmt.Errorf("its image %s has no name: give it one with \"aliases\" in a spec file", held.Target.Digest)
+	}
+	return sortedSet(names), nil
+}
+
+// recordNames returns the records that let CRI find a name. It looks "repository:tag@digest" up without its tag.
+func recordNames(name image.Source, target digest.Digest) []string {
+	names := []string{name.Repository + "@" + target.String()}
+	if name.Tag != "" {
+		names = append(names, name.Tagged())
+	}
+	return names
+}
+
 func parseNames(names []string) ([]image.Source, error) {
-	parsed := make([]image.Source, len(names))
-	for i, name := range names {
-		var err error
-		if parsed[i], err = image.ParseName(name); err != nil {
+	var parsed []image.Source
+	for _, name := range names {
+		source, err := image.ParseName(name)
+		if err != nil {
 			return nil, err
 		}
+		parsed = append(parsed, source)
 	}
 	return parsed, nil
 }

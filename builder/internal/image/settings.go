@@ -17,3 +17,8 @@ func DefaultSettings() Settings {
 
 // MaxImages bounds the images of one spec or bundle.
 const MaxImages = 2000
+
+// Merge returns the settings of an image that two sources turn out to share. It gets what either asks for.
+func (s Settings) Merge(other Settings) Settings {
+	return Settings{Pin: s.Pin || other.Pin, Unpack: s.Unpack || other.Unpack}
+}

@@ -9,6 +9,8 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/failure"
 )
 
 // File is a file that takes its name at [File.Commit]. Until then an earlier file of that name stays as it is.
@@ -53,7 +55,7 @@ func (f *File) Write(p []byte) (int, error) {
 		StartWriteback(f.file, f.flushed, end-f.flushed)
 		f.flushed = end
 	}
-	return n, err
+	return n, failure.MarkFullDisk(err)
 }
 
 const writebackStep = 8 << 20
@@ -76,7 +78,7 @@ func (f *File) Commit() error {
 		return f.file.Close()
 	}
 	if err := errors.Join(f.file.Sync(), f.file.Close()); err != nil {
-		return err
+		return failure.MarkFullDisk(fmt.Errorf("writing %q: %w", f.target, err))
 	}
 	return os.Rename(f.file.Name(), f.target)
 }

@@ -49,6 +49,7 @@ func (s shell) write(name, content string) {
 
 func TestFromLockToPush(t *testing.T) {
 	s, reg := newShell(t), testregistry.New(t)
+	reg.AllowPartialIndexes()
 	first, second := testregistry.Multi(t, "first"), testregistry.Multi(t, "second")
 	app := reg.Push("app:1", first)
 	s.write("prebake.yaml", fmt.Sprintf("pause: %s\nplatforms: [linux/arm64]\nimages: [%s]", reg.Push("pause:1", testregistry.Multi(t, "pause")), app))

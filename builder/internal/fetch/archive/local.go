@@ -1,3 +1,4 @@
+// Package archive reads the images that other tools have saved to a file or a folder.
 package archive
 
 import (
@@ -12,6 +13,7 @@ import (
 	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
 
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/bundle"
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/failure"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/image"
 )
 
@@ -27,6 +29,9 @@ type Archive struct {
 // spoolDir is where a compressed one is decompressed to.
 func Open(ctx context.Context, src image.Source, spoolDir string) (*Archive, error) {
 	info, err := os.Stat(src.Path)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, failure.NotFound.Mark(err)
+	}
 	if err != nil {
 		return nil, err
 	}
@@ -95,7 +100,7 @@ func (a *Archive) selectOne(index ocispec.Index, all []bundle.Image, want string
 	}
 	switch len(a.Images) {
 	case 0:
-		return fmt.Errorf("it has no image %q: it holds %.2000s", want, strings.Join(held, ", "))
+		return failure.NotFound.Mark(fmt.Errorf("it has no image %q: it holds %.2000s", want, strings.Join(held, ", ")))
 	case 1:
 		return nil
 	}

@@ -9,17 +9,20 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
+	"log/slog"
 	"os"
-	"path"
 	"path/filepath"
 	"runtime"
+	"syscall"
 	"time"
 
 	"github.com/gofrs/flock"
 	"github.com/opencontainers/go-digest"
 
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/bundle"
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/failure"
 )
 
 const (
@@ -32,7 +35,8 @@ const (
 // Cache is an open cache.
 type Cache struct {
 	bundle.Dir
-	lock *flock.Flock
+	lock   *flock.Flock
+	logger *slog.Logger
 }
 
 // DefaultDir returns PREBAKE_CACHE_DIR, or else a folder in the user's cache.
@@ -48,32 +52,100 @@ func DefaultDir() (string, error) {
 }
 
 // Open opens a cache, and makes it if need be. A new folder is the user's alone, as images may be private.
-func Open(ctx context.Context, dir string) (*Cache, error) {
-	c := &Cache{Dir: bundle.Dir(dir), lock: newLock(filepath.Join(dir, lockName))}
-	err := os.MkdirAll(filepath.Dir(filepath.Clean(dir)), 0o777)
-	if err == nil {
-		err = os.MkdirAll(dir, 0o700)
-	}
-	if err == nil {
-		_, err = c.lock.TryRLockContext(ctx, lockRetry)
-	}
-	if err != nil {
-		return nil, fmt.Errorf("opening the cache %q: %w", dir, err)
+// One that cannot be written to serves what it has, even if it lacks the lock file.
+func Open(ctx context.Context, dir string, logger *slog.Logger) (*Cache, error) {
+	c := &Cache{Dir: bundle.Dir(dir), lock: newLock(filepath.Join(dir, lockName)), logger: logger}
+	if err := c.open(ctx); err != nil {
+		return nil, failure.MarkFullDisk(fmt.Errorf("opening the cache %q: %w", dir, err))
 	}
 	return c, nil
 }
 
+func (c *Cache) open(ctx context.Context) error {
+	dir := string(c.Dir)
+	if err := os.MkdirAll(filepath.Dir(filepath.Clean(dir)), 0o777); err != nil {
+		return err
+	}
+	if err := os.MkdirAll(dir, 0o700); err != nil {
+		return err
+	}
+	_, err := c.lock.TryRLockContext(ctx, lockRetry)
+	if isReadOnly(err) {
+		return nil
+	}
+	return lockError(err)
+}
+
 func newLock(path string) *flock.Flock { return flock.New(path, flock.SetPermissions(0o666)) }
+
+// lockError marks a wait for a lock that ran into the caller's deadline.
+func lockError(err error) error {
+	if errors.Is(err, context.DeadlineExceeded) {
+		return failure.Locked.Mark(fmt.Errorf("another run is using it: %w", err))
+	}
+	return err
+}
+
+func isReadOnly(err error) bool {
+	return errors.Is(err, fs.ErrPermission) || errors.Is(err, syscall.EROFS)
+}
+
+// WriteError explains a failure to write to the cache.
+func WriteError(err error) error {
+	if isReadOnly(err) {
+		return fmt.Errorf("the cache lacks it, and cannot be written to: %w: name another with --cache-dir", err)
+	}
+	return failure.MarkFullDisk(fmt.Errorf("writing to the cache: %w", err))
+}
 
 // Close leaves the cache. The last to leave clears what any run, even a killed one, left half done.
 func (c *Cache) Close() error {
 	if err := c.lock.Unlock(); err != nil {
 		return err
 	}
-	if alone, _ := c.lock.TryLock(); alone {
+	alone, _ := c.lock.TryLock()
+	if alone {
 		_ = os.RemoveAll(c.workDir()) // a read-only cache serves as well
 	}
 	return c.lock.Unlock()
+}
+
+// SpoolDir returns where to decompress an archive to: the cache, which is on a disk with room for images,
+// or "" for the temporary folder if the cache cannot be written to.
+func (c *Cache) SpoolDir() string {
+	f, err := c.Create()
+	if err != nil {
+		return ""
+	}
+	c.Discard(f)
+	return c.workDir()
+}
+
+// Get returns a blob of up to limit bytes. The error wraps [bundle.ErrCorrupt] if the cache has it, but damaged.
+func (c *Cache) Get(d digest.Digest, limit int64) ([]byte, error) {
+	if err := d.Validate(); err != nil {
+		return nil, err
+	}
+	f, err := os.Open(c.Path(d))
+	if err != nil {
+		return nil, err
+	}
+	defer f.Close()
+	data, err := io.ReadAll(io.LimitReader(f, limit))
+	if err != nil || d.Algorithm().FromBytes(data) != d {
+		return nil, fmt.Errorf("the cache's copy of %s is %w", d, bundle.ErrCorrupt)
+	}
+	c.Touch(d)
+	return data, nil
+}
+
+// Mend says that a blob is damaged, and calls download to replace it.
+func (c *Cache) Mend(d digest.Digest, download func() error) error {
+	c.logger.Warn(fmt.Sprintf("the cache's copy of %s is corrupt, so it is downloaded again", d))
+	if err := download(); err != nil {
+		return fmt.Errorf("the cache's copy of %s is corrupt, and downloading it again failed: %w", d, err)
+	}
+	return nil
 }
 
 func (c *Cache) workDir() string { return filepath.Join(string(c.Dir), workName) }
@@ -87,11 +159,11 @@ func (c *Cache) Touch(d digest.Digest) {
 // Claim waits until no other process is downloading a blob, and keeps them waiting until release is called.
 func (c *Cache) Claim(ctx context.Context, d digest.Digest) (release func(), err error) {
 	if err := os.MkdirAll(c.workDir(), 0o777); err != nil {
-		return nil, fmt.Errorf("writing to the cache: %w", err)
+		return nil, WriteError(err)
 	}
 	lock := newLock(filepath.Join(c.workDir(), d.Encoded()+".lock"))
 	if _, err := lock.TryLockContext(ctx, lockRetry); err != nil {
-		return nil, err
+		return nil, WriteError(lockError(err))
 	}
 	return func() { _ = lock.Unlock() }, nil
 }
@@ -99,9 +171,13 @@ func (c *Cache) Claim(ctx context.Context, d digest.Digest) (release func(), err
 // Create returns an empty file, to be given to [Cache.Commit] or [Cache.Discard].
 func (c *Cache) Create() (*os.File, error) {
 	if err := os.MkdirAll(c.workDir(), 0o777); err != nil {
-		return nil, fmt.Errorf("writing to the cache: %w", err)
+		return nil, WriteError(err)
 	}
-	return os.OpenFile(filepath.Join(c.workDir(), rand.Text()), os.O_RDWR|os.O_CREATE|os.O_EXCL, 0o644)
+	f, err := os.OpenFile(filepath.Join(c.workDir(), rand.Text()), os.O_RDWR|os.O_CREATE|os.O_EXCL, 0o644)
+	if err != nil {
+		return nil, WriteError(err)
+	}
+	return f, nil
 }
 
 // Commit closes f, whose digest the caller has checked, and makes it that blob.
@@ -118,7 +194,7 @@ func (c *Cache) Commit(f *os.File, d digest.Digest) error {
 	if _, statErr := os.Stat(c.Path(d)); statErr == nil && runtime.GOOS == "windows" {
 		return nil
 	}
-	return fmt.Errorf("writing to the cache: %w", err)
+	return WriteError(err)
 }
 
 // Discard closes and removes a file that was not committed.
@@ -127,59 +203,18 @@ func (c *Cache) Discard(f *os.File) {
 	_ = os.Remove(f.Name())
 }
 
-// Put stores data, whose digest the caller has checked.
+// Put stores data, whose digest the caller has checked. If the cache has it already, it need not be writable.
 func (c *Cache) Put(d digest.Digest, data []byte) error {
+	if _, err := c.Get(d, int64(len(data))+1); err == nil {
+		return nil
+	}
 	f, err := c.Create()
 	if err != nil {
 		return err
 	}
 	if _, err := f.Write(data); err != nil {
 		c.Discard(f)
-		return fmt.Errorf("writing to the cache: %w", err)
+		return WriteError(err)
 	}
 	return c.Commit(f, d)
-}
-
-// Usage counts blobs and their bytes.
-type Usage struct {
-	Blobs int
-	Bytes int64
-}
-
-// Prune removes the blobs not used within unusedFor. It waits for those who use the cache, after calling waiting.
-func Prune(ctx context.Context, dir string, unusedFor time.Duration, waiting func()) (removed, kept Usage, err error) {
-	c := &Cache{Dir: bundle.Dir(dir), lock: newLock(filepath.Join(dir, lockName))}
-	if _, err := os.Stat(c.lock.Path()); errors.Is(err, fs.ErrNotExist) {
-		if entries, _ := os.ReadDir(dir); len(entries) > 0 {
-			return removed, kept, fmt.Errorf("%q is not a prebake cache, so nothing was removed", dir)
-		}
-		return removed, kept, nil
-	}
-	alone, err := c.lock.TryLock()
-	if err == nil && !alone {
-		waiting()
-		_, err = c.lock.TryLockContext(ctx, 10*lockRetry)
-	}
-	if err != nil {
-		return removed, kept, fmt.Errorf("locking the cache %q: %w", dir, err)
-	}
-	defer c.lock.Close()
-	names, err := fs.Glob(os.DirFS(dir), "blobs/*/*")
-	for _, name := range names {
-		d := digest.NewDigestFromEncoded(digest.Algorithm(path.Base(path.Dir(name))), path.Base(name))
-		info, statErr := os.Lstat(c.Path(d))
-		if statErr != nil || d.Validate() != nil {
-			continue
-		}
-		count := &kept
-		if unusedFor == 0 || time.Since(info.ModTime()) > unusedFor {
-			if err := os.Remove(c.Path(d)); err != nil {
-				return removed, kept, err
-			}
-			count = &removed
-		}
-		count.Blobs++
-		count.Bytes += info.Size()
-	}
-	return removed, kept, errors.Join(err, os.RemoveAll(c.workDir()))
 }

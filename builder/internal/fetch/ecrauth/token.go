@@ -1,3 +1,4 @@
+// Package ecrauth gets the tokens of ECR and ECR Public from AWS.
 package ecrauth
 
 import (
@@ -12,15 +13,11 @@ import (
 	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/config"
 	"github.com/aws/aws-sdk-go-v2/credentials"
-	"github.com/aws/aws-sdk-go-v2/credentials/processcreds"
-	"github.com/aws/aws-sdk-go-v2/credentials/ssocreds"
 	"github.com/aws/aws-sdk-go-v2/credentials/stscreds"
 	"github.com/aws/aws-sdk-go-v2/service/ecr"
 	"github.com/aws/aws-sdk-go-v2/service/ecrpublic"
 	"github.com/aws/aws-sdk-go-v2/service/sts"
-	"github.com/aws/smithy-go"
 	"github.com/aws/smithy-go/logging"
-	smithyhttp "github.com/aws/smithy-go/transport/http"
 
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/fetch/retry"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/image"
@@ -60,15 +57,18 @@ type Tokens struct {
 func (t *Tokens) Password(ctx context.Context, rejected string) (string, error) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if t.failed != nil || t.password != rejected && time.Now().Before(t.expires) {
+	current := t.password != rejected && time.Now().Before(t.expires)
+	if current || t.failed != nil {
 		return t.password, t.failed
 	}
 	var err error
 	if t.Host.Public {
 		quick, cancel := context.WithTimeout(ctx, publicTimeout)
 		defer cancel()
-		if err = t.renew(quick); err != nil {
-			err = errors.New(err.Error()) // no longer temporary
+		err = t.renew(quick)
+		var temporary *retry.Temporary
+		if errors.As(err, &temporary) {
+			err = temporary.Err
 		}
 	} else {
 		err = t.Retry.Do(ctx, func() error { return t.renew(ctx) })
@@ -94,7 +94,7 @@ func (t *Tokens) renew(ctx context.Context) error {
 	}
 	token, expires, err := t.call(ctx)
 	if err != nil {
-		return classify(fmt.Sprintf("getting an ECR token in %s", t.Host.Region), err)
+		return classify(err, "getting an ECR token in "+t.Host.Region, "allow ecr:GetAuthorizationToken for this identity")
 	}
 	decoded, err := base64.StdEncoding.DecodeString(aws.ToString(token))
 	_, password, ok := strings.Cut(string(decoded), ":")
@@ -102,7 +102,8 @@ func (t *Tokens) renew(ctx context.Context) error {
 		return &retry.Temporary{Err: fmt.Errorf("ECR in %s answered without a usable token", t.Host.Region)}
 	}
 	// A skewed clock must not make every request fetch a token. The registry says when one has run out.
-	t.password, t.expires = password, time.Now().Add(max(time.Until(aws.ToTime(expires))-renewBefore, time.Minute))
+	t.password = password
+	t.expires = time.Now().Add(max(time.Until(aws.ToTime(expires))-renewBefore, time.Minute))
 	return nil
 }
 
@@ -121,9 +122,11 @@ func (t *Tokens) load(ctx context.Context) (aws.Config, error) {
 		opts = append(opts, config.WithHTTPClient(t.httpClient))
 	}
 	cfg, err := config.LoadDefaultConfig(ctx, opts...)
-	if missing := new(config.SharedConfigProfileNotExistError); errors.As(err, missing) {
-		return cfg, fmt.Errorf("there is no AWS profile %q: check aws_profile and AWS_PROFILE against ~/.aws/config", missing.Profile)
-	} else if err != nil {
+	var missing config.SharedConfigProfileNotExistError
+	if errors.As(err, &missing) {
+		return cfg, unauthorized("there is no AWS profile %q: check aws_profile and AWS_PROFILE against ~/.aws/config", missing.Profile)
+	}
+	if err != nil {
 		return cfg, fmt.Errorf("reading the AWS configuration: %w", err)
 	}
 	if id.RoleARN != "" {
@@ -167,45 +170,4 @@ func (t *Tokens) call(ctx context.Context) (token *string, expires *time.Time, e
 		return nil, nil, err
 	}
 	return out.AuthorizationData[0].AuthorizationToken, out.AuthorizationData[0].ExpiresAt, nil
-}
-
-func credentialsError(err error) error {
-	var api smithy.APIError
-	switch {
-	case errors.As(err, new(*processcreds.ProviderError)):
-		// The SDK's message may quote the program's output, which is the secret itself.
-		return &retry.Temporary{Err: errors.New("no AWS credentials: the profile's credential_process failed, or its output is not what the SDK expects"), Tries: 3}
-	case errors.As(err, new(*ssocreds.InvalidTokenError)), strings.Contains(err.Error(), "cached SSO token"):
-		return errors.New("no AWS credentials: the SSO session has ended: run `aws sso login`")
-	case errors.As(err, &api):
-		return classify("getting AWS credentials", err)
-	}
-	return &retry.Temporary{Tries: 5, Err: fmt.Errorf(
-		"no AWS credentials (%w): set AWS_PROFILE or AWS_ACCESS_KEY_ID, give the instance a role, or pass a bundle", err)}
-}
-
-// classify tells a refusal, which says what to change, from a failure that may pass.
-func classify(action string, err error) error {
-	var api smithy.APIError
-	var response *smithyhttp.ResponseError
-	if !errors.As(err, &api) || !errors.As(err, &response) {
-		return &retry.Temporary{Err: fmt.Errorf("%s: %w", action, err)}
-	}
-	// A signature error goes on to quote the request, with its session token.
-	message, _, _ := strings.Cut(api.ErrorMessage(), "\n")
-	code := api.ErrorCode()
-	err = fmt.Errorf("%s: %s: %.500s", action, code, message)
-	switch {
-	case strings.Contains(code, "Throttl"), strings.Contains(code, "TooManyRequests"):
-		throttled := *response.Response.Response
-		throttled.StatusCode = 429 // AWS often says it with 400
-		return retry.Status(&throttled, err)
-	case strings.HasPrefix(code, "AccessDenied") && strings.Contains(action, "ECR"):
-		return fmt.Errorf("%w: allow ecr:GetAuthorizationToken for this identity", err)
-	case strings.HasPrefix(code, "AccessDenied"):
-		return fmt.Errorf("%w: allow sts:AssumeRole for this identity, and check the role's trust policy and aws_external_id", err)
-	case response.HTTPStatusCode() < 429:
-		err = fmt.Errorf("%w: check that the AWS credentials are current and valid in this region, and that the clock is right", err)
-	}
-	return retry.Status(response.Response.Response, err)
 }

@@ -27,7 +27,7 @@ func parseChallenge(h http.Header) *challenge {
 	for _, c := range auth.ParseAuthHeader(h) {
 		switch c.Scheme {
 		case auth.BearerAuth:
-			return &challenge{c.Parameters["realm"], c.Parameters["service"], c.Parameters["scope"]}
+			return &challenge{realm: c.Parameters["realm"], service: c.Parameters["service"], scope: c.Parameters["scope"]}
 		case auth.BasicAuth:
 			found = &challenge{}
 		}
@@ -45,8 +45,8 @@ type grant struct {
 	serial int
 }
 
-// errDenied is a token server's refusal of credentials.
-type errDenied struct{ *statusError }
+// deniedError is a token server's refusal of credentials.
+type deniedError struct{ *statusError }
 
 // authorize returns the endpoint's grant. If that is still old, it gets a new one from the login numbered from,
 // or a later one. Passing the zero grant asks for one only if the host is known to want it.
@@ -62,21 +62,25 @@ func (e *endpoint) authorize(ctx context.Context, old grant, from int, scope str
 	}
 	scopes := slices.Compact(append([]string{"repository:" + e.path + ":" + e.actions}, strings.Fields(scope)...))
 	for i := from; ; i++ {
-		l, last := e.host.logins[i], i == len(e.host.logins)-1
+		l := e.host.logins[i]
+		last := i == len(e.host.logins)-1
 		creds, err := l.get(ctx, e.path, old.creds)
 		if errors.Is(err, errNoLogin) && !last {
 			continue
-		} else if err != nil {
+		}
+		if err != nil {
 			return old, err
 		}
 		header, err := e.host.header(ctx, *c, creds, scopes)
-		if denied := (errDenied{}); errors.As(err, &denied) {
+		var denied deniedError
+		if errors.As(err, &denied) {
 			if l.fallsBack && !last {
 				continue
 			}
 			denied.remedy = l.remedy
 			return old, denied.statusError
-		} else if err != nil {
+		}
+		if err != nil {
 			return old, err
 		}
 		if creds != (authn.AuthConfig{}) {
@@ -111,7 +115,7 @@ func (h *host) exchange(ctx context.Context, c challenge, creds authn.AuthConfig
 	}
 	// The library takes a private address for a token server only if it is the registry's. Another port of it is as good.
 	trusted := h.address
-	if own := h.url("").Hostname(); realm.Hostname() == own || isLoopback(own) && isLoopback(realm.Hostname()) {
+	if realm.Hostname() == h.url("").Hostname() || h.sharesLoopback(realm) {
 		trusted = realm.Host
 	}
 	registry, err := name.NewRegistry(trusted)
@@ -147,13 +151,15 @@ type tokenServer struct {
 
 func (s *tokenServer) RoundTrip(req *http.Request) (*http.Response, error) {
 	resp, err := s.host.RoundTrip(req)
-	s.asked, s.failure = true, err
+	s.asked = true
+	s.failure = err
 	if err != nil || resp.StatusCode < 400 {
 		return resp, err
 	}
 	status := readStatus(resp)
-	if s.failure = retry.Status(resp, status); status.code <= http.StatusNotFound {
-		s.failure = errDenied{status}
+	s.failure = retry.Status(resp, status)
+	if status.code <= http.StatusNotFound {
+		s.failure = deniedError{status}
 	}
 	resp.Body = http.NoBody
 	return resp, nil

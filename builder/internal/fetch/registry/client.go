@@ -1,4 +1,4 @@
-// Package registry resolves, downloads and pushes images, over a network that may fail.
+// Package registry speaks the registry API, to pull and to push, over a network that may fail.
 //
 // go-containerregistry supplies Docker's credentials and the token exchange. Requests are made here,
 // because its client has no ranged downloads, mirrors or Retry-After, and puts signed URLs in errors.
@@ -7,13 +7,14 @@ package registry
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"log/slog"
-	"slices"
 	"strings"
 	"sync"
 	"time"
+
+	"golang.org/x/sync/semaphore"
+	"golang.org/x/time/rate"
 
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/fetch/cache"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/fetch/ecrauth"
@@ -22,8 +23,12 @@ import (
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/spec"
 )
 
-// DefaultConnections is enough to fill a fast link from S3, which limits each connection.
-const DefaultConnections = 16
+const (
+	// DefaultConnections is enough to fill a fast link from S3, which limits each connection.
+	DefaultConnections = 16
+	// DefaultFirstByteTimeout lets a proxy fetch a layer of some gigabytes before it answers.
+	DefaultFirstByteTimeout = 10 * time.Minute
+)
 
 // Options are the options of [New].
 type Options struct {
@@ -34,7 +39,9 @@ type Options struct {
 	Cache *cache.Cache
 	// Connections bounds the requests that run at once.
 	Connections int
-	Logger      *slog.Logger
+	// FirstByteTimeout is how long a read may wait for its first byte.
+	FirstByteTimeout time.Duration
+	Logger           *slog.Logger
 	Tuning
 }
 
@@ -44,32 +51,42 @@ type Tuning struct {
 	RetryDelay time.Duration
 	// Stall is how long a request may make no progress.
 	Stall time.Duration
-	// PartSize is the least that a ranged request asks for.
-	PartSize int64
 }
 
 // Client talks to registries. Several goroutines may use it.
 type Client struct {
-	opts  Options
-	retry retry.Policy
-	gate  *gate
+	opts        Options
+	retry       retry.Policy
+	connections *semaphore.Weighted
+	notices     rate.Sometimes
 
 	mu        sync.Mutex
 	hosts     map[string]*host
 	endpoints map[string]*endpoint
-	lastTold  time.Time
+	pacers    map[string]*pacer
 }
 
 // New returns a client. It makes no request yet.
 func New(opts Options) *Client {
 	opts.Connections = cmp.Or(opts.Connections, DefaultConnections)
+	opts.FirstByteTimeout = cmp.Or(opts.FirstByteTimeout, DefaultFirstByteTimeout)
 	opts.Logger = cmp.Or(opts.Logger, slog.New(slog.DiscardHandler))
+	opts.RetryDelay = cmp.Or(opts.RetryDelay, retry.DefaultDelay)
 	opts.Stall = cmp.Or(opts.Stall, 30*time.Second)
-	opts.PartSize = cmp.Or(opts.PartSize, 4<<20)
-	c := &Client{opts: opts, gate: &gate{free: opts.Connections}, hosts: map[string]*host{}, endpoints: map[string]*endpoint{}}
+	c := &Client{
+		opts:        opts,
+		connections: semaphore.NewWeighted(int64(opts.Connections)),
+		notices:     rate.Sometimes{Interval: 5 * time.Second},
+		hosts:       map[string]*host{},
+		endpoints:   map[string]*endpoint{},
+		pacers:      map[string]*pacer{},
+	}
 	c.retry = retry.Policy{Delay: opts.RetryDelay, Notify: c.tellRetry}
 	return c
 }
+
+// Connections returns how many requests may run at once.
+func (c *Client) Connections() int { return c.opts.Connections }
 
 // Close closes the connections that are kept for reuse.
 func (c *Client) Close() {
@@ -90,17 +107,13 @@ func (c *Client) MayBePrivate(hostname string) bool {
 	return c.hosts[hostname] != nil && c.hosts[hostname].loggedIn.Load()
 }
 
-// tellRetry logs a wait, but not each of the many that one fault causes at once.
 func (c *Client) tellRetry(cause error, wait time.Duration) {
-	c.mu.Lock()
-	due := time.Since(c.lastTold) > 5*time.Second
-	if due {
-		c.lastTold = time.Now()
-	}
-	c.mu.Unlock()
-	if due {
-		c.opts.Logger.Info(fmt.Sprintf("trying again in %s: %v", wait.Round(10*time.Millisecond), cause))
-	}
+	c.tell(fmt.Sprintf("trying again in %s: %v", wait.Round(10*time.Millisecond), cause))
+}
+
+// tell logs a wait, but not each of the many that one fault causes at once.
+func (c *Client) tell(message string) {
+	c.notices.Do(func() { c.opts.Logger.Info(message) })
 }
 
 func (c *Client) settings(hostname string) spec.Registry {
@@ -130,69 +143,21 @@ func (c *Client) endpoint(hostname, path, actions string) (*endpoint, error) {
 	return c.endpoints[key], nil
 }
 
-// Repository is a repository to pull from, and its mirrors. It serves indexes, manifests and configs
-// as a bundle.Blobs, through the cache.
-type Repository struct {
-	client *Client
-	// endpoints end with the registry itself.
-	endpoints []*endpoint
-	// absent holds the error for each digest that no endpoint has.
-	absent sync.Map
-}
-
-// Repository returns the repository of src.
-func (c *Client) Repository(src image.Source) (*Repository, error) {
-	r := &Repository{client: c}
-	for _, base := range append(slices.Clone(c.settings(src.Host()).Mirrors), src.Host()) {
-		hostname, path, _ := strings.Cut(base+"/"+src.RepositoryPath(), "/")
-		e, err := c.endpoint(hostname, path, "pull")
-		if err != nil {
-			return nil, err
-		}
-		r.endpoints = append(r.endpoints, e)
+// pacer returns the one pacer of a registry, a token server or a storage server.
+func (c *Client) pacer(address string) *pacer {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.pacers[address] == nil {
+		c.pacers[address] = newPacer(c.opts.RetryDelay)
 	}
-	return r, nil
+	return c.pacers[address]
 }
 
-// try calls f on each endpoint until one serves, and goes round again while any failure may pass.
-// A connection's slot is held throughout, so that a throttled client also slows down.
-func (r *Repository) try(ctx context.Context, f func(*endpoint) error) error {
-	return r.client.retry.Do(ctx, func() error {
-		var failures allFailed
-		var again *retry.Temporary
-		for _, e := range r.byHealth() {
-			err := f(e)
-			var t *retry.Temporary
-			if errors.As(err, &t) && t.Progressed {
-				return err
-			}
-			if ctx.Err() == nil {
-				e.host.ailing.Store(t != nil)
-			}
-			if err == nil || errors.As(err, new(localError)) {
-				return err
-			}
-			if t != nil {
-				again, err = cmp.Or(again, t), t.Err
-			}
-			failures = append(failures, err)
-		}
-		if again == nil {
-			return failures
-		}
-		return &retry.Temporary{Err: failures, After: again.After, Tries: again.Tries}
-	})
-}
-
-// byHealth puts last the endpoints whose latest request failed, so that a dead mirror delays only one.
-func (r *Repository) byHealth() []*endpoint {
-	var well, ailing []*endpoint
-	for _, e := range r.endpoints {
-		if e.host.ailing.Load() {
-			ailing = append(ailing, e)
-		} else {
-			well = append(well, e)
-		}
+// bounded runs f when a connection is free. f keeps it while it waits to try again, so that a throttled client also slows down.
+func (c *Client) bounded(ctx context.Context, f func() error) error {
+	if c.connections.Acquire(ctx, 1) != nil {
+		return context.Cause(ctx)
 	}
-	return append(well, ailing...)
+	defer c.connections.Release(1)
+	return f()
 }

@@ -2,12 +2,10 @@ package registry
 
 import (
 	"bytes"
-	"context"
 	"crypto/tls"
 	"crypto/x509"
 	"errors"
 	"fmt"
-	"io"
 	"net"
 	"net/http"
 	"net/netip"
@@ -17,16 +15,19 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/fetch/retry"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/spec"
 	"github.com/packerpluginprebake/packer-plugin-prebake/internal/version"
 )
+
+const dockerHub = "docker.io"
 
 // host is one registry. Its transport also serves the token server and the storage that it redirects to.
 type host struct {
 	// name is as in an image's name, and address is where its API is.
 	name, address string
 	transport     *http.Transport
-	stall         time.Duration
+	client        *Client
 	userAgent     string
 	isECR         bool
 	logins        []login
@@ -44,8 +45,8 @@ type host struct {
 
 func (c *Client) newHost(name string) (*host, error) {
 	settings := c.settings(name)
-	h := &host{name: name, address: name, stall: c.opts.Stall, allowsHTTP: settings.PlainHTTP, userAgent: "prebake/" + version.String()}
-	if name == "docker.io" {
+	h := &host{name: name, address: name, client: c, allowsHTTP: settings.PlainHTTP, userAgent: "prebake/" + version.String()}
+	if name == dockerHub {
 		h.address = "registry-1.docker.io"
 	}
 	h.plain.Store(settings.PlainHTTP)
@@ -82,7 +83,8 @@ func newTLSConfig(settings spec.Registry) (*tls.Config, error) {
 		if err != nil {
 			return nil, fmt.Errorf("reading ca_file: %w", err)
 		}
-		if config.RootCAs, err = x509.SystemCertPool(); err != nil {
+		config.RootCAs, err = x509.SystemCertPool()
+		if err != nil {
 			config.RootCAs = x509.NewCertPool()
 		}
 		if !config.RootCAs.AppendCertsFromPEM(bytes.TrimPrefix(pem, []byte("\ufeff"))) {
@@ -100,8 +102,11 @@ func newTLSConfig(settings spec.Registry) (*tls.Config, error) {
 }
 
 func isLoopback(hostname string) bool {
+	if hostname == "localhost" {
+		return true
+	}
 	ip, err := netip.ParseAddr(hostname)
-	return err == nil && ip.IsLoopback() || hostname == "localhost"
+	return err == nil && ip.IsLoopback()
 }
 
 // url returns the URL of an API path.
@@ -122,100 +127,58 @@ func (h *host) owns(u *url.URL) bool {
 // permits refuses a place that a registry must not send its client to.
 func (h *host) permits(u *url.URL) error {
 	ip, err := netip.ParseAddr(u.Hostname())
-	switch {
-	case err == nil && ip.IsLinkLocalUnicast() && !h.owns(u):
+	if err == nil && ip.IsLinkLocalUnicast() && !h.owns(u) {
 		return fmt.Errorf("%s points to the link-local address %s, which is not followed", h.name, u.Host)
-	case u.Scheme == "https", u.Scheme == "http" && (h.allowsHTTP || isLoopback(u.Hostname()) && isLoopback(h.url("").Hostname())):
+	}
+	mayBePlain := h.allowsHTTP || h.sharesLoopback(u)
+	switch {
+	case u.Scheme == "https":
+		return nil
+	case u.Scheme == "http" && mayBePlain:
 		return nil
 	}
 	return fmt.Errorf("%s points to %s://%s, which is not HTTPS: set plain_http for the registry to allow it", h.name, u.Scheme, u.Host)
 }
 
-// RoundTrip sends one request, and gives it up when it stalls. Its errors are classified, and hold no URL.
+// sharesLoopback reports whether both the registry and u are on this machine.
+func (h *host) sharesLoopback(u *url.URL) bool {
+	return isLoopback(u.Hostname()) && isLoopback(h.url("").Hostname())
+}
+
+// RoundTrip sends one request in its turn, and gives it up when it stalls. Its errors are classified, and hold no URL.
+// A 429 comes back as an error.
 func (h *host) RoundTrip(req *http.Request) (*http.Response, error) {
 	if err := h.permits(req.URL); err != nil {
 		return nil, err
 	}
-	ctx, cancel := context.WithCancelCause(req.Context())
-	dog := &watchdog{ctx: ctx, cancel: cancel, host: h, peer: req.URL.Host}
-	dog.timer = time.AfterFunc(h.stall, func() { cancel(errStalled) })
-	req = req.Clone(ctx)
-	req.Header.Set("User-Agent", h.userAgent)
-	if req.Body != nil && req.Body != http.NoBody {
-		req.Body = &watchedUpload{ReadCloser: req.Body, dog: dog, size: req.ContentLength}
-	}
-	resp, err := h.transport.RoundTrip(req)
+	pacer := h.client.pacer(req.URL.Host)
+	pace, err := pacer.wait(req.Context())
 	if err != nil {
-		defer dog.stop()
-		return nil, dog.explain(err)
+		return nil, err
 	}
-	dog.timer.Reset(h.stall)
-	resp.Body = &watchedBody{ReadCloser: resp.Body, dog: dog}
+	resp, err := h.sendWatched(req)
+	switch {
+	case err != nil:
+		return nil, err
+	case resp.StatusCode == http.StatusTooManyRequests:
+		return nil, h.throttled(resp, pacer, pace)
+	case resp.StatusCode < 400:
+		pacer.served()
+	}
 	return resp, nil
 }
 
-// watchdog ends a request that moves less than stallBytes in the host's stall time.
-type watchdog struct {
-	ctx    context.Context
-	cancel context.CancelCauseFunc
-	timer  *time.Timer
-	host   *host
-	peer   string
-	moved  atomic.Int64
-}
-
-const stallBytes = 4 << 10
-
-func (d *watchdog) feed(n int) {
-	if d.moved.Add(int64(n)) >= stallBytes {
-		d.moved.Store(0)
-		d.timer.Reset(d.host.stall)
+// throttled stops at a spent quota, and slows down for a limit that will pass.
+func (h *host) throttled(resp *http.Response, pacer *pacer, pace int) error {
+	const remedy = "log in for a higher limit, set a mirror, or keep the lock and the cache between builds"
+	status := readStatus(resp)
+	status.remedy = remedy
+	if isQuotaSpent(status, resp.Header) {
+		status.remedy = "the quota is spent, so waiting a little will not help: " + remedy
+		return status
 	}
-}
-
-func (d *watchdog) stop() {
-	d.timer.Stop()
-	d.cancel(nil)
-}
-
-func (d *watchdog) explain(err error) error {
-	if errors.Is(context.Cause(d.ctx), errStalled) {
-		err = fmt.Errorf("%w for %s", errStalled, d.host.stall)
+	if after := retry.After(resp.Header); after <= retry.MaxWait {
+		pacer.refused(pace, after, status)
 	}
-	return networkError(d.peer, err)
-}
-
-type watchedBody struct {
-	io.ReadCloser
-	dog *watchdog
-}
-
-func (b *watchedBody) Read(p []byte) (int, error) {
-	n, err := b.ReadCloser.Read(p)
-	b.dog.feed(n)
-	if err != nil && !errors.Is(err, io.EOF) {
-		err = b.dog.explain(err)
-	}
-	return n, err
-}
-
-func (b *watchedBody) Close() error {
-	defer b.dog.stop()
-	return b.ReadCloser.Close()
-}
-
-type watchedUpload struct {
-	io.ReadCloser
-	dog        *watchdog
-	size, sent int64
-}
-
-func (b *watchedUpload) Read(p []byte) (int, error) {
-	n, err := b.ReadCloser.Read(p)
-	b.dog.feed(n)
-	if b.sent += int64(n); b.sent == b.size {
-		// A registry hashes and moves a large blob before it answers. Allow for 10 MB/s.
-		b.dog.timer.Reset(b.dog.host.stall + time.Duration(b.size/10e6)*time.Second)
-	}
-	return n, err
+	return retry.Status(resp, status)
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+	"sync"
 	"sync/atomic"
 
 	"github.com/google/go-containerregistry/pkg/authn"
@@ -44,9 +45,11 @@ func (c *Client) logins(hostname string, settings spec.Registry) (logins []login
 	if settings.AWSProfile != "" {
 		id = ecrauth.Identity{Profile: settings.AWSProfile}
 	}
-	id.RoleARN, id.ExternalID = settings.AWSRoleARN, settings.AWSExternalID
+	id.RoleARN = settings.AWSRoleARN
+	id.ExternalID = settings.AWSExternalID
 	// What `docker login` stored for ECR lasts 12 hours, and is often still there long after.
-	if docker.fallsBack = true; id == (ecrauth.Identity{}) {
+	docker.fallsBack = true
+	if id == (ecrauth.Identity{}) {
 		logins = append(logins, docker)
 	}
 	logins = append(logins, ecrLogin(&ecrauth.Tokens{Host: registry, Identity: id, Retry: c.retry}))
@@ -75,6 +78,7 @@ func ecrLogin(tokens *ecrauth.Tokens) login {
 // If that fails the image may still be public, so the next login gets its turn.
 func (c *Client) dockerLogin(hostname string) login {
 	var broken atomic.Bool
+	var warning sync.Once
 	return login{
 		remedy: fmt.Sprintf("check the name, and that the account of `docker login %s` is current and has access", hostname),
 		get: func(ctx context.Context, path string, _ authn.AuthConfig) (creds authn.AuthConfig, err error) {
@@ -88,8 +92,11 @@ func (c *Client) dockerLogin(hostname string) login {
 			if ctx.Err() != nil {
 				return creds, context.Cause(ctx)
 			}
-			if err != nil && !broken.Swap(true) {
-				c.opts.Logger.Warn(fmt.Sprintf("going on without Docker's credentials for %s: %v", hostname, err))
+			if err != nil {
+				broken.Store(true)
+				warning.Do(func() {
+					c.opts.Logger.Warn(fmt.Sprintf("going on without Docker's credentials for %s: %v", hostname, err))
+				})
 			}
 			if creds == (authn.AuthConfig{}) {
 				return creds, errNoLogin

@@ -143,7 +143,7 @@ func refused(err error) bool {
 }
 
 func (p *Pusher) try(ctx context.Context, f func() error) error {
-	return p.client.gate.do(ctx, func() error { return p.client.retry.Do(ctx, f) })
+	return p.client.bounded(ctx, func() error { return withKind(p.client.retry.Do(ctx, f)) })
 }
 
 // putManifest retries a 500, unless that is the refusal to expect.

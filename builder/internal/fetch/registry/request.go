@@ -43,47 +43,57 @@ type request struct {
 // do sends r, logs in as needed and follows redirects. Any status but those wanted is an error.
 func (e *endpoint) do(ctx context.Context, r request, wanted ...int) (*http.Response, error) {
 	g, err := e.authorize(ctx, grant{}, 0, "")
+	if err != nil {
+		return nil, err
+	}
 	renewed := false
 	// A round that found another request's newer grant proves nothing, so there may be several.
-	for round := 0; err == nil; round++ {
-		var resp *http.Response
-		if resp, err = e.follow(ctx, r, g.header); err != nil {
-			break
+	for round := 0; ; round++ {
+		resp, err := e.follow(ctx, r, g.header)
+		if err != nil {
+			return nil, err
 		}
 		if slices.Contains(wanted, resp.StatusCode) {
 			return resp, nil
 		}
 		status := readStatus(resp)
-		// ECR Public answers 400 to a token that it does not take.
-		badToken := status.code == http.StatusUnauthorized || status.code == http.StatusBadRequest && strings.HasPrefix(status.detail, "DENIED")
-		if !e.host.owns(resp.Request.URL) || !badToken && status.code != http.StatusForbidden {
+		wantsLogin := status.badToken() || status.code == http.StatusForbidden
+		if !wantsLogin || !e.host.owns(resp.Request.URL) {
 			return nil, retry.Status(resp, status)
 		}
-		c := parseChallenge(resp.Header)
-		scope := ""
-		if c != nil {
-			e.host.challenge.Store(c)
-			scope = c.scope
-		} else {
-			e.host.challenge.CompareAndSwap(nil, &challenge{})
-		}
-		l, from := e.host.logins[g.login], g.login
-		status.remedy = l.remedy
-		mayHaveExpired := badToken || r.method == http.MethodHead || strings.Contains(status.detail, "expired")
+		scope := e.host.noteChallenge(resp.Header)
+		next := g.login
+		used := e.host.logins[g.login]
+		status.remedy = used.remedy
+		mayHaveExpired := status.badToken() || r.method == http.MethodHead || strings.Contains(status.message, "expired")
 		switch {
 		case round > 2*len(e.host.logins)+2:
 			return nil, status
 		case g.serial == 0, e.superseded(g):
 		case mayHaveExpired && !renewed:
 			renewed = true
-		case l.fallsBack && g.login+1 < len(e.host.logins):
-			from, renewed = from+1, false
+		case used.fallsBack && g.login+1 < len(e.host.logins):
+			next++
+			renewed = false
 		default:
 			return nil, status
 		}
-		g, err = e.authorize(ctx, g, from, scope)
+		g, err = e.authorize(ctx, g, next, scope)
+		if err != nil {
+			return nil, err
+		}
 	}
-	return nil, err
+}
+
+// noteChallenge remembers how a refusal asks to be logged in to, and returns the scope that it names.
+func (h *host) noteChallenge(header http.Header) (scope string) {
+	c := parseChallenge(header)
+	if c == nil {
+		h.challenge.CompareAndSwap(nil, &challenge{})
+		return ""
+	}
+	h.challenge.Store(c)
+	return c.scope
 }
 
 func (e *endpoint) superseded(g grant) bool {
@@ -94,7 +104,8 @@ func (e *endpoint) superseded(g grant) bool {
 
 // follow sends r and follows redirects. Only the registry itself is sent authorization.
 func (e *endpoint) follow(ctx context.Context, r request, authorization string) (*http.Response, error) {
-	h, u := e.host, r.url
+	h := e.host
+	u := r.url
 	if u == nil {
 		u = h.url("/v2/" + e.path + "/" + r.path)
 		u.RawQuery = r.query.Encode()
@@ -109,9 +120,12 @@ func (e *endpoint) follow(ctx context.Context, r request, authorization string) 
 		if err != nil {
 			return nil, err
 		}
-		if c := parseChallenge(resp.Header); resp.StatusCode == http.StatusUnauthorized && !h.owns(u) && guest == "" && c != nil && c.realm != "" {
+		c := parseChallenge(resp.Header)
+		wantsToken := resp.StatusCode == http.StatusUnauthorized && c != nil && c.realm != ""
+		if wantsToken && !h.owns(u) && guest == "" {
 			drain(resp)
-			if guest, err = h.header(ctx, *c, authn.AuthConfig{}, strings.Fields(c.scope)); err != nil {
+			guest, err = h.header(ctx, *c, authn.AuthConfig{}, strings.Fields(c.scope))
+			if err != nil {
 				return nil, err
 			}
 			continue
@@ -120,7 +134,8 @@ func (e *endpoint) follow(ctx context.Context, r request, authorization string) 
 			return resp, nil
 		}
 		drain(resp)
-		if u, err = location(resp); err != nil {
+		u, err = location(resp)
+		if err != nil {
 			return nil, err
 		}
 		guest = ""
@@ -136,10 +151,11 @@ func (h *host) send(ctx context.Context, r request, u *url.URL, authorization st
 		req.Header.Set("Authorization", authorization)
 	}
 	if r.size > 0 {
-		var err error
-		if req.Body, err = r.body(); err != nil {
+		body, err := r.body()
+		if err != nil {
 			return nil, localError{err}
 		}
+		req.Body = body
 	}
 	resp, err := h.RoundTrip(req)
 	if u.Scheme != "https" || !h.owns(u) {

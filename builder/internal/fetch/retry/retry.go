@@ -17,12 +17,15 @@ const (
 	defaultTries = 6
 	// ThrottledTries is for a server that works but asks for patience.
 	ThrottledTries = 10
-	maxRetryAfter  = 5 * time.Minute
+	// MaxWait is the longest that a server may ask to be left alone, and still be waited for.
+	MaxWait = 5 * time.Minute
+	// DefaultDelay is the first wait after a failure.
+	DefaultDelay = 500 * time.Millisecond
 )
 
 // Policy says how patient to be.
 type Policy struct {
-	// Delay is the first wait, by default half a second. It doubles, up to 30 times itself.
+	// Delay is the first wait, by default [DefaultDelay]. It doubles, up to 30 times itself.
 	Delay time.Duration
 	// Notify is told of each wait, if set.
 	Notify func(cause error, wait time.Duration)
@@ -44,7 +47,7 @@ func (t *Temporary) Unwrap() error { return t.Err }
 
 // Do calls try until it succeeds or gives up. What it returns is never [Temporary], so that calls can nest.
 func (p Policy) Do(ctx context.Context, try func() error) error {
-	delay := cmp.Or(p.Delay, 500*time.Millisecond)
+	delay := cmp.Or(p.Delay, DefaultDelay)
 	waits := &backoff.ExponentialBackOff{InitialInterval: delay, Multiplier: 2, RandomizationFactor: 0.4, MaxInterval: 30 * delay}
 	for tries := 1; ; tries++ {
 		err := try()
@@ -54,7 +57,7 @@ func (p Policy) Do(ctx context.Context, try func() error) error {
 			return context.Cause(ctx)
 		case !errors.As(err, &t):
 			return err
-		case t.After > maxRetryAfter:
+		case t.After > MaxWait:
 			return fmt.Errorf("%w; it asks to wait for %s, so try again then", t.Err, t.After.Round(time.Second))
 		case t.Progressed:
 			tries = 0
@@ -79,16 +82,19 @@ func (p Policy) Do(ctx context.Context, try func() error) error {
 
 // Status marks err as temporary if the response's status says so, with the wait that Retry-After asks for.
 func Status(resp *http.Response, err error) error {
-	switch code := resp.StatusCode; {
+	code := resp.StatusCode
+	serverFault := code >= 500 && code != http.StatusNotImplemented
+	switch {
 	case code == http.StatusTooManyRequests:
-		return &Temporary{Err: err, After: after(resp.Header), Tries: ThrottledTries}
-	case code == http.StatusRequestTimeout, code >= 500 && code != http.StatusNotImplemented:
-		return &Temporary{Err: err, After: after(resp.Header)}
+		return &Temporary{Err: err, After: After(resp.Header), Tries: ThrottledTries}
+	case code == http.StatusRequestTimeout, serverFault:
+		return &Temporary{Err: err, After: After(resp.Header)}
 	}
 	return err
 }
 
-func after(h http.Header) time.Duration {
+// After returns the wait that Retry-After asks for, or 0.
+func After(h http.Header) time.Duration {
 	value := h.Get("Retry-After")
 	if seconds, err := strconv.ParseUint(value, 10, 32); err == nil {
 		return time.Duration(seconds) * time.Second

@@ -34,7 +34,7 @@ func TestRetryAfter(t *testing.T) {
 		"-1":                            0,
 		"soon":                          0,
 	} {
-		if got := after(http.Header{"Retry-After": {value}, "Date": {"Mon, 01 Jan 2001 00:00:00 GMT"}}); got != want {
+		if got := After(http.Header{"Retry-After": {value}, "Date": {"Mon, 01 Jan 2001 00:00:00 GMT"}}); got != want {
 			t.Errorf("%q: got %s, want %s", value, got, want)
 		}
 	}

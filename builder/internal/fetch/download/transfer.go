@@ -1,4 +1,4 @@
-package registry
+package download
 
 import (
 	"context"
@@ -6,10 +6,10 @@ import (
 	"io"
 	"io/fs"
 	"os"
-	"slices"
 	"sync"
 
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/bundle"
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/fetch/registry"
 )
 
 // transfer brings one blob into the cache.
@@ -51,30 +51,39 @@ func (t *transfer) isComplete() bool {
 }
 
 func (t *transfer) run(ctx context.Context) error {
-	c := t.download.client
 	err := t.useCached(ctx)
 	if err == nil || ctx.Err() != nil {
 		return err
 	}
-	damaged := !errors.Is(err, fs.ErrNotExist)
-	if damaged {
-		c.warnDamaged(t.Digest)
+	if errors.Is(err, fs.ErrNotExist) {
+		return t.claimAndFetch(ctx)
 	}
-	release, err := c.opts.Cache.Claim(ctx, t.Digest)
+	return t.download.opts.Cache.Mend(t.Digest, func() error { return t.claimAndFetch(ctx) })
+}
+
+func (t *transfer) claimAndFetch(ctx context.Context) error {
+	release, err := t.download.opts.Cache.Claim(ctx, t.Digest)
 	if err != nil {
-		return afterDamage(damaged, t.Digest, err)
+		return err
 	}
 	defer release()
 	// Another build may have held the claim.
-	if !damaged && t.useCached(ctx) == nil {
+	if t.useCached(ctx) == nil {
 		return nil
 	}
-	return afterDamage(damaged, t.Digest, t.fetch(ctx))
+	blob := t.From.Blob(t.Descriptor)
+	for {
+		again, err := t.fetch(ctx, blob)
+		if again == nil {
+			return err
+		}
+		blob = again
+	}
 }
 
 // useCached completes the transfer if the cache has the blob, and its digest is right.
 func (t *transfer) useCached(ctx context.Context) error {
-	cache := t.download.client.opts.Cache
+	cache := t.download.opts.Cache
 	r, err := bundle.OpenVerified(ctx, cache, t.Descriptor)
 	if err != nil {
 		return err
@@ -94,40 +103,43 @@ func (t *transfer) useCached(ctx context.Context) error {
 	return nil
 }
 
-// fetch downloads the blob. After wrong bytes it starts again, without the mirror that sent them.
-func (t *transfer) fetch(ctx context.Context) error {
-	cache := t.download.client.opts.Cache
-	from := t.From
-	for left := corruptTries; ; {
-		file, err := cache.Create()
-		if err != nil {
-			return err
-		}
-		t.update(func() { t.file = file })
-		a := newAssembly(t, from, file)
-		if err = a.run(ctx); err == nil {
-			t.download.count(t, t.Size)
-			t.update(func() {
-				err = cache.Commit(file, t.Digest)
-				t.file, t.readable, t.complete = nil, 0, err == nil
-			})
-			return err
-		}
-		t.update(func() {
-			cache.Discard(file)
-			if t.file, t.readable = nil, 0; a.mismatch {
-				t.attempt, t.spoiled = t.attempt+1, err
-			}
-		})
-		if !a.mismatch {
-			return err
-		}
-		if len(from.endpoints) > 1 {
-			others := slices.DeleteFunc(slices.Clone(from.endpoints), func(e *endpoint) bool { return e == a.server.Load() })
-			from = &Repository{client: from.client, endpoints: others}
-		} else if left--; left == 0 {
-			return err
-		}
-		t.download.client.tellRetry(err, 0)
+// fetch makes one attempt at the blob. After wrong bytes it also returns where to try again, if anywhere.
+func (t *transfer) fetch(ctx context.Context, blob *registry.Blob) (again *registry.Blob, err error) {
+	file, err := t.download.opts.Cache.Create()
+	if err != nil {
+		return nil, err
 	}
+	t.update(func() { t.file = file })
+	got, err := assemble(ctx, t, blob, file)
+	switch {
+	case err != nil:
+		t.update(t.discard)
+		return nil, err
+	case got != t.Digest:
+		again, err = blob.Reject(got)
+		t.update(func() {
+			t.discard()
+			t.attempt++
+			t.spoiled = err
+		})
+		return again, err
+	}
+	t.download.count(t, t.Size)
+	t.update(func() { err = t.commit() })
+	return nil, err
+}
+
+// discard and commit end the use of file. The caller holds the lock.
+func (t *transfer) discard() {
+	t.download.opts.Cache.Discard(t.file)
+	t.file = nil
+	t.readable = 0
+}
+
+func (t *transfer) commit() error {
+	err := t.download.opts.Cache.Commit(t.file, t.Digest)
+	t.file = nil
+	t.readable = 0
+	t.complete = err == nil
+	return err
 }

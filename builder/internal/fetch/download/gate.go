@@ -1,4 +1,4 @@
-package registry
+package download
 
 import (
 	"context"
@@ -25,7 +25,7 @@ func (g *gate) enter(ctx context.Context, rank int) error {
 		g.mu.Unlock()
 		return nil
 	}
-	w := &waiter{rank, make(chan struct{})}
+	w := &waiter{rank: rank, turn: make(chan struct{})}
 	at, _ := slices.BinarySearchFunc(g.waiting, rank+1, func(w *waiter, rank int) int { return w.rank - rank })
 	g.waiting = slices.Insert(g.waiting, at, w)
 	g.mu.Unlock()
@@ -58,13 +58,4 @@ func (g *gate) pass() {
 	}
 	close(g.waiting[0].turn)
 	g.waiting = g.waiting[1:]
-}
-
-// do runs f inside the gate, before any layer.
-func (g *gate) do(ctx context.Context, f func() error) error {
-	if err := g.enter(ctx, -1); err != nil {
-		return err
-	}
-	defer g.leave()
-	return f()
 }

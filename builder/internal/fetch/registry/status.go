@@ -1,0 +1,115 @@
+package registry
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+	"unicode"
+
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/fetch/retry"
+)
+
+// statusError is an answer that was not hoped for.
+type statusError struct {
+	peer string
+	code int
+	// reason and message are the server's own, such as "DENIED" and "Your token has expired".
+	reason, message string
+	remedy          string
+}
+
+func (e *statusError) Error() string {
+	s := strings.TrimSpace(fmt.Sprintf("%s answered %d %s", e.peer, e.code, http.StatusText(e.code)))
+	if detail := strings.Trim(e.reason+": "+e.message, ": "); detail != "" {
+		s += fmt.Sprintf(" (%.400s)", detail)
+	}
+	if e.remedy != "" {
+		s += ": " + e.remedy
+	}
+	return s
+}
+
+// badToken reports whether the registry did not take the credentials. ECR Public says that with a 400.
+func (e *statusError) badToken() bool {
+	if e.code == http.StatusBadRequest {
+		return e.reason == "DENIED"
+	}
+	return e.code == http.StatusUnauthorized
+}
+
+// statusOf returns the status that err stems from, or 0 if no answer came.
+func statusOf(err error) int {
+	var status *statusError
+	if errors.As(err, &status) {
+		return status.code
+	}
+	return 0
+}
+
+var (
+	storageCode = regexp.MustCompile(`<Code>(\w{1,64})</Code>`)
+	urlQuery    = regexp.MustCompile(`\?\S+=\S+`)
+)
+
+// readStatus closes resp and describes it. Storage servers echo signatures and some registries echo
+// tokens, so only a registry's code and message are quoted, and never what the request had as credentials.
+func readStatus(resp *http.Response) *statusError {
+	defer resp.Body.Close()
+	body, _ := io.ReadAll(io.LimitReader(resp.Body, 64<<10)) // the status says enough
+	e := &statusError{peer: resp.Request.URL.Host, code: resp.StatusCode}
+	var reply struct {
+		Errors []struct{ Code, Message string }
+	}
+	if json.Unmarshal(body, &reply) == nil && len(reply.Errors) > 0 {
+		e.reason = redact(reply.Errors[0].Code, resp.Request)
+		e.message = redact(reply.Errors[0].Message, resp.Request)
+	} else if m := storageCode.FindSubmatch(body); m != nil {
+		e.reason = redact(string(m[1]), resp.Request)
+	}
+	return e
+}
+
+func redact(text string, req *http.Request) string {
+	for _, secret := range secrets(req) {
+		text = strings.ReplaceAll(text, secret, "***")
+	}
+	return strings.Map(printable, urlQuery.ReplaceAllString(text, "?***"))
+}
+
+func secrets(req *http.Request) []string {
+	_, token, _ := strings.Cut(req.Header.Get("Authorization"), " ")
+	_, password, _ := req.BasicAuth()
+	all := []string{token, password}
+	for _, values := range req.URL.Query() {
+		all = append(all, slices.DeleteFunc(values, func(v string) bool { return len(v) < 16 })...)
+	}
+	return slices.DeleteFunc(all, func(s string) bool { return s == "" })
+}
+
+func printable(r rune) rune {
+	if unicode.IsPrint(r) {
+		return r
+	}
+	return ' '
+}
+
+// spentQuota matches what Docker Hub and ECR Public say when waiting a few minutes will not help.
+var spentQuota = regexp.MustCompile(`(?i)pull rate limit|data limit exceeded`)
+
+// isQuotaSpent tells a 429 for a quota of hours or a month from one for a passing limit.
+func isQuotaSpent(status *statusError, header http.Header) bool {
+	if spentQuota.MatchString(status.message) {
+		return true
+	}
+	// Docker Hub counts down in this header, as "76;w=21600".
+	remaining, window, _ := strings.Cut(header.Get("Ratelimit-Remaining"), ";w=")
+	seconds, _ := strconv.Atoi(window) // no window is none to wait for
+	return remaining == "0" && time.Duration(seconds)*time.Second > retry.MaxWait
+}

@@ -1,0 +1,139 @@
+package registry
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"sync/atomic"
+	"time"
+
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/fetch/retry"
+)
+
+const (
+	stallBytes = 4 << 10
+	// silentTries is low, since each try takes the whole wait for a first byte.
+	silentTries = 2
+)
+
+// watchdog ends a request that moves less than stallBytes in the stall time. A read gets far longer for its
+// first byte, since a proxy such as Nexus says nothing until it has fetched the whole blob itself.
+type watchdog struct {
+	ctx    context.Context
+	cancel context.CancelCauseFunc
+	opts   *Options
+	peer   string
+	// timer ends the request, and notice says that it is still waiting for its first byte.
+	timer, notice *time.Timer
+	awaitingFirst atomic.Bool
+	moved         atomic.Int64
+}
+
+// sendWatched sends a request under a watchdog. Its errors, and those of its body, are classified.
+func (h *host) sendWatched(req *http.Request) (*http.Response, error) {
+	dog := h.client.newWatchdog(req)
+	req = req.Clone(dog.ctx)
+	req.Header.Set("User-Agent", h.userAgent)
+	if req.Body != nil && req.Body != http.NoBody {
+		req.Body = &watchedUpload{ReadCloser: req.Body, dog: dog, size: req.ContentLength}
+	}
+	resp, err := h.transport.RoundTrip(req)
+	if err != nil {
+		defer dog.stop()
+		return nil, dog.explain(err)
+	}
+	// Some proxies send the headers of a success at once, and only then fall silent.
+	if !dog.awaitingFirst.Load() || resp.StatusCode >= 300 {
+		dog.started()
+	}
+	resp.Body = &watchedBody{ReadCloser: resp.Body, dog: dog}
+	return resp, nil
+}
+
+func (c *Client) newWatchdog(req *http.Request) *watchdog {
+	d := &watchdog{opts: &c.opts, peer: req.URL.Host}
+	d.ctx, d.cancel = context.WithCancelCause(req.Context())
+	limit := c.opts.Stall
+	if req.Method == http.MethodGet {
+		limit = c.opts.FirstByteTimeout
+		d.awaitingFirst.Store(true)
+	}
+	d.timer = time.AfterFunc(limit, func() { d.cancel(errStalled) })
+	d.notice = time.AfterFunc(c.opts.Stall, func() {
+		if d.awaitingFirst.Load() && limit > c.opts.Stall {
+			c.tell(fmt.Sprintf("%s has sent nothing for %s: waiting up to %s, as a proxy may be filling its cache", d.peer, c.opts.Stall, limit))
+		}
+	})
+	return d
+}
+
+// started goes over to the stall time.
+func (d *watchdog) started() {
+	d.awaitingFirst.Store(false)
+	d.timer.Reset(d.opts.Stall)
+}
+
+func (d *watchdog) feed(n int) {
+	if n > 0 && d.awaitingFirst.Load() {
+		d.started()
+	}
+	if d.moved.Add(int64(n)) >= stallBytes {
+		d.moved.Store(0)
+		d.timer.Reset(d.opts.Stall)
+	}
+}
+
+func (d *watchdog) stop() {
+	d.timer.Stop()
+	d.notice.Stop()
+	d.cancel(nil)
+}
+
+func (d *watchdog) explain(err error) error {
+	switch {
+	case !errors.Is(context.Cause(d.ctx), errStalled):
+		return networkError(d.peer, err)
+	case d.awaitingFirst.Load():
+		return &retry.Temporary{Tries: silentTries, Err: fmt.Errorf(
+			"%s: %w for %s before its first byte: if it is a proxy that needs longer, raise --first-byte-timeout", d.peer, errStalled, d.opts.FirstByteTimeout)}
+	}
+	return networkError(d.peer, fmt.Errorf("%w for %s", errStalled, d.opts.Stall))
+}
+
+type watchedBody struct {
+	io.ReadCloser
+	dog *watchdog
+}
+
+func (b *watchedBody) Read(p []byte) (int, error) {
+	n, err := b.ReadCloser.Read(p)
+	b.dog.feed(n)
+	if err != nil && !errors.Is(err, io.EOF) {
+		err = b.dog.explain(err)
+	}
+	return n, err
+}
+
+func (b *watchedBody) Close() error {
+	defer b.dog.stop()
+	return b.ReadCloser.Close()
+}
+
+type watchedUpload struct {
+	io.ReadCloser
+	dog        *watchdog
+	size, sent int64
+}
+
+func (b *watchedUpload) Read(p []byte) (int, error) {
+	n, err := b.ReadCloser.Read(p)
+	b.dog.feed(n)
+	b.sent += int64(n)
+	if b.sent == b.size {
+		// A registry hashes and moves a large blob before it answers. Allow for 10 MB/s.
+		b.dog.timer.Reset(b.dog.opts.Stall + time.Duration(b.size/10e6)*time.Second)
+	}
+	return n, err
+}

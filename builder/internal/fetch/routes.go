@@ -1,0 +1,87 @@
+package fetch
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"io/fs"
+	"sync"
+
+	"github.com/containerd/platforms"
+	"github.com/opencontainers/go-digest"
+	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
+
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/bundle"
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/fetch/download"
+)
+
+// routes holds exactly the blobs of a bundle, whatever else the cache or a local source has.
+type routes map[digest.Digest]bundle.Blobs
+
+func (r routes) Open(ctx context.Context, blob ocispec.Descriptor) (io.ReadCloser, error) {
+	if from := r[blob.Digest]; from != nil {
+		return from.Open(ctx, blob)
+	}
+	return nil, fmt.Errorf("blob %s: %w", blob.Digest, fs.ErrNotExist)
+}
+
+// routeMetadata gets the metadata of every image, and returns where each document is to be read.
+func (p *Plan) routeMetadata(ctx context.Context) (routes, error) {
+	var mu sync.Mutex
+	blobs := routes{}
+	err := eachSource(ctx, p.Sources, func(source *Source) error {
+		for _, image := range source.images {
+			metadata, err := p.session.gatherMetadata(ctx, source, image)
+			if err != nil {
+				return err
+			}
+			mu.Lock()
+			for _, desc := range metadata {
+				blobs[desc.Digest] = source.origin.blobs()
+			}
+			mu.Unlock()
+		}
+		return nil
+	})
+	return blobs, err
+}
+
+// layerOrigins says where layers are to be had. One that a local source has is not downloaded.
+type layerOrigins struct {
+	local  routes
+	remote map[digest.Digest]download.Layer
+}
+
+// findLayers returns the origins of the layers that description does not leave out.
+func (p *Plan) findLayers(ctx context.Context, description bundle.Description) (layerOrigins, error) {
+	origins := layerOrigins{local: routes{}, remote: map[digest.Digest]download.Layer{}}
+	for _, source := range p.Sources {
+		for _, image := range source.images {
+			if err := origins.add(ctx, source, image, description); err != nil {
+				return origins, fmt.Errorf("fetching %q: %w", source.entry.Source, err)
+			}
+		}
+	}
+	return origins, nil
+}
+
+func (o layerOrigins) add(ctx context.Context, source *Source, image bundle.Image, description bundle.Description) error {
+	blobs := source.origin.blobs()
+	for _, platform := range image.Platforms {
+		resolved, err := bundle.Resolve(ctx, blobs, image.Target, platform)
+		if err != nil {
+			return err
+		}
+		for _, layer := range description.Carried(resolved.Layers) {
+			if source.Local() {
+				if err := bundle.Probe(ctx, blobs, layer); err != nil {
+					return fmt.Errorf("it lacks a layer of %s: %w", platforms.Format(platform), err)
+				}
+				o.local[layer.Digest] = blobs
+			} else if _, known := o.remote[layer.Digest]; !known {
+				o.remote[layer.Digest] = download.Layer{Descriptor: layer, From: source.origin.repository, Image: source.entry.Source}
+			}
+		}
+	}
+	return nil
+}

@@ -1,0 +1,177 @@
+package fetch
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/containerd/platforms"
+	"github.com/opencontainers/go-digest"
+	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
+
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/bundle"
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/fetch/archive"
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/fetch/registry"
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/image"
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/spec"
+)
+
+// Source is one source of the spec, and what it holds.
+type Source struct {
+	image.Source
+	Pause bool
+	// Digest is that of the image's index or manifest. For a file with several images it covers them all.
+	Digest digest.Digest
+
+	entry spec.Image
+	// platforms are those of the fetch that the entry is for. There may be none.
+	platforms []ocispec.Platform
+	origin    origin
+	// images go into the bundle. Each lists its platforms, and has only the names that the origin gives it.
+	images []bundle.Image
+}
+
+// origin is an open repository or archive.
+type origin struct {
+	repository *registry.Repository
+	archive    *archive.Archive
+	images     []bundle.Image
+}
+
+func (o origin) blobs() bundle.Blobs {
+	if o.archive != nil {
+		return o.archive.Blobs
+	}
+	return o.repository
+}
+
+func (o origin) close() {
+	if o.archive != nil {
+		_ = o.archive.Close() // it was only read
+	}
+}
+
+// digest returns what a lock holds the origin to. It does not depend on the platforms.
+func (o origin) digest() digest.Digest {
+	if len(o.images) == 1 {
+		return o.images[0].Target.Digest
+	}
+	var lines []string
+	for _, image := range o.images {
+		lines = append(lines, fmt.Sprintf("%s %s\n", image.Target.Digest, strings.Join(image.Names, " ")))
+	}
+	slices.Sort(lines)
+	return digest.FromString(strings.Join(lines, ""))
+}
+
+// listSources returns the sources of a spec, not yet resolved.
+func listSources(s spec.Spec, wanted []ocispec.Platform) ([]*Source, error) {
+	var sources []*Source
+	if !s.Pause.Adopt {
+		sources = append(sources, &Source{Pause: true, entry: spec.Image{Source: s.Pause.Source, Aliases: s.Pause.Aliases, EKSRegions: s.Pause.EKSRegions}})
+	}
+	for _, entry := range s.Images {
+		sources = append(sources, &Source{entry: entry})
+	}
+	for _, source := range sources {
+		only, err := platforms.ParseAll(source.entry.Platforms)
+		if err != nil {
+			return nil, err
+		}
+		source.platforms = narrow(wanted, only)
+		source.Source, err = image.ParseSource(source.entry.Source)
+		if err != nil {
+			return nil, err
+		}
+	}
+	return sources, nil
+}
+
+// narrow returns those of wanted that are among only, or all of them if only is empty.
+func narrow(wanted, only []ocispec.Platform) []ocispec.Platform {
+	if len(only) == 0 {
+		return wanted
+	}
+	return slices.DeleteFunc(slices.Clone(wanted), func(p ocispec.Platform) bool {
+		return !slices.ContainsFunc(only, platforms.OnlyStrict(p).Match)
+	})
+}
+
+// resolve opens the one origin of sources, and finds the images of each.
+func (s *session) resolve(ctx context.Context, sources []*Source) error {
+	origin, err := s.openOrigin(ctx, sources[0])
+	if err != nil {
+		return err
+	}
+	for _, source := range sources {
+		source.origin = origin
+		source.Digest = origin.digest()
+		source.images, err = s.chooseImages(ctx, source)
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (s *session) openOrigin(ctx context.Context, source *Source) (origin, error) {
+	locked := digest.Digest(s.Spec.Lock.Digest(s.Spec.LockKey(source.entry.Source)))
+	if source.Local() {
+		return s.openArchive(ctx, source.Source, locked)
+	}
+	return s.openRepository(ctx, source.Source, locked)
+}
+
+func (s *session) openRepository(ctx context.Context, src image.Source, locked digest.Digest) (origin, error) {
+	repository, err := s.client.Repository(src)
+	if err != nil {
+		return origin{}, err
+	}
+	target, err := repository.Resolve(ctx, src.Tag, cmp.Or(src.Digest, locked))
+	if err != nil {
+		if src.Digest == "" && locked != "" {
+			return origin{}, fmt.Errorf("locked at %s: %w", locked, err)
+		}
+		return origin{}, err
+	}
+	held := bundle.Image{Source: src.Origin(), Target: target, Names: []string{src.String()}, Settings: image.DefaultSettings()}
+	return origin{repository: repository, images: []bundle.Image{held}}, nil
+}
+
+func (s *session) openArchive(ctx context.Context, src image.Source, locked digest.Digest) (origin, error) {
+	a, err := archive.Open(ctx, src, s.cache.SpoolDir())
+	if err != nil {
+		return origin{}, err
+	}
+	o := origin{archive: a, images: a.Images}
+	if locked != "" && locked != o.digest() {
+		o.close()
+		return origin{}, fmt.Errorf("it has the digest %s, but the lock says %s: run `prebake lock` to accept the change", o.digest(), locked)
+	}
+	return o, nil
+}
+
+// chooseImages returns the images of a source's origin that are for any of its platforms, and checks that they have those.
+func (s *session) chooseImages(ctx context.Context, source *Source) ([]bundle.Image, error) {
+	var chosen []bundle.Image
+	for _, image := range source.origin.images {
+		image.Platforms = narrow(source.platforms, image.Platforms)
+		if len(image.Platforms) == 0 {
+			s.Logger.Info(fmt.Sprintf("leaving out %s, which is for other platforms", image.Source))
+			continue
+		}
+		for _, platform := range image.Platforms {
+			resolved, err := bundle.Resolve(ctx, source.origin.blobs(), image.Target, platform)
+			if err != nil {
+				return nil, err
+			}
+			if resolved.Unstated {
+				s.Logger.Warn(fmt.Sprintf("%s states no architecture, so nothing shows that it runs on %s", source, platforms.Format(platform)))
+			}
+		}
+		chosen = append(chosen, image)
+	}
+	return chosen, nil
+}

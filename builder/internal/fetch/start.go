@@ -1,0 +1,141 @@
+package fetch
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+
+	"github.com/opencontainers/go-digest"
+	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
+
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/bundle"
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/fetch/download"
+)
+
+// StartOptions are the options of [Start].
+type StartOptions struct {
+	Options
+	// Since makes the bundle a delta, if it has any of these layers.
+	Since *Since
+	// CacheLasts says that the cache will stay, so that its files may as well go to the disk at once.
+	CacheLasts bool
+	// Progress is told how many of the bytes that the cache lacked have arrived.
+	Progress func(done, total int64)
+}
+
+// Since is what the receiver of a bundle has already.
+type Since struct {
+	Base   bundle.Base
+	Layers map[digest.Digest]bool
+}
+
+// Run is a bundle whose layers are arriving. They can be read meanwhile, and a failed download fails their readers.
+type Run struct {
+	Bundle *bundle.Bundle
+
+	plan     *Plan
+	download *download.Download
+}
+
+// Start returns as soon as the manifests are there. Layers download in the order of the bundle's file:
+// pause and lower layers first. The caller must close the run.
+func Start(ctx context.Context, opts StartOptions) (*Run, error) {
+	plan, err := Resolve(ctx, opts.Options)
+	if err != nil {
+		return nil, err
+	}
+	run, err := plan.start(ctx, opts)
+	if err != nil {
+		return nil, errors.Join(err, plan.Close())
+	}
+	run.announce()
+	return run, nil
+}
+
+// Wait returns when every layer has arrived, or the download has failed.
+func (r *Run) Wait() error { return r.download.Wait() }
+
+// Close stops what is still running, and leaves the cache.
+func (r *Run) Close() error {
+	r.download.Close()
+	return r.plan.Close()
+}
+
+func (p *Plan) start(ctx context.Context, opts StartOptions) (*Run, error) {
+	blobs, err := p.routeMetadata(ctx)
+	if err != nil {
+		return nil, err
+	}
+	b := &bundle.Bundle{Description: p.Description, Blobs: blobs}
+	_, layers, err := b.Contents(ctx)
+	if err != nil {
+		return nil, err
+	}
+	b.Delta = opts.Since.delta(layers)
+	origins, err := p.findLayers(ctx, b.Description)
+	if err != nil {
+		return nil, err
+	}
+	var queue []download.Layer
+	for _, layer := range b.Carried(layers) {
+		if local := origins.local[layer.Digest]; local != nil {
+			blobs[layer.Digest] = local
+		} else if blobs[layer.Digest] == nil {
+			queue = append(queue, origins.remote[layer.Digest])
+		}
+	}
+	downloading := download.Start(ctx, queue, download.Options{
+		Cache:       p.session.cache,
+		Connections: p.session.client.Connections(),
+		PartSize:    opts.Tuning.PartSize,
+		Lasting:     opts.CacheLasts,
+		Progress:    opts.Progress,
+	})
+	for _, layer := range queue {
+		blobs[layer.Digest] = downloading
+	}
+	return &Run{Bundle: b, plan: p, download: downloading}, nil
+}
+
+// delta returns nil if there is nothing to leave out, so that the bundle is a whole one that every release reads.
+func (s *Since) delta(layers []ocispec.Descriptor) *bundle.Delta {
+	if s == nil {
+		return nil
+	}
+	var leftOut []digest.Digest
+	for _, layer := range layers {
+		if s.Layers[layer.Digest] {
+			leftOut = append(leftOut, layer.Digest)
+		}
+	}
+	return bundle.NewDelta(s.Base, leftOut)
+}
+
+func (r *Run) announce() {
+	session := r.plan.session
+	locked := ""
+	if session.Spec.Lock != nil {
+		locked = " as locked"
+	}
+	rest := "nothing to download"
+	if missing := r.download.Missing(); missing > 0 {
+		rest = fmt.Sprintf("%.1f MB to download", max(float64(missing)/1e6, 0.1))
+	}
+	session.Logger.Info(fmt.Sprintf("resolved %s for %s%s, with %s",
+		countImages(len(r.Bundle.Images)), strings.Join(bundle.PlatformNames(r.Bundle.Platforms), " and "), locked, rest))
+	for _, image := range r.Bundle.Images {
+		host, _, _ := strings.Cut(image.Source, "/")
+		if !image.Pause && session.client.MayBePrivate(host) {
+			session.Logger.Warn(image.Source + " takes credentials to fetch, but any pod on a baked node may run a baked image, with no pull secret")
+			return
+		}
+	}
+}
+
+func countImages(n int) string {
+	if n == 1 {
+		return "1 image"
+	}
+	return fmt.Sprintf("%d images", n)
+}
