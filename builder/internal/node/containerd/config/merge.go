@@ -56,7 +56,7 @@ func replacePlugins(files []*file, r Release) (layer, error) {
 	if all.version < 2 {
 		return all, nil
 	}
-	if all.version > 2 && r.hasBackport(32, 17) {
+	if all.version > 2 && r.HasBackport(32, 17) {
 		return all, all.tooNew(r)
 	}
 	isFull := func(id string) bool {

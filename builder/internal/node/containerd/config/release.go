@@ -32,8 +32,8 @@ func (r Release) AtLeast(major, minor, patch int) bool {
 
 func (r Release) String() string { return fmt.Sprintf("%d.%d.%d", r.Major, r.Minor, r.Patch) }
 
-// hasBackport reports whether r has a change that arrived in 1.6.patch16 and 1.7.patch17.
-func (r Release) hasBackport(patch16, patch17 int) bool {
+// HasBackport reports whether r has a change that arrived in 1.6.patch16 and 1.7.patch17.
+func (r Release) HasBackport(patch16, patch17 int) bool {
 	return r.AtLeast(1, 7, patch17) || r.AtLeast(1, 6, patch16) && !r.AtLeast(1, 7, 0)
 }
 

@@ -112,7 +112,7 @@ func (s source) files() ([]*file, error) {
 func (s source) expand(entry, dir string) ([]string, error) {
 	isGlob := strings.Contains(entry, "*")
 	// Older releases start a relative glob at their working directory, which systemd makes "/".
-	if path.IsAbs(entry) || isGlob && !s.release.hasBackport(29, 16) {
+	if path.IsAbs(entry) || isGlob && !s.release.HasBackport(29, 16) {
 		dir = "/"
 	}
 	name := path.Join(dir, entry)
