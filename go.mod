@@ -58,6 +58,7 @@ require (
 	golang.org/x/time v0.16.0
 	google.golang.org/grpc v1.84.0
 	k8s.io/cri-api v0.37.2
+	mvdan.cc/sh/v3 v3.13.1
 )
 
 require (

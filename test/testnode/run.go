@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"net"
 	"os/exec"
+	"slices"
 	"strconv"
 	"strings"
 	"syscall"
@@ -50,14 +51,20 @@ func (n *Node) Host(cmd *exec.Cmd) Result {
 	return Result{stdout.String(), stderr.String(), cmd.ProcessState.ExitCode()}
 }
 
-// Command prepares a bash script to run as root in the node, with -e and pipefail.
-// If the node is not booted, it runs in a bare chroot.
+// Command prepares a bash script to run as root in the node, or in a bare chroot if the node is not booted.
+// The script stops at any part that fails, unless that part is a condition or is followed by ||.
+// A script that could hide a failure, such as "a && b; c" or "! a; b", fails the test.
 func (n *Node) Command(script string) *exec.Cmd {
+	n.t.Helper()
+	checked, err := strict(script)
+	if err != nil {
+		n.t.Fatalf("in the script %s\n%v", script, err)
+	}
 	args := []string{"chroot", n.Root}
 	if n.boot != nil {
 		args = []string{"nsenter", "-a", "-t", strconv.Itoa(n.boot.init)}
 	}
-	cmd := exec.Command(args[0], append(args[1:], "/bin/bash", "-e", "-o", "pipefail", "-c", script)...)
+	cmd := exec.Command(args[0], slices.Concat(args[1:], strictBash, []string{checked})...)
 	cmd.Env = []string{"PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin", "HOME=/root", "AWS_EC2_METADATA_DISABLED=true"}
 	return cmd
 }
