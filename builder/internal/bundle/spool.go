@@ -150,34 +150,47 @@ func Compression(magic []byte) string {
 const MagicSize = 10
 
 func spool(ctx context.Context, src io.Reader, memberLimit int64, dir string) (*Tar, error) {
-	in := &meter{ctx: ctx, r: src}
-	plain, err := decompress(bufio.NewReaderSize(in, 256<<10))
+	t, err := newSpool(dir)
 	if err != nil {
 		return nil, err
 	}
-	defer plain.Close()
+	if err := t.fill(ctx, t.file, src, memberLimit); err != nil {
+		return nil, errors.Join(err, t.Close())
+	}
+	return t, nil
+}
+
+// newSpool returns an empty tar in a file of dir that has no name.
+func newSpool(dir string) (*Tar, error) {
 	f, err := os.CreateTemp(dir, ".prebake-spool-*")
 	if err != nil {
-		return nil, failure.MarkFullDisk(fmt.Errorf("making room to decompress it: %w", err))
+		return nil, failure.MarkFullDisk(fmt.Errorf("making room for a copy of it: %w", err))
 	}
 	t := &Tar{file: f}
 	if os.Remove(f.Name()) != nil {
 		t.leftover = f.Name()
 	}
-	out := &expansion{r: plain, in: in, credit: expansionSlack}
-	w := bufio.NewWriterSize(f, 1<<20)
-	err = t.scan(ctx, io.TeeReader(out, w), func() int64 { return out.produced }, memberLimit)
-	if err == nil {
-		// The compressor's own checksum follows the tar's last block.
-		_, err = io.Copy(io.Discard, out)
-	}
-	if err == nil {
-		err = w.Flush()
-	}
-	if err != nil {
-		return nil, errors.Join(failure.MarkFullDisk(err), t.Close())
-	}
 	return t, nil
+}
+
+// fill decompresses src to file, which writes to t's own, and lists the members as they pass.
+func (t *Tar) fill(ctx context.Context, file io.Writer, src io.Reader, memberLimit int64) error {
+	in := &meter{ctx: ctx, r: src}
+	plain, err := decompress(bufio.NewReaderSize(in, 256<<10))
+	if err != nil {
+		return err
+	}
+	defer plain.Close()
+	out := &expansion{r: plain, in: in, credit: expansionSlack}
+	w := bufio.NewWriterSize(file, 256<<10)
+	if err := t.scan(ctx, io.TeeReader(out, w), func() int64 { return out.produced }, memberLimit); err != nil {
+		return failure.MarkFullDisk(err)
+	}
+	// The compressor's own checksum follows the tar's last block.
+	if _, err := io.Copy(io.Discard, out); err != nil {
+		return err
+	}
+	return failure.MarkFullDisk(w.Flush())
 }
 
 func decompress(r *bufio.Reader) (io.ReadCloser, error) {

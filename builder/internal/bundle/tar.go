@@ -27,6 +27,8 @@ type Tar struct {
 	ended bool
 	// leftover is a spool file that could not be unlinked while open.
 	leftover string
+	// listed, if set, is told of each member before its content is read.
+	listed func(name string, m member)
 }
 
 type member struct {
@@ -101,6 +103,9 @@ func (t *Tar) add(hdr *tar.Header, offset int64) error {
 		return errors.New("is there twice")
 	}
 	t.members[name] = m
+	if t.listed != nil {
+		t.listed(name, m)
+	}
 	return nil
 }
 
