@@ -4,8 +4,11 @@ import (
 	"bufio"
 	"bytes"
 	"context"
+	"crypto/sha256"
+	"encoding/hex"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"os"
 	"strings"
@@ -34,6 +37,8 @@ const (
 type catalog struct {
 	file string
 	kind catalogKind
+	// sha256 is the file's checksum in hex, if [readCatalogWithSum] read it.
+	sha256 string
 	// pauseName is empty for a lock.
 	pauseName string
 	// platforms are known only of a bundle. A receipt does not say what its node is.
@@ -78,6 +83,15 @@ const maxCatalogText = 128 << 20
 
 // readCatalog reads a lock, a bundle or a receipt, and goes by content. It reads no layer.
 func readCatalog(ctx context.Context, path string) (*catalog, error) {
+	return openCatalog(ctx, path, bundle.OpenOptions{})
+}
+
+// readCatalogWithSum is like [readCatalog], but reads all of the file for its checksum.
+func readCatalogWithSum(ctx context.Context, path string) (*catalog, error) {
+	return openCatalog(ctx, path, bundle.OpenOptions{Sum: true})
+}
+
+func openCatalog(ctx context.Context, path string, opts bundle.OpenOptions) (*catalog, error) {
 	f, err := os.Open(path)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, failure.NotFound.Mark(err)
@@ -90,9 +104,10 @@ func readCatalog(ctx context.Context, path string) (*catalog, error) {
 	content := bufio.NewReader(f)
 	head, _ := content.Peek(tarHeaderSize) // a failure shows again below
 	if isArchive(head) {
-		return readBundleCatalog(ctx, path)
+		return readBundleCatalog(ctx, f, content, opts)
 	}
-	file, err := input.ReadFrom(path, content, maxCatalogText)
+	sum := sha256.New()
+	file, err := input.ReadFrom(path, io.TeeReader(content, sum), maxCatalogText)
 	if err != nil {
 		return nil, err
 	}
@@ -101,7 +116,9 @@ func readCatalog(ctx context.Context, path string) (*catalog, error) {
 		if err != nil {
 			return nil, err
 		}
-		return catalogOfReceipt(path, parsed), nil
+		c := catalogOfReceipt(path, parsed)
+		c.sha256 = hex.EncodeToString(sum.Sum(nil))
+		return c, nil
 	}
 	lock, err := spec.ParseLock(path, strings.NewReader(file.Text))
 	if err != nil {
@@ -124,13 +141,28 @@ func isReceipt(text string) bool {
 	return strings.HasPrefix(strings.TrimSpace(text), "{") && strings.Contains(text, `"flavor"`)
 }
 
-func readBundleCatalog(ctx context.Context, path string) (*catalog, error) {
-	f, err := bundle.Open(ctx, path, bundle.OpenOptions{})
+// readBundleCatalog reads a regular file in place, and a pipe through content, which has begun on it.
+func readBundleCatalog(ctx context.Context, f *os.File, content io.Reader, opts bundle.OpenOptions) (*catalog, error) {
+	info, err := f.Stat()
 	if err != nil {
 		return nil, err
 	}
-	defer f.Close()
-	return catalogOfBundle(ctx, path, &f.Bundle)
+	var opened *bundle.File
+	if info.Mode().IsRegular() {
+		opened, err = bundle.Open(ctx, f.Name(), opts)
+	} else {
+		opened, err = bundle.OpenReader(ctx, f.Name(), content, opts)
+	}
+	if err != nil {
+		return nil, err
+	}
+	defer opened.Close()
+	c, err := catalogOfBundle(ctx, f.Name(), &opened.Bundle)
+	if err != nil {
+		return nil, err
+	}
+	c.sha256, _ = opened.Sum()
+	return c, nil
 }
 
 func catalogOfBundle(ctx context.Context, path string, b *bundle.Bundle) (*catalog, error) {

@@ -3,9 +3,15 @@ package builder
 import (
 	"context"
 	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+
+	"github.com/opencontainers/go-digest"
 
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/bundle"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/fetch"
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/receipt"
 )
 
 // Fetch writes the images of a spec to a bundle at path, compressed if that ends in ".zst".
@@ -20,7 +26,11 @@ func Fetch(ctx context.Context, path string, opts FetchOptions) (*BundleInfo, er
 	if err != nil {
 		return nil, err
 	}
-	run, err := fetch.Start(ctx, fetch.StartOptions{Options: settled, CacheLasts: true, Progress: opts.meter("downloading")})
+	since, err := readSince(ctx, opts.Since, path)
+	if err != nil {
+		return nil, err
+	}
+	run, err := fetch.Start(ctx, fetch.StartOptions{Options: settled, Since: since, CacheLasts: true, Progress: opts.meter("downloading")})
 	if err != nil {
 		return nil, err
 	}
@@ -39,4 +49,35 @@ func Fetch(ctx context.Context, path string, opts FetchOptions) (*BundleInfo, er
 		return nil, err
 	}
 	return info, nil
+}
+
+// readSince returns the layers that the bundle or receipt at path has, or nil if path is empty.
+// Those that a delta leaves out count too, since whoever took that delta has them.
+func readSince(ctx context.Context, path, output string) (*fetch.Since, error) {
+	if path == "" {
+		return nil, nil
+	}
+	if sameFile(path, output) {
+		return nil, fmt.Errorf("the delta would replace %q, which it needs as its base: write it to another file", path)
+	}
+	base, err := readCatalogWithSum(ctx, path)
+	if err != nil {
+		return nil, err
+	}
+	if base.kind == lockCatalog {
+		return nil, fmt.Errorf("%q is a lock, which lists no layers: make the delta against a bundle, or a node's %s", path, receipt.File)
+	}
+	since := &fetch.Since{Base: bundle.Base{File: filepath.Base(path), SHA256: base.sha256}, Layers: map[digest.Digest]bool{}}
+	for _, image := range base.images {
+		for layer := range image.layers() {
+			since.Layers[layer] = true
+		}
+	}
+	return since, nil
+}
+
+func sameFile(a, b string) bool {
+	first, firstErr := os.Stat(a)
+	second, secondErr := os.Stat(b)
+	return firstErr == nil && secondErr == nil && os.SameFile(first, second)
 }

@@ -27,6 +27,9 @@ type FetchOptions struct {
 	// fills its cache. The default is 10 minutes.
 	FirstByteTimeout time.Duration
 	AWS              AWSCredentials
+	// Since names a bundle or a node's receipt. [Fetch] then writes a delta, which leaves out the layers
+	// that this has: see [Join]. [Lock] and [Bake] have no use for it.
+	Since string
 
 	tuning fetch.Tuning
 }

@@ -2,13 +2,7 @@ package builder
 
 import (
 	"context"
-	"errors"
 	"fmt"
-	"io"
-	"runtime"
-	"sync/atomic"
-
-	"golang.org/x/sync/errgroup"
 
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/bundle"
 )
@@ -25,6 +19,18 @@ type BundleInfo struct {
 	PauseName string        `json:"pause_name"`
 	Platforms []string      `json:"platforms"`
 	Images    []BundleImage `json:"images"`
+	// Delta is nil for a whole bundle.
+	Delta *BundleDelta `json:"delta,omitempty"`
+}
+
+// BundleDelta says what a delta leaves out.
+type BundleDelta struct {
+	// BaseFile and BaseSHA256 are the name and the checksum of the bundle or receipt that it was made against.
+	BaseFile   string `json:"base_file"`
+	BaseSHA256 string `json:"base_sha256"`
+	// LeftOutLayers and LeftOutSize count the layers that the base has to supply, and their bytes.
+	LeftOutLayers int   `json:"left_out_layers"`
+	LeftOutSize   int64 `json:"left_out_size"`
 }
 
 // BundleImage is an image in a bundle.
@@ -49,7 +55,8 @@ type InspectOptions struct {
 	SHA256 string
 }
 
-// Inspect describes a bundle and checks every blob in it. The error names each corrupt layer.
+// Inspect describes a bundle and checks every blob in it, and that each layer is the one that its image
+// expects there. The error names each layer that is not.
 func Inspect(ctx context.Context, path string, opts InspectOptions) (*BundleInfo, error) {
 	f, err := bundle.Open(ctx, path, bundle.OpenOptions{SHA256: opts.SHA256, Sum: true})
 	if err != nil {
@@ -57,44 +64,14 @@ func Inspect(ctx context.Context, path string, opts InspectOptions) (*BundleInfo
 	}
 	defer f.Close()
 	info, err := describeBundle(ctx, path, &f.Bundle)
-	if err == nil {
-		err = checkLayers(ctx, &f.Bundle, opts.meter("checking"))
-	}
 	if err != nil {
+		return nil, fmt.Errorf("checking %q: %w", path, err)
+	}
+	if err := f.Check(ctx, opts.meter("checking")); err != nil {
 		return nil, fmt.Errorf("checking %q: %w", path, err)
 	}
 	info.SHA256, info.Size = f.Sum()
 	return info, nil
-}
-
-func checkLayers(ctx context.Context, b *bundle.Bundle, progress func(done, total int64)) error {
-	_, layers, err := b.Contents(ctx)
-	if err != nil {
-		return err
-	}
-	var total int64
-	for _, layer := range layers {
-		total += layer.Size
-	}
-	var done atomic.Int64
-	var group errgroup.Group
-	group.SetLimit(min(runtime.GOMAXPROCS(0), 8))
-	errs := make([]error, len(layers))
-	for i, layer := range layers {
-		group.Go(func() error {
-			r, err := bundle.OpenVerified(ctx, b.Blobs, layer)
-			if errs[i] = err; err == nil {
-				defer r.Close()
-				_, errs[i] = io.Copy(io.Discard, r)
-			}
-			progress(done.Add(layer.Size), total)
-			return ctx.Err()
-		})
-	}
-	if err := group.Wait(); err != nil {
-		return err
-	}
-	return errors.Join(errs...)
 }
 
 func describeBundle(ctx context.Context, path string, b *bundle.Bundle) (*BundleInfo, error) {
@@ -117,6 +94,20 @@ func describeBundle(ctx context.Context, path string, b *bundle.Bundle) (*Bundle
 			described.Platforms = bundle.PlatformNames(image.Platforms)
 		}
 		info.Images = append(info.Images, described)
+	}
+	if b.Delta == nil {
+		return info, nil
+	}
+	_, layers, err := b.Contents(ctx)
+	if err != nil {
+		return nil, err
+	}
+	carried := b.Carried(layers)
+	info.Delta = &BundleDelta{
+		BaseFile:      b.Delta.Base.File,
+		BaseSHA256:    b.Delta.Base.SHA256,
+		LeftOutLayers: len(layers) - len(carried),
+		LeftOutSize:   bundle.TotalSize(layers) - bundle.TotalSize(carried),
 	}
 	return info, nil
 }

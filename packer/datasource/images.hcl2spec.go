@@ -26,6 +26,7 @@ type FlatConfig struct {
 	Registry           []settings.FlatRegistry `mapstructure:"registry" cty:"registry" hcl:"registry"`
 	CacheDir           *string                 `mapstructure:"cache_dir" cty:"cache_dir" hcl:"cache_dir"`
 	Concurrency        *int                    `mapstructure:"concurrency" cty:"concurrency" hcl:"concurrency"`
+	FirstByteTimeout   *string                 `mapstructure:"first_byte_timeout" cty:"first_byte_timeout" hcl:"first_byte_timeout"`
 	AWSProfile         *string                 `mapstructure:"aws_profile" cty:"aws_profile" hcl:"aws_profile"`
 	AWSAccessKeyID     *string                 `mapstructure:"aws_access_key_id" cty:"aws_access_key_id" hcl:"aws_access_key_id"`
 	AWSSecretAccessKey *string                 `mapstructure:"aws_secret_access_key" cty:"aws_secret_access_key" hcl:"aws_secret_access_key"`
@@ -60,6 +61,7 @@ func (*FlatConfig) HCL2Spec() map[string]hcldec.Spec {
 		"registry":              &hcldec.BlockListSpec{TypeName: "registry", Nested: hcldec.ObjectSpec((*settings.FlatRegistry)(nil).HCL2Spec())},
 		"cache_dir":             &hcldec.AttrSpec{Name: "cache_dir", Type: cty.String, Required: false},
 		"concurrency":           &hcldec.AttrSpec{Name: "concurrency", Type: cty.Number, Required: false},
+		"first_byte_timeout":    &hcldec.AttrSpec{Name: "first_byte_timeout", Type: cty.String, Required: false},
 		"aws_profile":           &hcldec.AttrSpec{Name: "aws_profile", Type: cty.String, Required: false},
 		"aws_access_key_id":     &hcldec.AttrSpec{Name: "aws_access_key_id", Type: cty.String, Required: false},
 		"aws_secret_access_key": &hcldec.AttrSpec{Name: "aws_secret_access_key", Type: cty.String, Required: false},

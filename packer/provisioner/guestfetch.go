@@ -45,6 +45,9 @@ func (b *bake) fetchOnGuest(ctx context.Context) (outcome, error) {
 			}
 		}
 		command := []string{"bake", "--file=" + staged.secrets.Path(spec.DefaultFile), fmt.Sprint("--concurrency=", b.Concurrency)}
+		if b.FirstByteTimeout > 0 {
+			command = append(command, "--first-byte-timeout="+b.FirstByteTimeout.String())
+		}
 		return b.runProgram(ctx, staged, command, env)
 	})
 }

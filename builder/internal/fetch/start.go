@@ -50,6 +50,9 @@ func Start(ctx context.Context, opts StartOptions) (*Run, error) {
 		return nil, errors.Join(err, plan.Close())
 	}
 	run.announce()
+	if opts.Since != nil {
+		run.announceDelta(opts.Since.Base)
+	}
 	return run, nil
 }
 
@@ -131,6 +134,15 @@ func (r *Run) announce() {
 			return
 		}
 	}
+}
+
+func (r *Run) announceDelta(base bundle.Base) {
+	logger := r.plan.session.Logger
+	if r.Bundle.Delta == nil {
+		logger.Warn(fmt.Sprintf("%q has none of the layers, so this is a whole bundle: is it for the same platform?", base.File))
+		return
+	}
+	logger.Info(fmt.Sprintf("leaving out the layers that %q has: %d", base.File, len(r.Bundle.Delta.Layers)))
 }
 
 func countImages(n int) string {

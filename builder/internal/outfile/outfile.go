@@ -2,7 +2,6 @@
 package outfile
 
 import (
-	"crypto/rand"
 	"errors"
 	"fmt"
 	"io"
@@ -15,54 +14,97 @@ import (
 
 // File is a file that takes its name at [File.Commit]. Until then an earlier file of that name stays as it is.
 type File struct {
+	path string
 	file *os.File
+	// partial is nil for a device, a pipe or stdout, which are written directly.
+	partial *partial
 	// size bytes were written, and flushed of them handed to the disk.
 	size, flushed int64
-	// target is empty for a device or a pipe, which is written directly.
-	target string
 }
 
 // Create starts a file. The caller must call [File.Discard] in the end.
 func Create(path string) (*File, error) {
+	f, err := create(path)
+	if err != nil {
+		return nil, writeError(path, err)
+	}
+	return f, nil
+}
+
+func create(path string) (*File, error) {
 	old, err := os.Stat(path)
 	switch {
-	case err == nil && old.IsDir():
-		return nil, fmt.Errorf("writing %q: it is a folder: name a file", path)
-	case err == nil && !old.Mode().IsRegular():
-		f, err := os.OpenFile(path, os.O_WRONLY, 0)
-		return &File{file: f}, err
+	case err != nil:
+		return createRegular(path, nil)
+	case old.IsDir():
+		return nil, errors.New("it is a folder: name a file")
+	case isStdout(old):
+		// Even if it is a regular file: whoever opened that would not see one that took its place.
+		return &File{path: path, file: os.Stdout}, nil
+	case old.Mode().IsRegular():
+		return createRegular(path, old)
 	}
-	target := path
-	if resolved, err := filepath.EvalSymlinks(path); err == nil {
-		target = resolved
+	file, err := os.OpenFile(path, os.O_WRONLY, 0)
+	return &File{path: path, file: file}, err
+}
+
+func isStdout(info fs.FileInfo) bool {
+	stdout, err := os.Stdout.Stat()
+	return err == nil && os.SameFile(info, stdout)
+}
+
+func createRegular(path string, old fs.FileInfo) (*File, error) {
+	target, err := filepath.EvalSymlinks(path)
+	if err != nil {
+		target = path
 	}
-	f, err := os.OpenFile(filepath.Join(filepath.Dir(target), ".prebake-"+rand.Text()+".partial"), os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o666)
-	if pathErr := new(fs.PathError); errors.As(err, &pathErr) {
-		return nil, fmt.Errorf("writing %q: in folder %q: %w", path, filepath.Dir(target), pathErr.Err)
+	p, err := newPartial(target)
+	if err != nil {
+		return nil, fmt.Errorf("in folder %q: %w", filepath.Dir(target), withoutPath(err))
 	}
 	if old != nil {
-		_ = f.Chmod(old.Mode().Perm()) // some file systems have no modes
+		_ = p.file.Chmod(old.Mode().Perm()) // some file systems have no modes
 	}
-	return &File{file: f, target: target}, err
+	return &File{path: path, file: p.file, partial: p}, nil
 }
+
+func writeError(path string, err error) error {
+	return failure.MarkFullDisk(fmt.Errorf("writing %q: %w", path, err))
+}
+
+// withoutPath leaves out the name of a partial file, which means nothing to the user.
+func withoutPath(err error) error {
+	var pathErr *fs.PathError
+	if errors.As(err, &pathErr) {
+		return pathErr.Err
+	}
+	return err
+}
+
+const writebackStep = 8 << 20
 
 // Write implements [io.Writer].
 func (f *File) Write(p []byte) (int, error) {
 	n, err := f.file.Write(p)
 	f.size += int64(n)
+	if err != nil {
+		return n, writeError(f.path, withoutPath(err))
+	}
 	// A page that is on its way to the disk may block a write, so the last one is left out.
 	if end := f.size &^ (writebackStep - 1); end > f.flushed {
 		StartWriteback(f.file, f.flushed, end-f.flushed)
 		f.flushed = end
 	}
-	return n, failure.MarkFullDisk(err)
+	return n, nil
 }
 
-const writebackStep = 8 << 20
-
-// Reset empties the file. It fails for a pipe.
+// Reset empties the file. It fails for one that is written directly.
 func (f *File) Reset() error {
-	f.size, f.flushed = 0, 0
+	if f.partial == nil {
+		return writeError(f.path, errors.New("what was written cannot be taken back"))
+	}
+	f.size = 0
+	f.flushed = 0
 	if _, err := f.file.Seek(0, io.SeekStart); err != nil {
 		return err
 	}
@@ -74,19 +116,25 @@ func (f *File) Size() int64 { return f.size }
 
 // Commit syncs the file and gives it its name.
 func (f *File) Commit() error {
-	if f.target == "" {
-		return f.file.Close()
+	var err error
+	switch {
+	case f.partial != nil:
+		err = f.partial.commit()
+	case f.file != os.Stdout:
+		err = f.file.Close()
 	}
-	if err := errors.Join(f.file.Sync(), f.file.Close()); err != nil {
-		return failure.MarkFullDisk(fmt.Errorf("writing %q: %w", f.target, err))
+	if err != nil {
+		return writeError(f.path, withoutPath(err))
 	}
-	return os.Rename(f.file.Name(), f.target)
+	return nil
 }
 
 // Discard removes the file, unless it was committed.
 func (f *File) Discard() {
-	_ = f.file.Close()
-	if f.target != "" {
-		_ = os.Remove(f.file.Name())
+	switch {
+	case f.partial != nil:
+		f.partial.discard()
+	case f.file != os.Stdout:
+		_ = f.file.Close()
 	}
 }

@@ -2,8 +2,6 @@ package cli
 
 import (
 	"errors"
-	"fmt"
-	"io"
 
 	"github.com/spf13/cobra"
 
@@ -12,7 +10,8 @@ import (
 
 func newFetch() *cobra.Command {
 	var flags specFlags
-	var output string
+	var output bundleOutput
+	var since string
 	cmd := &cobra.Command{
 		Use:   "fetch -o FILE [IMAGE...]",
 		Short: "Write the pause image and others to a bundle",
@@ -20,33 +19,37 @@ func newFetch() *cobra.Command {
 It obeys prebake.lock if there is one, and the same lock gives the same bytes.
 
 An IMAGE is a reference, or a local source: oci:DIR, oci-archive:FILE or docker-archive:FILE.
-The result is the bundle's checksum, as sha256sum prints it.`,
+The result is the bundle's checksum, as sha256sum prints it. With -o /dev/stdout that goes to stderr.`,
 		Example: `  prebake fetch -o pause.tar
   prebake fetch -f prebake.yaml -o images.tar.zst > images.tar.zst.sha256
+  prebake fetch -f prebake.yaml --since week-1.tar -o delta-2.tar
   kubeadm config images list | prebake fetch --images-from - --platform linux/arm64 -o kubeadm.tar`,
 		RunE: func(cmd *cobra.Command, args []string) error {
-			if output == "" || output == "-" {
-				return usageError{errors.New("-o needs the name of a file, such as images.tar")}
+			if err := output.prepare(cmd); err != nil {
+				return err
+			}
+			// An unset shell variable must not quietly send the whole bundle.
+			if cmd.Flags().Changed("since") && since == "" {
+				return usageError{errors.New("--since is empty")}
 			}
 			opts, err := flags.options(cmd, args)
 			if err != nil {
 				return err
 			}
+			opts.Since = since
 			var stop func()
 			opts.Reporting, stop = newReporting(cmd)
-			info, err := builder.Fetch(cmd.Context(), output, opts)
+			info, err := builder.Fetch(cmd.Context(), output.path, opts)
 			stop()
 			if err != nil {
 				return err
 			}
-			return report(cmd, info, func(w io.Writer, info *builder.BundleInfo) {
-				fmt.Fprintf(w, "%s  %s\n", info.SHA256, info.File)
-			})
+			return report(cmd, info, printChecksum)
 		},
 	}
 	flags.register(cmd)
-	cmd.Flags().StringVarP(&output, "output", "o", "", "bundle `FILE` to write; a name that ends in .zst compresses it")
-	_ = cmd.MarkFlagRequired("output")
+	output.register(cmd)
+	cmd.Flags().StringVar(&since, "since", "", "leave out the layers that the bundle or receipt `OLD` has")
 	addJSONFlag(cmd)
 	return cmd
 }

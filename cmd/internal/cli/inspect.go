@@ -15,7 +15,7 @@ func newInspect() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "inspect FILE",
 		Short: "List a bundle and check every blob",
-		Long:  "Inspect lists the images of a bundle with their names, and checks every blob against its digest.",
+		Long:  "Inspect lists the images of a bundle with their names, and checks every blob against its digest,\nand every layer against its image's config. Of a delta it says which base that needs.",
 		Example: `  prebake inspect images.tar.zst
   prebake inspect --json images.tar | jq -r '.images[].names[]'`,
 		Args: cobra.ExactArgs(1),
@@ -37,6 +37,9 @@ func newInspect() *cobra.Command {
 
 func printBundle(w io.Writer, info *builder.BundleInfo) {
 	fmt.Fprintf(w, "file       %s (%s)\nsha256     %s\nplatforms  %s\n", info.File, byteCount(info.Size), info.SHA256, strings.Join(info.Platforms, ", "))
+	if delta := info.Delta; delta != nil {
+		fmt.Fprintf(w, "delta      leaves out %s of layers\nbase       %q, sha256 %s\n", byteCount(delta.LeftOutSize), delta.BaseFile, delta.BaseSHA256)
+	}
 	if len(info.Images) == 0 || !info.Images[0].Pause {
 		fmt.Fprintf(w, "pause      the node's own, as %s\n", info.PauseName)
 	}
@@ -44,6 +47,9 @@ func printBundle(w io.Writer, info *builder.BundleInfo) {
 		traits := []string{byteCount(image.Size)}
 		if image.Pause {
 			traits = append(traits, "pause")
+		}
+		if len(image.Platforms) > 0 {
+			traits = append(traits, "only for "+strings.Join(image.Platforms, " and "))
 		}
 		if !image.Pin {
 			traits = append(traits, "not pinned")
@@ -57,6 +63,10 @@ func printBundle(w io.Writer, info *builder.BundleInfo) {
 				fmt.Fprintf(w, "  name    %s\n", name)
 			}
 		}
+	}
+	if info.Delta != nil {
+		fmt.Fprintln(w, "\nEvery blob that it carries matches its digest. The base was not checked.")
+		return
 	}
 	fmt.Fprintln(w, "\nEvery blob matches its digest.")
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"io"
 	"slices"
+	"time"
 
 	"github.com/spf13/cobra"
 
@@ -18,6 +19,7 @@ type specFlags struct {
 	plainHTTP   []string
 	cacheDir    string
 	concurrency int
+	firstByte   time.Duration
 }
 
 func (f *specFlags) register(cmd *cobra.Command) {
@@ -39,6 +41,7 @@ func (f *specFlags) registerSources(cmd *cobra.Command) {
 	flags.StringArrayVar(&f.input.Platforms, "platform", nil, "`OS/ARCH` to fetch (repeats; default linux on this machine's architecture)")
 	flags.StringVar(&f.input.LockFile, "lock-file", "", "lock `FILE` (default "+spec.DefaultLockFile+", beside the spec file or else here)")
 	flags.IntVar(&f.concurrency, "concurrency", 0, "make at most `N` requests at once (default 16)")
+	flags.DurationVar(&f.firstByte, "first-byte-timeout", 0, "wait this `DURATION` for a registry or proxy to start its answer (default 10m)")
 	addCacheFlag(cmd, &f.cacheDir)
 	addPlainHTTPFlag(cmd, &f.plainHTTP)
 	cmd.MarkFlagsMutuallyExclusive("pause-image", "adopt-pause")
@@ -66,7 +69,7 @@ func plainHTTPRegistries(hosts []string) []spec.Registry {
 
 // options merges the flags, their files and the images in args. The caller sets Reporting.
 func (f *specFlags) options(cmd *cobra.Command, args []string) (builder.FetchOptions, error) {
-	opts := builder.FetchOptions{CacheDir: f.cacheDir, Concurrency: f.concurrency}
+	opts := builder.FetchOptions{CacheDir: f.cacheDir, Concurrency: f.concurrency, FirstByteTimeout: f.firstByte}
 	if err := opts.Validate(); err != nil {
 		return opts, usageError{err}
 	}

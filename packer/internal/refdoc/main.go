@@ -31,7 +31,8 @@ var sections = []struct{ title, file, structName string }{
 }
 
 var typeNames = map[string]string{
-	"string": "string", "bool": "bool", "int": "number", "config.Trilean": "bool", "[]string": "list", "map[string]string": "map",
+	"time.Duration": "duration",
+	"string":        "string", "bool": "bool", "int": "number", "config.Trilean": "bool", "[]string": "list", "map[string]string": "map",
 	"[]Image": "block", "[]Registry": "block",
 }
 

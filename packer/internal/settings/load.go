@@ -101,7 +101,7 @@ func (s Spec) Validate(platforms ...string) error {
 
 // FetchOptions returns the options that fetch what was loaded.
 func (s Spec) FetchOptions(loaded spec.Spec) builder.FetchOptions {
-	return builder.FetchOptions{Spec: loaded, CacheDir: s.CacheDir, Concurrency: s.Concurrency, AWS: builder.AWSCredentials{
+	return builder.FetchOptions{Spec: loaded, CacheDir: s.CacheDir, Concurrency: s.Concurrency, FirstByteTimeout: s.FirstByteTimeout, AWS: builder.AWSCredentials{
 		AccessKeyID: s.AWSAccessKeyID, SecretAccessKey: s.AWSSecretAccessKey, SessionToken: s.AWSSessionToken, Profile: s.AWSProfile,
 	}}
 }

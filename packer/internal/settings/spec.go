@@ -5,6 +5,8 @@
 package settings
 
 import (
+	"time"
+
 	"github.com/hashicorp/packer-plugin-sdk/template/config"
 
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/spec"
@@ -43,6 +45,8 @@ type Spec struct {
 	CacheDir string `mapstructure:"cache_dir"`
 	// How many requests may run at once. The default is 16.
 	Concurrency int `mapstructure:"concurrency"`
+	// How long a registry or proxy may take to start its answer, such as `30m`. The default is 10 minutes.
+	FirstByteTimeout time.Duration `mapstructure:"first_byte_timeout"`
 	// The AWS profile that gets ECR's tokens. With `fetch_on = "guest"` it is one of the guest's.
 	AWSProfile string `mapstructure:"aws_profile"`
 	// With `aws_secret_access_key`, the credentials for ECR. If it is empty, AWS's default chain

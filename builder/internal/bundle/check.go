@@ -1,0 +1,134 @@
+package bundle
+
+import (
+	"bufio"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"runtime"
+	"sync/atomic"
+
+	"github.com/klauspost/compress/gzip"
+	"github.com/klauspost/compress/zstd"
+	"github.com/opencontainers/go-digest"
+	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
+	"golang.org/x/sync/errgroup"
+)
+
+// ErrDiffID marks a layer that is whole, but is not the one that its image's config lists in its place.
+var ErrDiffID = errors.New("no node can unpack the image")
+
+// Layer is a layer, and the digest that its image's config gives it once decompressed.
+type Layer struct {
+	ocispec.Descriptor
+	DiffID digest.Digest
+}
+
+// WithDiffIDs returns the image's layers, from the lowest up.
+func (r Resolved) WithDiffIDs() []Layer {
+	layers := make([]Layer, len(r.Layers))
+	for i, layer := range r.Layers {
+		layers[i] = Layer{Descriptor: layer, DiffID: r.DiffIDs[i]}
+	}
+	return layers
+}
+
+// Check reads every layer that the bundle carries, as [CheckLayers] does.
+func (b *Bundle) Check(ctx context.Context, progress func(done, total int64)) error {
+	var layers []Layer
+	for _, image := range b.Images {
+		for _, platform := range b.PlatformsOf(image) {
+			resolved, err := Resolve(ctx, b.Blobs, image.Target, platform)
+			if err != nil {
+				return fmt.Errorf("image %q: %w", image.Source, err)
+			}
+			for _, layer := range resolved.WithDiffIDs() {
+				if !b.LeavesOut(layer.Digest) {
+					layers = append(layers, layer)
+				}
+			}
+		}
+	}
+	return CheckLayers(ctx, b.Blobs, layers, progress)
+}
+
+// CheckLayers holds each layer to its digest and to its diff ID, as a node will. The error names every one that fails.
+func CheckLayers(ctx context.Context, blobs Blobs, layers []Layer, progress func(done, total int64)) error {
+	var distinct []Layer
+	var total int64
+	seen := map[[2]digest.Digest]bool{}
+	for _, layer := range layers {
+		if key := [2]digest.Digest{layer.Digest, layer.DiffID}; !seen[key] {
+			seen[key] = true
+			distinct = append(distinct, layer)
+			total += layer.Size
+		}
+	}
+	var done atomic.Int64
+	var group errgroup.Group
+	group.SetLimit(min(runtime.GOMAXPROCS(0), 8))
+	errs := make([]error, len(distinct))
+	for i, layer := range distinct {
+		group.Go(func() error {
+			errs[i] = checkLayer(ctx, blobs, layer)
+			progress(done.Add(layer.Size), total)
+			return ctx.Err()
+		})
+	}
+	if err := group.Wait(); err != nil {
+		return err
+	}
+	return errors.Join(errs...)
+}
+
+func checkLayer(ctx context.Context, blobs Blobs, layer Layer) error {
+	blob, err := OpenVerified(ctx, blobs, layer.Descriptor)
+	if err != nil {
+		return err
+	}
+	defer blob.Close()
+	r := bufio.NewReaderSize(blob, 256<<10)
+	diffID, unpackErr := diffIDOf(ctx, r, layer)
+	// Damage to the bytes comes first, since it explains the rest. blob repeats an error that it has given.
+	if _, err := io.Copy(io.Discard, r); err != nil {
+		return err
+	}
+	switch {
+	case unpackErr != nil:
+		return fmt.Errorf("%w: layer %s does not decompress: %w", ErrDiffID, layer.Digest, unpackErr)
+	case diffID != layer.DiffID:
+		return fmt.Errorf("%w: layer %s has the diff ID %s, and its image's config lists %s in its place: build or save the image again",
+			ErrDiffID, layer.Digest, diffID, layer.DiffID)
+	}
+	return nil
+}
+
+// diffIDOf goes by content, as containerd does, since media types are often wrong.
+func diffIDOf(ctx context.Context, r *bufio.Reader, layer Layer) (digest.Digest, error) {
+	magic, _ := r.Peek(MagicSize) // a read error shows again at the next read
+	if Compression(magic) == "" && layer.Digest.Algorithm() == layer.DiffID.Algorithm() {
+		return layer.Digest, nil
+	}
+	plain, err := decompressLayer(r)
+	if err != nil {
+		return "", err
+	}
+	defer plain.Close()
+	return layer.DiffID.Algorithm().FromReader(&meter{ctx: ctx, r: plain})
+}
+
+func decompressLayer(r *bufio.Reader) (io.ReadCloser, error) {
+	magic, _ := r.Peek(MagicSize) // a read error shows again at the next read
+	switch Compression(magic) {
+	case "gzip":
+		return gzip.NewReader(r)
+	case "zstd":
+		zr, err := zstd.NewReader(r, zstd.WithDecoderConcurrency(1))
+		if err != nil {
+			return nil, err
+		}
+		return zr.IOReadCloser(), nil
+	}
+	return io.NopCloser(r), nil
+}
