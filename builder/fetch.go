@@ -1,9 +1,11 @@
 package builder
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"path/filepath"
 
@@ -22,15 +24,7 @@ func Fetch(ctx context.Context, path string, opts FetchOptions) (*BundleInfo, er
 		return nil, err
 	}
 	defer out.Discard()
-	settled, err := opts.settle()
-	if err != nil {
-		return nil, err
-	}
-	since, err := readSince(ctx, opts.Since, path)
-	if err != nil {
-		return nil, err
-	}
-	run, err := fetch.Start(ctx, fetch.StartOptions{Options: settled, Since: since, CacheLasts: true, Progress: opts.meter("downloading")})
+	run, err := startFetch(ctx, opts, path)
 	if err != nil {
 		return nil, err
 	}
@@ -49,6 +43,36 @@ func Fetch(ctx context.Context, path string, opts FetchOptions) (*BundleInfo, er
 		return nil, err
 	}
 	return info, nil
+}
+
+// FetchTo is like [Fetch], but writes a plain bundle to w while its layers download.
+// After a failure w has a bundle that is cut short, which every reader refuses. It cannot take back a layer
+// that came wrong, so it then fails with [ErrDamagedBundle] even if a second try has put that layer in the cache.
+func FetchTo(ctx context.Context, w io.Writer, opts FetchOptions) error {
+	run, err := startFetch(ctx, opts, "")
+	if err != nil {
+		return err
+	}
+	defer run.Close()
+
+	err = bundle.Write(ctx, w, run.Bundle)
+	if errors.Is(err, bundle.ErrCorrupt) {
+		return cmp.Or(run.Wait(), err)
+	}
+	return err
+}
+
+// startFetch begins the downloads for a bundle. If that goes to a file, output names it.
+func startFetch(ctx context.Context, opts FetchOptions, output string) (*fetch.Run, error) {
+	settled, err := opts.settle()
+	if err != nil {
+		return nil, err
+	}
+	since, err := readSince(ctx, opts.Since, output)
+	if err != nil {
+		return nil, err
+	}
+	return fetch.Start(ctx, fetch.StartOptions{Options: settled, Since: since, CacheLasts: true, Progress: opts.meter("downloading")})
 }
 
 // readSince returns the layers that the bundle or receipt at path has, or nil if path is empty.
