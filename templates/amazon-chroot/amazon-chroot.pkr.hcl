@@ -19,11 +19,21 @@ variable "source_ami" {
   description = "An AMI that has containerd"
 }
 
+variable "boot_mode" {
+  type        = string
+  description = "That of the source AMI: aws ec2 describe-images --image-ids AMI --query 'Images[].BootMode'"
+}
+
 source "amazon-chroot" "node" {
   source_ami              = var.source_ami
   ami_name                = "node-${formatdate("YYYYMMDD-hhmmss", timestamp())}"
   ami_virtualization_type = "hvm"
-  ena_support             = true
+
+  # This builder copies none of these from the source AMI. Set tpm_support too, if the source has it.
+  boot_mode     = var.boot_mode
+  imds_support  = "v2.0"
+  ena_support   = true
+  sriov_support = true
 
   # On a Nitro host the volume shows up under another name than it is attached by: this one, if the host has one disk.
   device_path      = "/dev/sdf"

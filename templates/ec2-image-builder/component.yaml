@@ -15,6 +15,11 @@ parameters:
 phases:
   - name: build
     steps:
+      # S3Download makes no folders.
+      - name: MakeFolder
+        action: ExecuteBash
+        inputs:
+          commands: [mkdir -p /var/lib/prebake-staging]
       - name: Download
         action: S3Download
         inputs:

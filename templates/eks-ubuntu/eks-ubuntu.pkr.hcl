@@ -47,9 +47,7 @@ source "amazon-ebs" "node" {
 build {
   sources = ["source.amazon-ebs.node"]
 
-  provisioner "prebake" {
-    dockershim_socket = true # older VPC CNI releases need it, also after a reboot
-  }
+  provisioner "prebake" {}
 
   provisioner "shell" {
     inline = ["sudo truncate -s 0 /etc/machine-id"] # so that each node makes its own

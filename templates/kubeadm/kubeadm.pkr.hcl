@@ -47,7 +47,8 @@ build {
   provisioner "shell" {
     inline = [
       "cloud-init status --wait || true",
-      "sudo apt-get update && sudo apt-get install -y containerd",
+      "sudo apt-get update",
+      "sudo apt-get install -y containerd",
       "sudo mkdir -p /etc/containerd",
       "containerd config default | sed 's/SystemdCgroup = false/SystemdCgroup = true/' | sudo tee /etc/containerd/config.toml >/dev/null",
     ]

@@ -16,11 +16,9 @@ import (
 	"testing"
 )
 
-// private puts the rig's registry behind TLS, with a certificate of its own, and a password.
-// It returns the new host and the certificate.
-func (r *rig) private(user, password string) (host, certificate string) {
-	server := &httptest.Server{Listener: r.Listen(), Config: &http.Server{ErrorLog: log.New(io.Discard, "", 0)}}
-	server.Config.Handler = http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
+// behindPassword serves the rig's registry to those who know the password.
+func (r *rig) behindPassword(user, password string) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
 		if u, p, _ := req.BasicAuth(); u != user || p != password {
 			w.Header().Set("WWW-Authenticate", `Basic realm="test"`)
 			w.WriteHeader(http.StatusUnauthorized)
@@ -28,6 +26,13 @@ func (r *rig) private(user, password string) (host, certificate string) {
 		}
 		r.registry.ServeHTTP(w, req)
 	})
+}
+
+// private puts the rig's registry behind TLS, with a certificate of its own, and a password.
+// It returns the new host and the certificate.
+func (r *rig) private(user, password string) (host, certificate string) {
+	server := &httptest.Server{Listener: r.Listen(), Config: &http.Server{ErrorLog: log.New(io.Discard, "", 0)}}
+	server.Config.Handler = r.behindPassword(user, password)
 	server.StartTLS()
 	r.t.Cleanup(server.Close)
 	return server.Listener.Addr().String(), string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: server.Certificate().Raw}))

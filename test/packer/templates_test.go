@@ -42,14 +42,10 @@ func TestTemplatesValidate(t *testing.T) {
 		t.Run(filepath.Base(file), func(t *testing.T) {
 			r := newRig(t, testnode.Options{}) // for its network, which leads nowhere
 			succeeds(t, r.packer.Run("fmt", "-check", "-diff", file))
-			r.packer.Program = testnode.Tool(t, "packer-1.9")
-			if err := os.CopyFS(r.packer.Dir, os.DirFS(filepath.Dir(file))); err != nil {
-				t.Fatal(err)
-			}
-			text := read(t, file)
-			r.packer.Write(filepath.Base(file), amazonRequirement.ReplaceAllString(text, ""))
+			text := r.copyTemplate(file)
 			r.packer.Write("images.tar.zst", "")
-			r.packer.Env = append(r.packer.Env, "PKR_VAR_region=us-west-2", "PKR_VAR_source_ami=ami-1", "PKR_VAR_subnet_id=subnet-1", "PKR_VAR_bundle_sha256="+strings.Repeat("a", 64))
+			r.packer.Env = append(r.packer.Env, "PKR_VAR_region=us-west-2", "PKR_VAR_source_ami=ami-1", "PKR_VAR_subnet_id=subnet-1",
+				"PKR_VAR_boot_mode=uefi", "PKR_VAR_bundle_sha256="+strings.Repeat("a", 64))
 			succeeds(t, r.packer.Run("validate", "."))
 			if strings.Contains(text, `variable "arch"`) {
 				succeeds(t, r.packer.Run("validate", "-var", "arch=arm64", "."))
@@ -65,50 +61,84 @@ func TestWorkflowsLint(t *testing.T) {
 	}
 }
 
-// Image Builder's own validator is not to be had outside AWS, so this plays the steps that run a program.
+// componentStep is a step of an EC2 Image Builder component.
+type componentStep struct {
+	Action string
+	Inputs yaml.Node
+}
+
+func inputsOf[T any](t *testing.T, step componentStep) T {
+	t.Helper()
+	var inputs T
+	if err := step.Inputs.Decode(&inputs); err != nil {
+		t.Fatal(err)
+	}
+	return inputs
+}
+
+// play does on the node what Image Builder's manual says of a step.
+func (r *rig) play(step componentStep, bucket map[string]string) {
+	r.t.Helper()
+	type files []struct{ Source, Destination, Path, Permissions string }
+	switch step.Action {
+	case "ExecuteBash":
+		r.Must(strings.Join(inputsOf[struct{ Commands []string }](r.t, step).Commands, "\n"))
+	case "ExecuteBinary":
+		run := inputsOf[struct {
+			Path      string
+			Arguments []string
+		}](r.t, step)
+		r.Must(run.Path + " " + strings.Join(run.Arguments, " "))
+	case "S3Download":
+		for _, f := range inputsOf[files](r.t, step) {
+			r.Must("test -d " + filepath.Dir(f.Destination)) // it makes no folders
+			r.WriteFile(f.Destination, bucket[f.Source])
+			r.Must("chmod 644 " + f.Destination)
+		}
+	case "SetFilePermissions":
+		for _, f := range inputsOf[files](r.t, step) {
+			r.Must("chmod " + f.Permissions + " " + f.Path)
+		}
+	case "DeleteFolder":
+		for _, f := range inputsOf[files](r.t, step) {
+			r.Must("rm -r " + f.Path)
+		}
+	default:
+		r.t.Fatalf("teach this test the action %s", step.Action)
+	}
+}
+
+// Image Builder's own runner is not to be had outside AWS, so this plays the steps.
 func TestTheImageBuilderComponent(t *testing.T) {
 	var component struct {
-		Phases []struct {
-			Steps []struct {
-				Action string
-				Inputs yaml.Node
-			}
-		}
+		Phases []struct{ Steps []componentStep }
 	}
 	if err := yaml.Unmarshal([]byte(read(t, checkoutFiles(t, "templates/ec2-image-builder/component.yaml")[0])), &component); err != nil {
 		t.Fatal(err)
 	}
+	if len(component.Phases) != 2 {
+		t.Fatalf("want a build phase and a test phase, got %d", len(component.Phases))
+	}
 	r := bootedRig(t)
-	bucket := map[string]string{"{{ Program }}": read(t, testnode.CLI(t)), "{{ Spec }}": fmt.Sprintf("version: 1\npause: {source: %q}\n", r.pause)}
+	bucket := map[string]string{
+		"{{ Program }}": read(t, testnode.CLI(t)),
+		"{{ Spec }}":    fmt.Sprintf("version: 1\npause: {source: %q}\n", r.pause),
+	}
 	for _, phase := range component.Phases {
 		for _, step := range phase.Steps {
-			var files []struct{ Source, Destination, Path, Permissions string }
-			if step.Action == "ExecuteBinary" {
-				var run struct {
-					Path      string
-					Arguments []string
-				}
-				if err := step.Inputs.Decode(&run); err != nil {
-					t.Fatal(err)
-				}
-				r.Must(run.Path + " " + strings.Join(run.Arguments, " "))
-			} else if err := step.Inputs.Decode(&files); err != nil {
-				t.Fatal(err)
-			}
-			for _, f := range files {
-				switch step.Action {
-				case "S3Download":
-					r.WriteFile(f.Destination, bucket[f.Source])
-				case "SetFilePermissions":
-					r.Must("chmod " + f.Permissions + " " + f.Path)
-				case "DeleteFolder":
-					r.Must("rm -r " + f.Path)
-				default:
-					t.Fatalf("teach this test the action %s", step.Action)
-				}
-			}
+			r.play(step, bucket)
 		}
 		r.wantPodOffline()
+	}
+}
+
+// The chroot builder needs a real EC2 host, so only its settings can be checked.
+func TestTheChrootTemplateSetsWhatTheBuilderDoesNotCopy(t *testing.T) {
+	template := read(t, checkoutFiles(t, "templates/amazon-chroot/*.pkr.hcl")[0])
+	for _, setting := range []string{"boot_mode", "imds_support", "ena_support", "sriov_support"} {
+		if !regexp.MustCompile(`(?m)^ +` + setting + ` += `).MatchString(template) {
+			t.Errorf("the new AMI would lose %s", setting)
+		}
 	}
 }
 
