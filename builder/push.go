@@ -42,11 +42,11 @@ type PushedImage struct {
 }
 
 // Push copies the images of a bundle to destination, which is "HOST[/PREFIX]". Each keeps its repository's
-// path and its tags. What the registry already has is not sent again.
+// path and its tags. What the registry already has is not sent again, so a delta will do where its base was pushed.
 func Push(ctx context.Context, path, destination string, opts PushOptions) (*PushResult, error) {
 	host, prefix, hostErr := image.ParseRegistry(destination)
-	settings, err := spec.Spec{Registries: opts.Registries}.Normalize()
-	if err := errors.Join(hostErr, err, opts.AWS.Validate()); err != nil {
+	settings, settingsErr := spec.Spec{Registries: opts.Registries}.Normalize()
+	if err := errors.Join(hostErr, settingsErr, opts.AWS.Validate()); err != nil {
 		return nil, err
 	}
 	f, err := bundle.Open(ctx, path, bundle.OpenOptions{SHA256: opts.SHA256})
@@ -71,8 +71,9 @@ func Push(ctx context.Context, path, destination string, opts PushOptions) (*Pus
 		if err != nil {
 			return nil, fmt.Errorf("pushing %q to %q: %w", pushed.Source, pushed.Repository, err)
 		}
-		if pushed.Digest = d.String(); pushed.Digest != pushed.SourceDigest {
-			opts.logger().Warn(fmt.Sprintf("the digest of %s changed from %s to %s: the registry refuses an index with entries whose layers the bundle lacks",
+		pushed.Digest = d.String()
+		if pushed.Digest != pushed.SourceDigest {
+			opts.logger().Warn(fmt.Sprintf("the digest of %s changed from %s to %s: the registry refuses some entries of its index, as it may those whose layers the bundle lacks",
 				pushed.Repository, pushed.SourceDigest, pushed.Digest))
 		}
 		result.Images = append(result.Images, pushed)
@@ -94,7 +95,7 @@ func pushTargets(d bundle.Description, prefix string) ([]pushTarget, error) {
 	for _, image := range d.Images {
 		tags := pushTags(image, d.PauseName)
 		for _, repository := range slices.Sorted(maps.Keys(tags)) {
-			t := pushTarget{image, path.Join(prefix, repository), tags[repository]}
+			t := pushTarget{image: image, path: path.Join(prefix, repository), tags: tags[repository]}
 			for _, tag := range t.tags {
 				name := t.path + ":" + tag
 				if other, taken := tagged[name]; taken && other.Target.Digest != image.Target.Digest {
@@ -116,7 +117,14 @@ func pushTags(entry bundle.Image, pauseName string) map[string][]string {
 	tags := map[string][]string{}
 	for _, name := range entry.Names {
 		src, err := image.ParseName(name)
-		if err != nil || !local && src.Repository != own.Repository || local && name == pauseName && len(entry.Names) > 1 {
+		if err != nil {
+			continue // a bundle that opens has no such name
+		}
+		forNodes := src.Repository != own.Repository
+		if local {
+			forNodes = name == pauseName && len(entry.Names) > 1
+		}
+		if forNodes {
 			continue
 		}
 		list := append([]string{}, tags[src.RepositoryPath()]...)

@@ -22,7 +22,7 @@ import (
 	"github.com/packerpluginprebake/packer-plugin-prebake/test/testregistry"
 )
 
-// strictRegistry refuses a manifest whose layers it lacks, as CNCF Distribution and ECR do.
+// strictRegistry refuses a manifest whose layers it lacks, as CNCF Distribution does.
 func strictRegistry(t *testing.T) *testregistry.Registry {
 	reg := testregistry.New(t)
 	reg.Intercept(func(w http.ResponseWriter, req *http.Request) {
@@ -144,5 +144,77 @@ func TestPushRefusals(t *testing.T) {
 	_, err = Push(t.Context(), r.out, to.Host, PushOptions{})
 	if r.wantError(err, `would be pushed as "pause:3.10"`); len(to.Requests("")) > 0 {
 		t.Errorf("sent %v", to.Requests(""))
+	}
+}
+
+// ecrLike answers 405 to a manifest that it does not like: one with no layers, or with a layer or an entry that it lacks.
+func ecrLike(t *testing.T) *testregistry.Registry {
+	reg := testregistry.New(t)
+	reg.Intercept(func(w http.ResponseWriter, req *http.Request) {
+		if req.Method != http.MethodPut || !strings.Contains(req.URL.Path, "/manifests/") {
+			reg.Store.ServeHTTP(w, req)
+			return
+		}
+		body, _ := io.ReadAll(req.Body)
+		req.Body = io.NopCloser(bytes.NewReader(body))
+		var document struct{ Layers, Manifests []v1.Descriptor }
+		_ = json.Unmarshal(body, &document)
+		liked := len(document.Layers)+len(document.Manifests) > 0
+		for kind, children := range map[string][]v1.Descriptor{"blobs": document.Layers, "manifests": document.Manifests} {
+			for _, child := range children {
+				head := httptest.NewRequest(http.MethodHead, path.Join(req.URL.Path, "../..", kind, child.Digest.String()), nil)
+				liked = liked && reg.Answer(head).Code == http.StatusOK
+			}
+		}
+		if !liked {
+			answerError(http.StatusMethodNotAllowed, "UNSUPPORTED", "Invalid parameter at 'ImageManifest'")(reg, w, req)
+			return
+		}
+		reg.Store.ServeHTTP(w, req)
+	})
+	return reg
+}
+
+func TestPushGoesOnAfterECRs405(t *testing.T) {
+	r := newFetchRig(t)
+	amd64 := testregistry.Image(t, "linux/amd64", testregistry.Layer("amd64", 100))
+	layerless := testregistry.Image(t, "linux/386")
+	r.add(r.reg.Push("app:1", testregistry.Index(t, layerless, amd64)))
+	r.fetch()
+	to := ecrLike(t)
+	result, err := Push(t.Context(), r.out, to.Host, PushOptions{})
+	r.check(err)
+	r.opts.Spec.Pause.Source = to.Host + "/pause:3.10"
+	r.opts.Spec.Images = []spec.Image{{Source: to.Host + "/app:1"}}
+	r.opts.CacheDir = t.TempDir()
+	if got := r.fetch().Images[1].Digest; got != result.Images[1].Digest {
+		t.Errorf("the registry has %s, and push said %+v", got, result)
+	}
+
+	// What a node would run is never left out.
+	r.opts.Spec.Platforms = []string{"linux/amd64", "linux/386"}
+	r.opts.Spec.Pause = spec.Pause{Adopt: true}
+	r.opts.Spec.Images = []spec.Image{{Source: r.reg.Host + "/app:1"}}
+	r.fetch()
+	_, err = Push(t.Context(), r.out, to.Host, PushOptions{})
+	r.wantError(err, "405", "ImageManifest")
+}
+
+func TestPushOfADeltaNeedsItsBaseThere(t *testing.T) {
+	r := newFetchRig(t)
+	r.release()
+	base := r.fetchAs("base.tar", "")
+	r.release(testregistry.Layer("new", 100))
+	delta := r.fetchAs("delta.tar", base.File)
+	to := strictRegistry(t)
+	_, err := Push(t.Context(), delta.File, to.Host, PushOptions{})
+	r.wantError(err, `push "base.tar"`, "prebake join")
+	for _, file := range []string{base.File, delta.File} {
+		_, err = Push(t.Context(), file, to.Host, PushOptions{})
+		r.check(err)
+	}
+	r.opts.Spec.Images = []spec.Image{{Source: to.Host + "/app:1"}}
+	if got := r.fetchAs("again.tar", "").Images[1].Digest; got != delta.Images[1].Digest {
+		t.Errorf("the registry has %s, not %s", got, delta.Images[1].Digest)
 	}
 }

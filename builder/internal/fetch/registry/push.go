@@ -9,7 +9,6 @@ import (
 	"io"
 	"io/fs"
 	"net/http"
-	"net/url"
 	"slices"
 	"sync"
 
@@ -27,6 +26,8 @@ type Pusher struct {
 	hostname string
 	held     map[digest.Digest]bool
 	layers   map[digest.Digest]bool
+	// needed are the indexes and manifests that the bundle's platforms run. The registry may refuse any other.
+	needed   map[digest.Digest]bool
 	progress func(done, total int64)
 
 	mu sync.Mutex
@@ -38,22 +39,51 @@ type Pusher struct {
 // Pusher returns a pusher to hostname. progress is told how many bytes of layers are there.
 func (c *Client) Pusher(ctx context.Context, b *bundle.Bundle, hostname string, progress func(done, total int64)) (*Pusher, error) {
 	metadata, layers, err := b.Contents(ctx)
-	p := &Pusher{
-		client: c, bundle: b, hostname: hostname, progress: progress,
-		held: map[digest.Digest]bool{}, layers: map[digest.Digest]bool{}, home: map[digest.Digest]string{},
+	if err != nil {
+		return nil, err
 	}
-	for _, desc := range slices.Concat(metadata, layers) {
-		p.held[desc.Digest] = true
+	needed, err := neededManifests(ctx, b)
+	if err != nil {
+		return nil, err
 	}
-	for _, layer := range layers {
-		p.layers[layer.Digest] = true
-		p.total += layer.Size
+	return &Pusher{
+		client:   c,
+		bundle:   b,
+		hostname: hostname,
+		held:     digestSet(slices.Concat(metadata, layers)),
+		layers:   digestSet(layers),
+		needed:   digestSet(needed),
+		progress: progress,
+		home:     map[digest.Digest]string{},
+		total:    bundle.TotalSize(layers),
+	}, nil
+}
+
+func neededManifests(ctx context.Context, b *bundle.Bundle) ([]ocispec.Descriptor, error) {
+	var needed []ocispec.Descriptor
+	for _, image := range b.Images {
+		for _, platform := range b.PlatformsOf(image) {
+			resolved, err := bundle.Resolve(ctx, b.Blobs, image.Target, platform)
+			if err != nil {
+				return nil, err
+			}
+			needed = append(needed, resolved.Indexes...)
+			needed = append(needed, resolved.Manifest)
+		}
 	}
-	return p, err
+	return needed, nil
+}
+
+func digestSet(blobs []ocispec.Descriptor) map[digest.Digest]bool {
+	set := map[digest.Digest]bool{}
+	for _, blob := range blobs {
+		set[blob.Digest] = true
+	}
+	return set
 }
 
 // Push copies target into the repository at path, under each tag, and returns the digest that it has there.
-// That differs only if the registry refuses an index for the platforms that the bundle lacks.
+// That differs only if the registry refuses entries of an index that none of the bundle's platforms runs.
 func (p *Pusher) Push(ctx context.Context, target ocispec.Descriptor, path string, tags []string) (digest.Digest, error) {
 	e, err := p.client.endpoint(p.hostname, path, "pull,push")
 	if err != nil {
@@ -80,28 +110,36 @@ func (p *Pusher) push(ctx context.Context, e *endpoint, desc ocispec.Descriptor,
 	if bundle.IsIndex(desc.MediaType) {
 		return p.pushIndex(ctx, e, desc, data, tags)
 	}
+	return desc, p.pushManifest(ctx, e, desc, data, tags)
+}
+
+func (p *Pusher) pushManifest(ctx context.Context, e *endpoint, desc ocispec.Descriptor, data []byte, tags []string) error {
 	manifest, err := bundle.ReadManifest(ctx, p.bundle.Blobs, desc)
 	if err != nil {
-		return desc, err
+		return err
 	}
-	complete := true
+	var lacking []ocispec.Descriptor
 	group, groupCtx := errgroup.WithContext(ctx)
 	started := map[digest.Digest]bool{}
 	for _, blob := range append(manifest.Layers, manifest.Config) {
-		if complete = complete && p.held[blob.Digest]; p.held[blob.Digest] && !started[blob.Digest] {
+		switch {
+		case !p.held[blob.Digest]:
+			lacking = append(lacking, blob)
+		case !started[blob.Digest]:
 			started[blob.Digest] = true
 			group.Go(func() error { return p.pushBlob(groupCtx, e, blob) })
 		}
 	}
 	if err := group.Wait(); err != nil {
-		return desc, err
+		return err
 	}
 	// Distribution answers 500 to the foreign layers of a Windows image.
-	foreign := slices.ContainsFunc(manifest.Layers, func(layer ocispec.Descriptor) bool { return len(layer.URLs) > 0 && !p.held[layer.Digest] })
-	if err = p.putManifest(ctx, e, desc, data, tags, foreign); !complete && refused(err) {
-		return desc, errIncomplete
+	foreign := slices.ContainsFunc(lacking, func(layer ocispec.Descriptor) bool { return len(layer.URLs) > 0 })
+	err = p.putManifest(ctx, e, desc, data, tags, foreign)
+	if len(lacking) > 0 && refused(err) {
+		return errIncomplete
 	}
-	return desc, err
+	return err
 }
 
 func (p *Pusher) pushIndex(ctx context.Context, e *endpoint, desc ocispec.Descriptor, data []byte, tags []string) (ocispec.Descriptor, error) {
@@ -109,37 +147,59 @@ func (p *Pusher) pushIndex(ctx context.Context, e *endpoint, desc ocispec.Descri
 	if err != nil {
 		return desc, err
 	}
-	var accepted []ocispec.Descriptor
-	whole := true
-	for _, child := range index.Manifests {
-		pushed, err := p.push(ctx, e, child, nil)
-		if err == nil {
-			accepted = append(accepted, pushed)
-		} else if !errors.Is(err, errIncomplete) && !errors.Is(err, fs.ErrNotExist) {
-			return desc, err
-		}
-		whole = whole && err == nil && pushed.Digest == child.Digest
-	}
-	if len(accepted) == 0 {
-		return desc, errIncomplete
-	}
-	if err := p.putManifest(ctx, e, desc, data, tags, false); whole || !refused(err) {
+	accepted, err := p.pushEntries(ctx, e, index.Manifests)
+	if err != nil {
 		return desc, err
 	}
+	whole := slices.EqualFunc(accepted, index.Manifests, func(a, b ocispec.Descriptor) bool { return a.Digest == b.Digest })
+	err = p.putManifest(ctx, e, desc, data, tags, false)
+	if whole || !refused(err) {
+		return desc, err
+	}
+
 	index.Manifests = accepted
-	if data, err = json.Marshal(index); err != nil {
+	reduced, err := json.Marshal(index)
+	if err != nil {
 		return desc, err
 	}
-	desc.Digest, desc.Size, desc.Data = digest.FromBytes(data), int64(len(data)), nil
-	return desc, p.putManifest(ctx, e, desc, data, tags, false)
+	desc.Digest = digest.FromBytes(reduced)
+	desc.Size = int64(len(reduced))
+	desc.Data = nil
+	return desc, p.putManifest(ctx, e, desc, reduced, tags, false)
 }
 
-// refused reports whether the registry objects to a manifest's content. Registries differ in the status for that.
+// pushEntries returns the entries of an index that the registry took, as it has them.
+func (p *Pusher) pushEntries(ctx context.Context, e *endpoint, entries []ocispec.Descriptor) ([]ocispec.Descriptor, error) {
+	var accepted []ocispec.Descriptor
+	refusal := errIncomplete
+	for _, entry := range entries {
+		pushed, err := p.push(ctx, e, entry, nil)
+		switch {
+		case err == nil:
+			accepted = append(accepted, pushed)
+		case p.needed[entry.Digest]:
+			return nil, err
+		case refused(err):
+			refusal = err
+		case !errors.Is(err, errIncomplete) && !errors.Is(err, fs.ErrNotExist):
+			return nil, err
+		}
+	}
+	if len(accepted) == 0 {
+		return nil, refusal
+	}
+	return accepted, nil
+}
+
+// refused reports whether the registry objects to a manifest's content. Registries differ in the status for that:
+// ECR's is 405.
 func refused(err error) bool {
-	var status *statusError
-	return errors.As(err, &status) && slices.Contains([]int{
-		http.StatusBadRequest, http.StatusNotFound, http.StatusPreconditionFailed, http.StatusUnprocessableEntity,
-	}, status.code)
+	switch statusOf(err) {
+	case http.StatusBadRequest, http.StatusNotFound, http.StatusMethodNotAllowed, http.StatusPreconditionFailed,
+		http.StatusUnsupportedMediaType, http.StatusUnprocessableEntity:
+		return true
+	}
+	return false
 }
 
 func (p *Pusher) try(ctx context.Context, f func() error) error {
@@ -153,16 +213,8 @@ func (p *Pusher) putManifest(ctx context.Context, e *endpoint, desc ocispec.Desc
 	}
 	for _, ref := range refs {
 		err := p.try(ctx, func() error {
-			// A registry with immutable tags may refuse even the same manifest again.
-			there, err := e.exchange(ctx, request{method: http.MethodHead, path: "manifests/" + ref, header: accept}, http.StatusOK)
-			if err == nil && there.header.Get("Docker-Content-Digest") == desc.Digest.String() {
-				return nil
-			}
-			_, err = e.exchange(ctx, request{
-				method: http.MethodPut, path: "manifests/" + ref, header: http.Header{"Content-Type": {desc.MediaType}},
-				size: desc.Size, body: func() (io.ReadCloser, error) { return io.NopCloser(bytes.NewReader(data)), nil },
-			}, http.StatusOK, http.StatusCreated, http.StatusAccepted)
-			if status := new(statusError); expect500 && errors.As(err, &status) && status.code == http.StatusInternalServerError {
+			err := e.putManifest(ctx, desc, data, ref)
+			if expect500 && statusOf(err) == http.StatusInternalServerError {
 				return errIncomplete
 			}
 			return err
@@ -174,85 +226,19 @@ func (p *Pusher) putManifest(ctx context.Context, e *endpoint, desc ocispec.Desc
 	return nil
 }
 
-func (p *Pusher) pushBlob(ctx context.Context, e *endpoint, blob ocispec.Descriptor) error {
-	p.mu.Lock()
-	home := p.home[blob.Digest]
-	p.mu.Unlock()
-	if home == e.path {
+func (e *endpoint) putManifest(ctx context.Context, desc ocispec.Descriptor, data []byte, ref string) error {
+	// A registry with immutable tags may refuse even the same manifest again.
+	there, err := e.exchange(ctx, request{method: http.MethodHead, path: "manifests/" + ref, header: accept}, http.StatusOK)
+	if err == nil && there.header.Get(digestHeader) == desc.Digest.String() {
 		return nil
 	}
-	if err := p.try(ctx, func() error { return p.upload(ctx, e, blob, home) }); err != nil {
-		return fmt.Errorf("blob %s: %w", blob.Digest, err)
+	put := request{
+		method: http.MethodPut,
+		path:   "manifests/" + ref,
+		header: http.Header{"Content-Type": {desc.MediaType}},
+		size:   desc.Size,
+		body:   func() (io.ReadCloser, error) { return io.NopCloser(bytes.NewReader(data)), nil },
 	}
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	if p.home[blob.Digest] == "" && p.layers[blob.Digest] {
-		p.done += blob.Size
-		p.progress(p.done, p.total)
-	}
-	p.home[blob.Digest] = e.path
-	return nil
-}
-
-func (p *Pusher) upload(ctx context.Context, e *endpoint, blob ocispec.Descriptor, home string) error {
-	answer, err := e.exchange(ctx, request{method: http.MethodHead, path: "blobs/" + blob.Digest.String()}, http.StatusOK, http.StatusNotFound)
-	if err != nil || answer.code == http.StatusOK {
-		return err
-	}
-	start := request{method: http.MethodPost, path: "blobs/uploads/"}
-	if home != "" {
-		mount := start
-		mount.query = url.Values{"mount": {blob.Digest.String()}, "from": {home}}
-		if answer, err = e.exchange(ctx, mount, http.StatusCreated, http.StatusAccepted); answer.code == http.StatusCreated {
-			return nil
-		}
-	}
-	if home == "" || err != nil { // a mount is only a short cut
-		if answer, err = e.exchange(ctx, start, http.StatusAccepted); err != nil {
-			return err
-		}
-	}
-	if answer.location == nil {
-		return fmt.Errorf("%s started an upload without saying where to", e.host.name)
-	}
-	if answer.location.RawQuery != "" {
-		answer.location.RawQuery += "&"
-	}
-	answer.location.RawQuery += url.Values{"digest": {blob.Digest.String()}}.Encode()
-	_, err = e.exchange(ctx, request{
-		method: http.MethodPut, url: answer.location, header: http.Header{"Content-Type": {"application/octet-stream"}},
-		size: blob.Size, body: func() (io.ReadCloser, error) {
-			r, err := bundle.OpenVerified(ctx, p.bundle.Blobs, blob)
-			return localReader{r}, err
-		},
-	}, http.StatusCreated, http.StatusNoContent)
+	_, err = e.exchange(ctx, put, http.StatusOK, http.StatusCreated, http.StatusAccepted)
 	return err
-}
-
-// localReader keeps a corrupt bundle from passing for a network failure.
-type localReader struct{ io.ReadCloser }
-
-func (r localReader) Read(p []byte) (int, error) {
-	n, err := r.ReadCloser.Read(p)
-	if err != nil && !errors.Is(err, io.EOF) {
-		err = localError{err}
-	}
-	return n, err
-}
-
-// answer is a response whose body does not matter.
-type answer struct {
-	code     int
-	header   http.Header
-	location *url.URL
-}
-
-func (e *endpoint) exchange(ctx context.Context, r request, wanted ...int) (answer, error) {
-	resp, err := e.do(ctx, r, wanted...)
-	if err != nil {
-		return answer{}, err
-	}
-	defer resp.Body.Close()
-	to, _ := resp.Location() // most answers have none
-	return answer{resp.StatusCode, resp.Header, to}, nil
 }

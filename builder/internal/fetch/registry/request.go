@@ -185,3 +185,20 @@ func drain(resp *http.Response) {
 	_, _ = io.CopyN(io.Discard, resp.Body, 16<<10)
 	_ = resp.Body.Close()
 }
+
+// answer is a response whose body does not matter.
+type answer struct {
+	code     int
+	header   http.Header
+	location *url.URL
+}
+
+func (e *endpoint) exchange(ctx context.Context, r request, wanted ...int) (answer, error) {
+	resp, err := e.do(ctx, r, wanted...)
+	if err != nil {
+		return answer{}, err
+	}
+	defer resp.Body.Close()
+	to, _ := resp.Location() // most answers have none
+	return answer{code: resp.StatusCode, header: resp.Header, location: to}, nil
+}
