@@ -33,6 +33,7 @@ require (
 	github.com/hashicorp/packer-plugin-sdk v0.4.0
 	github.com/klauspost/compress v1.20.0
 	github.com/moby/sys/userns v0.2.1
+	github.com/mikelolasagasti/xz v1.0.1
 	github.com/notaryproject/notation-core-go v1.3.0
 	github.com/notaryproject/notation-go v1.3.2
 	github.com/notaryproject/notation-plugin-framework-go v1.0.0

@@ -129,11 +129,11 @@ func openCatalog(ctx context.Context, path string, opts bundle.OpenOptions) (*ca
 
 const tarHeaderSize = 512
 
-// isArchive reports whether head starts a tar, or a stream of gzip or zstd.
+// isArchive reports whether head starts a tar, or a compressed stream.
 func isArchive(head []byte) bool {
 	const ustarOffset = 257
 	isTar := len(head) > ustarOffset && bytes.HasPrefix(head[ustarOffset:], []byte("ustar")) && bytes.Contains(head, []byte{0})
-	return isTar || bundle.Compression(head) != ""
+	return isTar || bundle.IsCompressed(head)
 }
 
 // isReceipt reports whether text is, or starts like, JSON with a key that no lock has.

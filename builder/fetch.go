@@ -72,7 +72,14 @@ func startFetch(ctx context.Context, opts FetchOptions, output string) (*fetch.R
 	if err != nil {
 		return nil, err
 	}
-	return fetch.Start(ctx, fetch.StartOptions{Options: settled, Since: since, CacheLasts: true, Progress: opts.meter("downloading")})
+	run, err := fetch.Start(ctx, fetch.StartOptions{Options: settled, Since: since, CacheLasts: true, Progress: opts.meter("downloading")})
+	if err != nil {
+		return nil, err
+	}
+	if err := run.CheckArchives(ctx); err != nil {
+		return nil, errors.Join(err, run.Close())
+	}
+	return run, nil
 }
 
 // readSince returns the layers that the bundle or receipt at path has, or nil if path is empty.

@@ -47,6 +47,11 @@ func TestOCILayoutAsSource(t *testing.T) {
 	r.opts.Spec.Images[0].Source = "oci:" + dir + ":app:2"
 	_ = r.refuse(`no image "app:2"`, "3.10", "docker.io/team/app:1")
 	r.opts.Spec.Images[0].Source = dir
+	r.wantTags(r.fetch(), spec.DefaultPauseName, "docker.io/team/app:1")
+	if !strings.Contains(r.log.String(), "leaving out what has no name") {
+		t.Errorf("no warning in:\n%s", &r.log)
+	}
+	r.opts.Spec.Images[0].Source = "oci:" + dir + ":3.10"
 	_ = r.refuse("has no name", "aliases")
 	r.opts.Spec.Pause.Source, r.opts.Spec.Images = dir, nil
 	_ = r.refuse("holds 2 images")
@@ -96,4 +101,44 @@ func TestBundleAsSource(t *testing.T) {
 	r.check(err)
 	r.opts.Spec.Pause.Source, r.opts.Spec.Images = r.reg.Push("pause:newer", testregistry.Multi(t, "newer")), []spec.Image{{Source: first}}
 	r.wantTags(r.fetch(), r.reg.Host+"/pause:newer", spec.DefaultPauseName, r.reg.Host+"/app:1", r.reg.Host+"/pause:3.10")
+}
+
+func TestABundleAsSourceKeepsSourcesAndSettings(t *testing.T) {
+	r := newFetchRig(t)
+	app := testregistry.Multi(t, "app")
+	r.opts.Spec.Platforms = []string{"linux/amd64", "linux/arm64"}
+	r.opts.Spec.Images = []spec.Image{
+		{Source: r.reg.Push("app:1", app), Pin: new(false), Aliases: []string{"example.com/app:1"}},
+		{Source: r.reg.Push("copy:1", app), Unpack: new(false)},
+		{Source: r.reg.Push("gpu:1", testregistry.Multi(t, "gpu")), Platforms: []string{"linux/amd64"}},
+	}
+	first := r.fetchAs("first.tar", "")
+	r.reg.Stop()
+
+	r.opts.Spec.Pause.Source = "oci-archive:" + first.File + ":" + spec.DefaultPauseName
+	r.opts.Spec.Images = []spec.Image{{Source: first.File}}
+	if again := r.fetchAs("again.tar", ""); again.SHA256 != first.SHA256 {
+		t.Errorf("made from itself, it is %+v, and not %+v", again, first)
+	}
+
+	r.opts.Spec.Images[0].Pin = new(true)
+	for _, image := range r.fetchAs("pinned.tar", "").Images {
+		if !image.Pin || image.Unpack == strings.HasSuffix(image.Source, "/copy:1") {
+			t.Errorf("a setting of the spec replaces only that one: got %+v", image)
+		}
+	}
+	r.opts.Spec.Platforms = []string{"linux/386"}
+	r.out = filepath.Join(t.TempDir(), "images.tar")
+	_ = r.refuse("it is a bundle for linux/amd64 and linux/arm64")
+}
+
+func TestADeltaIsNoSource(t *testing.T) {
+	r := newFetchRig(t)
+	r.release()
+	base := r.fetchAs("base.tar", "")
+	r.release(testregistry.Layer("new", 100))
+	r.opts.Spec.Images = []spec.Image{{Source: r.fetchAs("delta.tar", base.File).File}}
+	r.opts.Since = ""
+	r.out = filepath.Join(t.TempDir(), "images.tar")
+	_ = r.refuse("prebake join", `"base.tar"`)
 }

@@ -9,7 +9,6 @@ import (
 	"runtime"
 	"sync/atomic"
 
-	"github.com/klauspost/compress/gzip"
 	"github.com/klauspost/compress/zstd"
 	"github.com/opencontainers/go-digest"
 	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
@@ -110,25 +109,10 @@ func diffIDOf(ctx context.Context, r *bufio.Reader, layer Layer) (digest.Digest,
 	if Compression(magic) == "" && layer.Digest.Algorithm() == layer.DiffID.Algorithm() {
 		return layer.Digest, nil
 	}
-	plain, err := decompressLayer(r)
+	plain, err := decompressLayer(r, zstd.WithDecoderConcurrency(1))
 	if err != nil {
 		return "", err
 	}
 	defer plain.Close()
 	return layer.DiffID.Algorithm().FromReader(&meter{ctx: ctx, r: plain})
-}
-
-func decompressLayer(r *bufio.Reader) (io.ReadCloser, error) {
-	magic, _ := r.Peek(MagicSize) // a read error shows again at the next read
-	switch Compression(magic) {
-	case "gzip":
-		return gzip.NewReader(r)
-	case "zstd":
-		zr, err := zstd.NewReader(r, zstd.WithDecoderConcurrency(1))
-		if err != nil {
-			return nil, err
-		}
-		return zr.IOReadCloser(), nil
-	}
-	return io.NopCloser(r), nil
 }

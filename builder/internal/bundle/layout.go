@@ -1,9 +1,10 @@
 package bundle
 
 import (
-	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
@@ -27,18 +28,32 @@ func (d Dir) OpenFile(name string) (io.ReadCloser, error) {
 	return os.OpenInRoot(string(d), filepath.FromSlash(name))
 }
 
-// ReadSmall returns a member that describes others, such as index.json.
-func ReadSmall(files Files, name string) ([]byte, error) {
+// ReadList decodes a member that describes others, such as index.json.
+func ReadList[T any](files Files, name string) (T, error) {
+	var none T
 	r, err := files.OpenFile(name)
 	if err != nil {
-		return nil, err
+		return none, err
 	}
 	defer r.Close()
 	data, err := io.ReadAll(io.LimitReader(r, maxDescriptionSize+1))
-	if len(data) > maxDescriptionSize {
-		return nil, fmt.Errorf("%s is over the limit of %d MiB", name, maxDescriptionSize>>20)
+	if err != nil {
+		return none, err
 	}
-	return data, err
+	if len(data) > maxDescriptionSize {
+		return none, fmt.Errorf("%s is over the limit of %d MiB", name, maxDescriptionSize>>20)
+	}
+	list, err := unmarshal[T](data, maxListValues)
+	if err != nil {
+		return none, fmt.Errorf("%s is %w: %w", name, ErrCorrupt, err)
+	}
+	return list, nil
+}
+
+// IsReferrer reports whether an entry of an index.json is listed as attached to another, and so is no image.
+func IsReferrer(entry ocispec.Descriptor) bool {
+	_, attached := entry.Annotations["io.containerd.manifest.subject"]
+	return attached
 }
 
 // LayoutImages returns the images that the index.json of any OCI layout lists. Entries with one digest
@@ -47,7 +62,7 @@ func LayoutImages(index ocispec.Index, source string) ([]Image, error) {
 	var images []Image
 	position := map[digest.Digest]int{}
 	for _, entry := range index.Manifests {
-		if _, referrer := entry.Annotations["io.containerd.manifest.subject"]; referrer {
+		if IsReferrer(entry) {
 			continue
 		}
 		if err := CheckDescriptor(entry); err != nil {
@@ -73,8 +88,8 @@ func LayoutImages(index ocispec.Index, source string) ([]Image, error) {
 	return images, nil
 }
 
-// EntryName returns the name that an entry of an index.json gives its image, in full, or "" if it gives none.
-func EntryName(entry ocispec.Descriptor) string {
+// StatedName returns the name that an entry of an index.json gives its image, as it is written, or "" if it gives none.
+func StatedName(entry ocispec.Descriptor) string {
 	name := entry.Annotations[keyName]
 	if ref := entry.Annotations[ocispec.AnnotationRefName]; name == "" && strings.ContainsAny(ref, "/:@") {
 		name = ref
@@ -83,30 +98,32 @@ func EntryName(entry ocispec.Descriptor) string {
 	if digest.Digest(name).Validate() == nil {
 		return ""
 	}
-	normal, err := image.NormalizeName(name)
+	return name
+}
+
+// EntryName returns the [StatedName] in full, or "" if that is no valid name.
+func EntryName(entry ocispec.Descriptor) string {
+	normal, err := image.NormalizeName(StatedName(entry))
 	if err != nil {
 		return ""
 	}
 	return normal
 }
 
+// Named returns entry with a name, as [EntryName] reads it.
+func Named(entry ocispec.Descriptor, name string) ocispec.Descriptor {
+	entry.Annotations = map[string]string{keyName: name, ocispec.AnnotationRefName: name}
+	return entry
+}
+
 // ReadLayout checks the oci-layout file of an OCI layout, and returns its index.json.
 func ReadLayout(files Files) (ocispec.Index, error) {
-	var layout ocispec.ImageLayout
-	var index ocispec.Index
-	data, err := ReadSmall(files, ocispec.ImageLayoutFile)
-	if err != nil {
-		return index, err
+	layout, err := ReadList[ocispec.ImageLayout](files, ocispec.ImageLayoutFile)
+	if errors.Is(err, fs.ErrNotExist) {
+		return ocispec.Index{}, err
 	}
-	if err := json.Unmarshal(data, &layout); err != nil || layout.Version != ocispec.ImageLayoutVersion {
-		return index, fmt.Errorf("%s does not state layout version %s", ocispec.ImageLayoutFile, ocispec.ImageLayoutVersion)
+	if err != nil || layout.Version != ocispec.ImageLayoutVersion {
+		return ocispec.Index{}, fmt.Errorf("%s does not state layout version %s", ocispec.ImageLayoutFile, ocispec.ImageLayoutVersion)
 	}
-	data, err = ReadSmall(files, ocispec.ImageIndexFile)
-	if err != nil {
-		return index, err
-	}
-	if err := json.Unmarshal(data, &index); err != nil {
-		return index, fmt.Errorf("%s is %w: %w", ocispec.ImageIndexFile, ErrCorrupt, err)
-	}
-	return index, nil
+	return ReadList[ocispec.Index](files, ocispec.ImageIndexFile)
 }

@@ -13,8 +13,14 @@ const (
 	MaxIndexDepth = 4
 	// MaxManifests bounds the indexes and manifests of one image.
 	MaxManifests = 1000
+	// MaxLayers bounds the layers of one manifest.
+	MaxLayers = 1000
 	// MaxImages bounds the images of one bundle.
 	MaxImages = image.MaxImages
+
+	// maxValues bounds the JSON values of an index, a manifest or a config, and maxListValues those of index.json.
+	maxValues     = 100_000
+	maxListValues = 1_000_000
 
 	maxPlatforms       = 100
 	maxDescriptionSize = 32 << 20
@@ -24,5 +30,6 @@ const (
 	// A compressed archive may expand by maxExpansion, and by expansionSlack bytes more on any stretch.
 	maxExpansion   = 100
 	expansionSlack = 256 << 20
-	maxZstdWindow  = 128 << 20
+	// maxWindow bounds what zstd and xz keep in memory.
+	maxWindow = 128 << 20
 )

@@ -1,6 +1,7 @@
 package bundle
 
 import (
+	"errors"
 	"fmt"
 	"strings"
 
@@ -50,15 +51,18 @@ func isLayer(mediaType string) bool {
 	return false
 }
 
+// ErrArtifact marks what was never meant to run, such as a signature or a chart.
+var ErrArtifact = errors.New("not a container image")
+
 // NotAnImage says what something of mediaType is, and what to do about it.
 func NotAnImage(mediaType string) error {
 	switch {
 	case strings.HasPrefix(mediaType, "application/vnd.docker.distribution.manifest.v1"):
 		return fmt.Errorf("it is a Docker schema 1 image (%s), which containerd no longer runs: push it again with a current tool", mediaType)
 	case strings.HasPrefix(mediaType, "application/vnd.cncf.helm."):
-		return fmt.Errorf("it is a Helm chart (%s), not a container image: list the chart's images with `helm template CHART | prebake images -`", mediaType)
+		return fmt.Errorf("it is a Helm chart (%s), %w: list the chart's images with `helm template CHART | prebake images -`", mediaType, ErrArtifact)
 	case strings.HasSuffix(mediaType, "+encrypted"):
 		return fmt.Errorf("it has encrypted layers (%s), which cannot be baked", mediaType)
 	}
-	return fmt.Errorf("it is an artifact of type %.200q, not a container image", mediaType)
+	return fmt.Errorf("it is an artifact of type %.200q, %w", mediaType, ErrArtifact)
 }

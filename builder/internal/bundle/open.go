@@ -91,6 +91,10 @@ func newFile(ctx context.Context, name string, t *Tar, describe func(context.Con
 const convertRemedy = "make one from it with `prebake fetch -o BUNDLE %s:FILE`"
 
 func readIndexFile(t *Tar) (ocispec.Index, error) {
+	// A stream's reader has gone by the first.
+	if t.twoIndexes {
+		return ocispec.Index{}, fmt.Errorf("member %q is there twice", ocispec.ImageIndexFile)
+	}
 	index, err := ReadLayout(t)
 	if !errors.Is(err, fs.ErrNotExist) {
 		return index, err

@@ -3,7 +3,6 @@ package bundle
 import (
 	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"slices"
@@ -151,6 +150,15 @@ type imageConfig struct {
 	RootFS ocispec.RootFS                     `json:"rootfs"`
 }
 
+// ReadImage returns a manifest as [Resolve] does, whatever platform it is for.
+func ReadImage(ctx context.Context, blobs Blobs, desc ocispec.Descriptor) (Resolved, error) {
+	manifest, config, err := readImage(ctx, blobs, desc)
+	if err != nil {
+		return Resolved{}, err
+	}
+	return Resolved{Manifest: desc, Config: manifest.Config, Layers: manifest.Layers, DiffIDs: config.RootFS.DiffIDs}, nil
+}
+
 func readImage(ctx context.Context, blobs Blobs, desc ocispec.Descriptor) (ocispec.Manifest, imageConfig, error) {
 	var config imageConfig
 	manifest, err := ReadManifest(ctx, blobs, desc)
@@ -207,6 +215,9 @@ func ReadManifest(ctx context.Context, blobs Blobs, desc ocispec.Descriptor) (oc
 	if manifest.SchemaVersion == 1 {
 		return manifest, NotAnImage(DockerSchema1)
 	}
+	if len(manifest.Layers) > MaxLayers {
+		return manifest, fmt.Errorf("manifest %s has more layers than the limit of %d", desc.Digest, MaxLayers)
+	}
 	return manifest, checkChildren(desc, IsIndex(manifest.MediaType), append([]ocispec.Descriptor{manifest.Config}, manifest.Layers...))
 }
 
@@ -223,13 +234,14 @@ func checkChildren(parent ocispec.Descriptor, otherKind bool, children []ocispec
 }
 
 func readJSON[T ocispec.Index | ocispec.Manifest | imageConfig](ctx context.Context, blobs Blobs, desc ocispec.Descriptor) (T, error) {
-	var v T
+	var none T
 	data, err := ReadBlob(ctx, blobs, desc)
 	if err != nil {
-		return v, err
+		return none, err
 	}
-	if err := json.Unmarshal(data, &v); err != nil {
-		return v, fmt.Errorf("parsing %s: %w", desc.Digest, err)
+	v, err := unmarshal[T](data, maxValues)
+	if err != nil {
+		return none, fmt.Errorf("parsing %s: %w", desc.Digest, err)
 	}
 	return v, nil
 }

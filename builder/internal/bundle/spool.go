@@ -14,10 +14,6 @@ import (
 	"strings"
 	"sync/atomic"
 
-	"github.com/containerd/containerd/v2/pkg/archive/compression"
-	"github.com/klauspost/compress/gzip"
-	"github.com/klauspost/compress/zstd"
-
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/failure"
 )
 
@@ -84,7 +80,7 @@ func checkSum(ctx context.Context, r io.Reader, opts OpenOptions) (string, error
 func listOrSpool(ctx context.Context, f *os.File, size int64, spoolDir string) (*Tar, error) {
 	var magic [MagicSize]byte
 	n, _ := f.ReadAt(magic[:], 0) // a short file fails below, as not a tar
-	if Compression(magic[:n]) != "" {
+	if IsCompressed(magic[:n]) {
 		return spool(ctx, f, expansionSlack+maxExpansion*size, spoolDir)
 	}
 	r := io.NewSectionReader(f, 0, size)
@@ -135,20 +131,6 @@ func compareSum(got, want string) error {
 	return nil
 }
 
-// Compression returns "gzip", "zstd" or "", going by the first bytes of a stream.
-func Compression(magic []byte) string {
-	switch compression.DetectCompression(magic) {
-	case compression.Gzip:
-		return "gzip"
-	case compression.Zstd:
-		return "zstd"
-	}
-	return ""
-}
-
-// MagicSize is how many bytes [Compression] needs.
-const MagicSize = 10
-
 func spool(ctx context.Context, src io.Reader, memberLimit int64, dir string) (*Tar, error) {
 	t, err := newSpool(dir)
 	if err != nil {
@@ -193,25 +175,6 @@ func (t *Tar) fill(ctx context.Context, file io.Writer, src io.Reader, memberLim
 	return failure.MarkFullDisk(w.Flush())
 }
 
-func decompress(r *bufio.Reader) (io.ReadCloser, error) {
-	magic, _ := r.Peek(MagicSize) // a read error shows again at the next read
-	switch Compression(magic) {
-	case "gzip":
-		zr, err := gzip.NewReader(r)
-		if err != nil {
-			return nil, fmt.Errorf("%w (%w)", errTruncated, err)
-		}
-		return zr, nil
-	case "zstd":
-		zr, err := zstd.NewReader(r, zstd.WithDecoderMaxWindow(maxZstdWindow))
-		if err != nil {
-			return nil, err
-		}
-		return zr.IOReadCloser(), nil
-	}
-	return io.NopCloser(r), nil
-}
-
 // meter counts what is read, and stops when ctx ends. The zstd decoder reads from a goroutine of its own.
 type meter struct {
 	ctx  context.Context
@@ -245,10 +208,10 @@ func (e *expansion) Read(p []byte) (int, error) {
 		return 0, errBomb
 	case e.in.ctx.Err() != nil:
 		return 0, e.in.ctx.Err()
-	case errors.Is(err, zstd.ErrWindowSizeExceeded), errors.Is(err, zstd.ErrDecoderSizeExceeded):
-		return 0, fmt.Errorf("its zstd window is over the limit of %d MiB: decompress it and pass the plain tar", maxZstdWindow>>20)
-	case err != nil && !errors.Is(err, io.EOF) && !errors.As(err, &pathErr):
-		return n, fmt.Errorf("%w (%w)", errTruncated, err)
+	case isWindowError(err):
+		return 0, errWindow
+	case err == nil, errors.Is(err, io.EOF), errors.As(err, &pathErr):
+		return n, err
 	}
-	return n, err
+	return n, fmt.Errorf("%w (%w)", errTruncated, err)
 }

@@ -25,6 +25,8 @@ type Tar struct {
 	size int64
 	// ended is whether the end-of-archive marker is there.
 	ended bool
+	// twoIndexes is whether index.json is there more than once. Of any such member the last counts, as with ctr and Docker.
+	twoIndexes bool
 	// leftover is a spool file that could not be unlinked while open.
 	leftover string
 	// listed, if set, is told of each member before its content is read.
@@ -38,7 +40,7 @@ type member struct {
 
 var (
 	errTruncated = fmt.Errorf("it is truncated or %w: copy it again", ErrCorrupt)
-	errNotTar    = failure.DamagedBundle.Mark(errors.New("it is not a tar archive, plain or compressed with zstd or gzip, or it is truncated"))
+	errNotTar    = failure.DamagedBundle.Mark(errors.New("it is not a tar archive, plain or compressed, or it is truncated"))
 )
 
 // scan lists the members of the tar that r reads. position tells how far r has come.
@@ -96,11 +98,8 @@ func (t *Tar) add(hdr *tar.Header, offset int64) error {
 	if hdr.Typeflag != tar.TypeReg && m.link == "" {
 		return nil
 	}
-	// Tools differ in which of two they take. For a blob its digest decides.
-	_, twice := t.members[name]
-	listsImages := name == ocispec.ImageIndexFile || name == "manifest.json"
-	if twice && listsImages {
-		return errors.New("is there twice")
+	if _, twice := t.members[name]; twice && name == ocispec.ImageIndexFile {
+		t.twoIndexes = true
 	}
 	t.members[name] = m
 	if t.listed != nil {

@@ -96,8 +96,11 @@ func sortedSet(names []string) []string {
 // named returns the source's images with their settings, and with every name that a pod might use.
 func (s *Source) named(pauseName string) ([]bundle.Image, error) {
 	mustBeOne := s.Pause || len(s.entry.Aliases) > 0
-	if mustBeOne && len(s.images) > 1 {
-		return nil, fmt.Errorf("it holds %d images, and a pause source or one with aliases must be one: select it, as in oci-archive:FILE:NAME", len(s.images))
+	if count := len(namesByDigest(s.images)); mustBeOne && count > 1 {
+		return nil, fmt.Errorf("it holds %d images, and a pause source or one with aliases must be one: select it, as in oci-archive:FILE:NAME", count)
+	}
+	if s.Pause && len(s.images) == 0 {
+		return nil, errors.New("it is for other platforms, and pause must be for every one")
 	}
 	var images []bundle.Image
 	for _, held := range s.images {
@@ -125,10 +128,14 @@ func (s *Source) namesOf(held bundle.Image, pauseName string) ([]string, error) 
 	if err != nil {
 		return nil, err
 	}
+	// Every bundle has a pause name, and one that is the source of another has no say in that one's.
+	ignoresPauseName := s.Local()
+	if s.Pause {
+		ignoresPauseName = s.origin.isBundle()
+	}
 	var names []string
 	for _, name := range image.WithRegions(own, aliases, s.entry.EKSRegions) {
-		// Every bundle has a pause name, and one that is the source of another has no say in that one's.
-		strayPauseName := s.Local() && !s.Pause && name.Tagged() == pauseName && !slices.Contains(aliases, name)
+		strayPauseName := ignoresPauseName && name.Tagged() == pauseName && !slices.Contains(aliases, name)
 		if !strayPauseName {
 			names = append(names, recordNames(name, held.Target.Digest)...)
 		}
@@ -145,6 +152,10 @@ func (s *Source) namesOf(held bundle.Image, pauseName string) ([]string, error) 
 // recordNames returns the records that let CRI find a name. It looks "repository:tag@digest" up without its tag.
 func recordNames(name image.Source, target digest.Digest) []string {
 	names := []string{name.Repository + "@" + target.String()}
+	// An archive may hold one platform of an image under the digest of its index.
+	if name.Digest != "" {
+		names = append(names, name.Repository+"@"+name.Digest.String())
+	}
 	if name.Tag != "" {
 		names = append(names, name.Tagged())
 	}

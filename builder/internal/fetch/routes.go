@@ -7,7 +7,6 @@ import (
 	"io/fs"
 	"sync"
 
-	"github.com/containerd/platforms"
 	"github.com/opencontainers/go-digest"
 	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
 
@@ -48,13 +47,15 @@ func (p *Plan) routeMetadata(ctx context.Context) (routes, error) {
 
 // layerOrigins says where layers are to be had. One that a local source has is not downloaded.
 type layerOrigins struct {
-	local  routes
+	local routes
+	// saved are the layers of local sources, as their images expect them.
+	saved  map[*Source][]bundle.Layer
 	remote map[digest.Digest]download.Layer
 }
 
 // findLayers returns the origins of the layers that description does not leave out.
 func (p *Plan) findLayers(ctx context.Context, description bundle.Description) (layerOrigins, error) {
-	origins := layerOrigins{local: routes{}, remote: map[digest.Digest]download.Layer{}}
+	origins := layerOrigins{local: routes{}, saved: map[*Source][]bundle.Layer{}, remote: map[digest.Digest]download.Layer{}}
 	for _, source := range p.Sources {
 		for _, image := range source.images {
 			if err := origins.add(ctx, source, image, description); err != nil {
@@ -72,14 +73,18 @@ func (o layerOrigins) add(ctx context.Context, source *Source, image bundle.Imag
 		if err != nil {
 			return err
 		}
-		for _, layer := range description.Carried(resolved.Layers) {
-			if source.Local() {
-				if err := bundle.Probe(ctx, blobs, layer); err != nil {
-					return fmt.Errorf("it lacks a layer of %s: %w", platforms.Format(platform), err)
+		for _, layer := range resolved.WithDiffIDs() {
+			_, known := o.remote[layer.Digest]
+			switch {
+			case description.LeavesOut(layer.Digest):
+			case source.Local():
+				if err := bundle.Probe(ctx, blobs, layer.Descriptor); err != nil {
+					return source.lacks("a layer", platform, err)
 				}
 				o.local[layer.Digest] = blobs
-			} else if _, known := o.remote[layer.Digest]; !known {
-				o.remote[layer.Digest] = download.Layer{Descriptor: layer, From: source.origin.repository, Image: source.entry.Source}
+				o.saved[source] = append(o.saved[source], layer)
+			case !known:
+				o.remote[layer.Digest] = download.Layer{Descriptor: layer.Descriptor, From: source.origin.repository, Image: source.entry.Source}
 			}
 		}
 	}

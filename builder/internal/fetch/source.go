@@ -47,6 +47,8 @@ func (o origin) blobs() bundle.Blobs {
 	return o.repository
 }
 
+func (o origin) isBundle() bool { return o.archive != nil && o.archive.Bundle != nil }
+
 func (o origin) close() {
 	if o.archive != nil {
 		_ = o.archive.Close() // it was only read
@@ -55,15 +57,25 @@ func (o origin) close() {
 
 // digest returns what a lock holds the origin to. It does not depend on the platforms.
 func (o origin) digest() digest.Digest {
-	if len(o.images) == 1 {
+	names := namesByDigest(o.images)
+	if len(names) == 1 {
 		return o.images[0].Target.Digest
 	}
 	var lines []string
-	for _, image := range o.images {
-		lines = append(lines, fmt.Sprintf("%s %s\n", image.Target.Digest, strings.Join(image.Names, " ")))
+	for target, list := range names {
+		lines = append(lines, fmt.Sprintf("%s %s\n", target, strings.Join(sortedSet(list), " ")))
 	}
 	slices.Sort(lines)
 	return digest.FromString(strings.Join(lines, ""))
+}
+
+// namesByDigest has one entry for each different image. A bundle lists one twice if it came from two repositories.
+func namesByDigest(images []bundle.Image) map[digest.Digest][]string {
+	names := map[digest.Digest][]string{}
+	for _, image := range images {
+		names[image.Target.Digest] = append(names[image.Target.Digest], image.Names...)
+	}
+	return names
 }
 
 // listSources returns the sources of a spec, not yet resolved.
@@ -145,33 +157,13 @@ func (s *session) openArchive(ctx context.Context, src image.Source, locked dige
 	if err != nil {
 		return origin{}, err
 	}
+	for _, note := range a.Notes {
+		s.Logger.Warn(fmt.Sprintf("in %s: %s", src, note))
+	}
 	o := origin{archive: a, images: a.Images}
 	if locked != "" && locked != o.digest() {
 		o.close()
 		return origin{}, fmt.Errorf("it has the digest %s, but the lock says %s: run `prebake lock` to accept the change", o.digest(), locked)
 	}
 	return o, nil
-}
-
-// chooseImages returns the images of a source's origin that are for any of its platforms, and checks that they have those.
-func (s *session) chooseImages(ctx context.Context, source *Source) ([]bundle.Image, error) {
-	var chosen []bundle.Image
-	for _, image := range source.origin.images {
-		image.Platforms = narrow(source.platforms, image.Platforms)
-		if len(image.Platforms) == 0 {
-			s.Logger.Info(fmt.Sprintf("leaving out %s, which is for other platforms", image.Source))
-			continue
-		}
-		for _, platform := range image.Platforms {
-			resolved, err := bundle.Resolve(ctx, source.origin.blobs(), image.Target, platform)
-			if err != nil {
-				return nil, err
-			}
-			if resolved.Unstated {
-				s.Logger.Warn(fmt.Sprintf("%s states no architecture, so nothing shows that it runs on %s", source, platforms.Format(platform)))
-			}
-		}
-		chosen = append(chosen, image)
-	}
-	return chosen, nil
 }

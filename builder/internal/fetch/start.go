@@ -36,6 +36,7 @@ type Run struct {
 
 	plan     *Plan
 	download *download.Download
+	saved    map[*Source][]bundle.Layer
 }
 
 // Start returns as soon as the manifests are there. Layers download in the order of the bundle's file:
@@ -54,6 +55,17 @@ func Start(ctx context.Context, opts StartOptions) (*Run, error) {
 		run.announceDelta(opts.Since.Base)
 	}
 	return run, nil
+}
+
+// CheckArchives holds the layers of local sources to their diff IDs, as a node will. Tools have written
+// archives that fail in that, and no registry stood between them and here.
+func (r *Run) CheckArchives(ctx context.Context) error {
+	for _, source := range r.plan.Sources {
+		if err := bundle.CheckLayers(ctx, source.origin.blobs(), r.saved[source], func(_, _ int64) {}); err != nil {
+			return fmt.Errorf("fetching %q: %w", source.entry.Source, err)
+		}
+	}
+	return nil
 }
 
 // Wait returns when every layer has arrived, or the download has failed.
@@ -98,7 +110,7 @@ func (p *Plan) start(ctx context.Context, opts StartOptions) (*Run, error) {
 	for _, layer := range queue {
 		blobs[layer.Digest] = downloading
 	}
-	return &Run{Bundle: b, plan: p, download: downloading}, nil
+	return &Run{Bundle: b, plan: p, download: downloading, saved: origins.saved}, nil
 }
 
 // delta returns nil if there is nothing to leave out, so that the bundle is a whole one that every release reads.

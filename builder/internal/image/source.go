@@ -28,7 +28,7 @@ type Source struct {
 
 var (
 	transported = regexp.MustCompile(`^(oci|oci-archive|docker-archive):((?:[A-Za-z]:[\\/])?[^:]*)(?::(.*))?$`)
-	plainPath   = regexp.MustCompile(`^(\.{1,2}[\\/]|/|[A-Za-z]:[\\/]|[^:@]+\.(tar|tgz|tar\.gz|tar\.zst)$)`)
+	plainPath   = regexp.MustCompile(`^(\.{1,2}[\\/]|/|[A-Za-z]:[\\/]|[^:@]+\.(tar|tgz|tar\.gz|tar\.zst|tar\.xz|tar\.bz2)$)`)
 	userinfo    = regexp.MustCompile(`^(\w+://)?[^/@:]+:[^@]*@[^:]*(:\d+)?(/|$)`)
 )
 

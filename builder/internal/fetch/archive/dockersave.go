@@ -1,75 +1,134 @@
 package archive
 
 import (
-	"bufio"
-	"bytes"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
-	"regexp"
+	"slices"
 
 	"github.com/opencontainers/go-digest"
 	"github.com/opencontainers/image-spec/specs-go"
 	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
 
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/bundle"
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/image"
 )
 
-// dockerSave gives an archive of Docker before 25, or of crane or Podman, the OCI manifests that it lacks.
-// Configs and layers keep their bytes, so an image keeps its ID.
-type dockerSave struct {
-	files     bundle.Files
-	described map[string]ocispec.Descriptor
-	members   map[digest.Digest]string
-	manifests map[digest.Digest][]byte
-}
-
-// namedByDigest matches the configs of every tool, and the layers of all but Docker.
-var namedByDigest = regexp.MustCompile(`(?:^|[/:])([0-9a-f]{64})(?:\.json|\.tar|\.tar\.gz)?$`)
-
+// savedImage is an image in manifest.json, which `docker save` writes. Since Docker 25 an index.json
+// is there too, but that has left out images, and has listed layers in the wrong order.
 type savedImage struct {
 	Config   string
 	RepoTags []string
 	Layers   []string
 }
 
-func readDockerSave(ctx context.Context, files bundle.Files) (ocispec.Index, bundle.Blobs, error) {
-	var index ocispec.Index
-	data, err := bundle.ReadSmall(files, "manifest.json")
-	if errors.Is(err, fs.ErrNotExist) {
-		return index, nil, errors.New("it is neither an OCI layout nor the output of `docker save`: it has no index.json and no manifest.json")
-	} else if err != nil {
-		return index, nil, err
+var errTooManyImages = fmt.Errorf("it has more images than the limit of %d", bundle.MaxImages)
+
+// entries returns the entries of index, with what only saved has or has right.
+func (r *reader) entries(ctx context.Context, index ocispec.Index, saved []savedImage) ([]ocispec.Descriptor, error) {
+	entries := slices.DeleteFunc(slices.Clone(index.Manifests), bundle.IsReferrer)
+	distinct := map[digest.Digest]ocispec.Descriptor{}
+	names := map[string]bool{}
+	for _, entry := range entries {
+		if err := bundle.CheckDescriptor(entry); err != nil {
+			return nil, fmt.Errorf("index.json: %w", err)
+		}
+		distinct[entry.Digest] = entry
+		names[bundle.EntryName(entry)] = true
 	}
-	var saved []savedImage
-	if err := json.Unmarshal(data, &saved); err != nil {
-		return index, nil, fmt.Errorf("its manifest.json is not that of `docker save`: %w", err)
+	if max(len(distinct), len(saved)) > bundle.MaxImages {
+		return nil, errTooManyImages
 	}
-	if len(saved) > bundle.MaxImages {
-		return index, nil, fmt.Errorf("it has more images than the limit of %d", bundle.MaxImages)
+	if len(saved) == 0 {
+		return entries, nil
 	}
-	d := &dockerSave{files, map[string]ocispec.Descriptor{}, map[digest.Digest]string{}, map[digest.Digest][]byte{}}
+
+	listed := r.entriesByConfig(ctx, entries)
+	mended := map[digest.Digest]ocispec.Descriptor{}
 	for _, image := range saved {
-		entry, err := d.convert(ctx, image)
-		if err != nil {
-			return index, nil, err
+		entry, isListed := listed[digestInName(image.Config)]
+		if !isListed || r.contradictsItself(ctx, entry) {
+			made, err := r.convert(ctx, image)
+			if errors.Is(err, fs.ErrNotExist) && len(distinct) > 0 {
+				r.note("leaving out the image with the config %.200q: %v", image.Config, err)
+				continue
+			}
+			if err != nil {
+				return nil, err
+			}
+			if isListed {
+				r.note("the manifest %s contradicts its config or its layers, so a new one is made from manifest.json", entry.Digest)
+				mended[entry.Digest] = made
+			}
+			entry = made
+			entries = append(entries, made)
 		}
-		index.Manifests = append(index.Manifests, entry)
-		for _, tag := range image.RepoTags {
-			entry.Annotations = map[string]string{ocispec.AnnotationRefName: tag}
-			index.Manifests = append(index.Manifests, entry)
+		entries = append(entries, otherNames(entry, image.RepoTags, names)...)
+	}
+	for i, entry := range entries {
+		if made, ok := mended[entry.Digest]; ok {
+			made.Annotations = entry.Annotations
+			entries[i] = made
 		}
 	}
-	return index, d, nil
+	return entries, nil
 }
 
-func (d *dockerSave) convert(ctx context.Context, image savedImage) (ocispec.Descriptor, error) {
-	config, err := d.describe(ctx, image.Config)
+// otherNames returns an entry for each of tags that is not among taken.
+func otherNames(entry ocispec.Descriptor, tags []string, taken map[string]bool) []ocispec.Descriptor {
+	var entries []ocispec.Descriptor
+	for _, tag := range tags {
+		if name, err := image.NormalizeName(tag); err == nil && !taken[name] {
+			entries = append(entries, bundle.Named(entry, tag))
+		}
+	}
+	return entries
+}
+
+// entriesByConfig returns the entry that leads to each config. What cannot be read is left for [bundle.Resolve] to refuse.
+func (r *reader) entriesByConfig(ctx context.Context, entries []ocispec.Descriptor) map[digest.Digest]ocispec.Descriptor {
+	byConfig := map[digest.Digest]ocispec.Descriptor{}
+	seen := map[digest.Digest]bool{}
+	for _, entry := range entries {
+		if seen[entry.Digest] {
+			continue
+		}
+		seen[entry.Digest] = true
+		metadata, _ := bundle.Metadata(ctx, r.store, entry)
+		for _, desc := range metadata {
+			if manifest, err := bundle.ReadManifest(ctx, r.store, desc); err == nil {
+				byConfig[manifest.Config.Digest] = entry
+			}
+		}
+	}
+	return byConfig
+}
+
+// contradictsItself reports whether a manifest lists a plain layer out of its place, or a layer with a wrong size.
+func (r *reader) contradictsItself(ctx context.Context, entry ocispec.Descriptor) bool {
+	resolved, err := bundle.ReadImage(ctx, r.store, entry)
 	if err != nil {
-		return config, err
+		return false
+	}
+	return slices.ContainsFunc(resolved.WithDiffIDs(), func(layer bundle.Layer) bool {
+		misplaced := layer.Digest != layer.DiffID && slices.Contains(resolved.DiffIDs, layer.Digest)
+		return misplaced || r.store.hasOtherSize(ctx, layer.Descriptor)
+	})
+}
+
+// convert makes the manifest of a saved image. Its config and layers keep their bytes, so it keeps its ID.
+func (r *reader) convert(ctx context.Context, image savedImage) (ocispec.Descriptor, error) {
+	if len(image.Layers) > bundle.MaxLayers {
+		return ocispec.Descriptor{}, fmt.Errorf("its manifest.json lists more layers than the limit of %d", bundle.MaxLayers)
+	}
+	config, err := r.store.addMember(ctx, image.Config)
+	if err != nil {
+		return ocispec.Descriptor{}, err
+	}
+	// Nothing else in this format would show damage to a config.
+	if stated := digestInName(image.Config); stated != "" && stated != config.Digest {
+		return ocispec.Descriptor{}, fmt.Errorf("config %.200q is %w: its bytes have the digest %s", image.Config, bundle.ErrCorrupt, config.Digest)
 	}
 	config.MediaType = ocispec.MediaTypeImageConfig
 	manifest := ocispec.Manifest{
@@ -79,75 +138,29 @@ func (d *dockerSave) convert(ctx context.Context, image savedImage) (ocispec.Des
 		Layers:    []ocispec.Descriptor{},
 	}
 	for _, name := range image.Layers {
-		layer, err := d.describe(ctx, name)
+		layer, err := r.store.addMember(ctx, name)
 		if err != nil {
-			return layer, err
+			return ocispec.Descriptor{}, err
 		}
 		manifest.Layers = append(manifest.Layers, layer)
 	}
-	data, err := json.Marshal(manifest)
+	entry, err := addDocument(r.store, manifest.MediaType, manifest)
 	if err != nil {
 		return ocispec.Descriptor{}, err
 	}
-	desc := ocispec.Descriptor{MediaType: manifest.MediaType, Digest: digest.FromBytes(data), Size: int64(len(data))}
-	d.manifests[desc.Digest] = data
-	return desc, d.checkPlainLayers(ctx, manifest, image.Layers)
+	return entry, r.checkPlainLayers(ctx, entry, image.Layers)
 }
 
 // checkPlainLayers holds layers to their diff IDs, since this format has no other digest for them.
-func (d *dockerSave) checkPlainLayers(ctx context.Context, manifest ocispec.Manifest, names []string) error {
-	data, err := bundle.ReadBlob(ctx, d, manifest.Config)
+func (r *reader) checkPlainLayers(ctx context.Context, entry ocispec.Descriptor, members []string) error {
+	resolved, err := bundle.ReadImage(ctx, r.store, entry)
 	if err != nil {
 		return err
 	}
-	var config struct{ RootFS ocispec.RootFS }
-	if err := json.Unmarshal(data, &config); err != nil {
-		return fmt.Errorf("parsing the image's config: %w", err)
-	}
-	for i, id := range config.RootFS.DiffIDs[:min(len(config.RootFS.DiffIDs), len(names))] {
-		if layer := manifest.Layers[i]; layer.MediaType == ocispec.MediaTypeImageLayer && layer.Digest != id {
-			return fmt.Errorf("layer %q is %w: it has the digest %s, and its image's config says %s", names[i], bundle.ErrCorrupt, layer.Digest, id)
+	for i, layer := range resolved.WithDiffIDs() {
+		if layer.MediaType == ocispec.MediaTypeImageLayer && layer.Digest != layer.DiffID {
+			return fmt.Errorf("layer %.200q is %w: it has the digest %s, and its image's config says %s", members[i], bundle.ErrCorrupt, layer.Digest, layer.DiffID)
 		}
 	}
 	return nil
-}
-
-// describe hashes a member, and takes it for a layer.
-func (d *dockerSave) describe(ctx context.Context, name string) (ocispec.Descriptor, error) {
-	desc, known := d.described[name]
-	if known || ctx.Err() != nil {
-		return desc, ctx.Err()
-	}
-	f, err := d.files.OpenFile(name)
-	if err != nil {
-		return desc, err
-	}
-	defer f.Close()
-	r := bufio.NewReaderSize(f, 256<<10)
-	magic, _ := r.Peek(bundle.MagicSize) // a read error shows again below
-	desc.MediaType = ocispec.MediaTypeImageLayer
-	if compression := bundle.Compression(magic); compression != "" {
-		desc.MediaType += "+" + compression
-	}
-	sum := digest.Canonical.Digester()
-	if desc.Size, err = io.Copy(sum.Hash(), r); err != nil {
-		return desc, err
-	}
-	desc.Digest = sum.Digest()
-	if m := namedByDigest.FindStringSubmatch(name); m != nil && m[1] != desc.Digest.Encoded() {
-		return desc, fmt.Errorf("member %q is %w: its bytes have the digest %s", name, bundle.ErrCorrupt, desc.Digest)
-	}
-	d.described[name], d.members[desc.Digest] = desc, name
-	return desc, nil
-}
-
-// Open implements [bundle.Blobs].
-func (d *dockerSave) Open(_ context.Context, blob ocispec.Descriptor) (io.ReadCloser, error) {
-	if data, ok := d.manifests[blob.Digest]; ok {
-		return io.NopCloser(bytes.NewReader(data)), nil
-	}
-	if name, ok := d.members[blob.Digest]; ok {
-		return d.files.OpenFile(name)
-	}
-	return nil, fmt.Errorf("blob %s: %w", blob.Digest, fs.ErrNotExist)
 }

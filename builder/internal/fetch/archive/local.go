@@ -1,4 +1,6 @@
 // Package archive reads the images that other tools have saved to a file or a folder.
+//
+// What `ctr images import` or `docker load` takes is taken, under the same names. Whatever is left out is named in a note.
 package archive
 
 import (
@@ -7,8 +9,6 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
-	"slices"
-	"strings"
 
 	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
 
@@ -22,7 +22,14 @@ type Archive struct {
 	// Images are those that the source selects. One may have no name.
 	Images []bundle.Image
 	Blobs  bundle.Blobs
-	tar    *bundle.Tar
+	// Index is the archive's index.json, if it has one.
+	Index ocispec.Index
+	// Bundle is set if the archive is one.
+	Bundle *bundle.Description
+	// Notes tell the user what was left out or mended.
+	Notes []string
+
+	tar *bundle.Tar
 }
 
 // Open reads an OCI layout or the output of `docker save`, as a folder or a tar, plain or compressed.
@@ -35,17 +42,18 @@ func Open(ctx context.Context, src image.Source, spoolDir string) (*Archive, err
 	if err != nil {
 		return nil, err
 	}
-	a := &Archive{}
-	var files bundle.Files = bundle.Dir(src.Path)
-	if !info.IsDir() {
-		if a.tar, err = bundle.OpenTar(ctx, src.Path, bundle.OpenOptions{SpoolDir: spoolDir}); err != nil {
-			return nil, err
-		}
-		files = a.tar
+	if info.IsDir() {
+		return read(ctx, bundle.Dir(src.Path), src)
 	}
-	if err := a.load(ctx, files, src); err != nil {
-		return nil, errors.Join(err, a.Close())
+	tar, err := bundle.OpenTar(ctx, src.Path, bundle.OpenOptions{SpoolDir: spoolDir})
+	if err != nil {
+		return nil, err
 	}
+	a, err := read(ctx, tar, src)
+	if err != nil {
+		return nil, errors.Join(err, tar.Close())
+	}
+	a.tar = tar
 	return a, nil
 }
 
@@ -57,52 +65,100 @@ func (a *Archive) Close() error {
 	return a.tar.Close()
 }
 
-func (a *Archive) load(ctx context.Context, files bundle.Files, src image.Source) error {
-	a.Blobs = files
-	index, err := bundle.ReadLayout(files)
-	if errors.Is(err, fs.ErrNotExist) {
-		index, a.Blobs, err = readDockerSave(ctx, files)
-	}
+func read(ctx context.Context, files bundle.Files, src image.Source) (*Archive, error) {
+	index, saved, err := readLists(files)
 	if err != nil {
-		return err
+		return nil, err
 	}
-	all, err := bundle.LayoutImages(index, src.Origin())
+	if bundle.IsBundle(index) {
+		return readBundle(files, index, src)
+	}
+	r := newReader(files)
+	r.noteInvalidNames(index, saved)
+	entries, err := r.entries(ctx, index, saved)
 	if err != nil {
-		return err
+		return nil, err
 	}
-	if len(all) == 0 {
-		return errors.New("it holds no image")
+	images, err := r.images(ctx, entries, src)
+	if err != nil {
+		return nil, err
 	}
-	if src.Select == "" {
-		a.Images = all
-		return nil
-	}
-	return a.selectOne(index, all, src.Select)
+	return &Archive{Images: images, Blobs: r.store, Index: index, Notes: r.notes}, ctx.Err()
 }
 
-func (a *Archive) selectOne(index ocispec.Index, all []bundle.Image, want string) error {
-	name, _ := image.NormalizeName(want) // a selector need not be a name
-	var held []string
-	for _, image := range all {
-		labels := slices.Clone(image.Names)
-		for _, entry := range index.Manifests {
-			if tag := entry.Annotations[ocispec.AnnotationRefName]; entry.Digest == image.Target.Digest && tag != "" && !slices.Contains(labels, tag) {
-				labels = append(labels, tag)
-			}
-		}
-		if slices.Contains(labels, want) || slices.Contains(image.Names, name) || image.Target.Digest.String() == want {
-			a.Images = append(a.Images, image)
-		}
-		if len(labels) == 0 {
-			labels = []string{image.Target.Digest.String()}
-		}
-		held = append(held, labels...)
+// readLists returns index.json, which ctr goes by, and manifest.json, which `docker load` goes by. Either may be empty.
+func readLists(files bundle.Files) (ocispec.Index, []savedImage, error) {
+	saved, savedErr := bundle.ReadList[[]savedImage](files, "manifest.json")
+	index, err := bundle.ReadLayout(files)
+	switch {
+	case err == nil:
+		// Beside an index.json, a file of that name may be anything.
+		return index, saved, nil
+	case !errors.Is(err, fs.ErrNotExist):
+		return index, nil, err
+	case !errors.Is(savedErr, fs.ErrNotExist):
+		return ocispec.Index{}, saved, savedErr
 	}
-	switch len(a.Images) {
-	case 0:
-		return failure.NotFound.Mark(fmt.Errorf("it has no image %q: it holds %.2000s", want, strings.Join(held, ", ")))
-	case 1:
-		return nil
+	index, err = bundle.ReadList[ocispec.Index](files, ocispec.ImageIndexFile)
+	if errors.Is(err, fs.ErrNotExist) {
+		return index, nil, errors.New("it is neither an OCI layout nor the output of `docker save`: it has no index.json and no manifest.json at its top")
 	}
-	return fmt.Errorf("%d of its images are called %q: select one by its full name or its digest", len(a.Images), want)
+	return index, nil, err
+}
+
+// readBundle returns a bundle's images with the sources, settings and platforms that it gives them.
+func readBundle(files bundle.Files, index ocispec.Index, src image.Source) (*Archive, error) {
+	description, err := bundle.Describe(index)
+	if err != nil {
+		return nil, err
+	}
+	images := description.Images
+	if src.Select != "" {
+		images, err = selectOne(images, index.Manifests, src.Select)
+		if err != nil {
+			return nil, err
+		}
+	}
+	if len(images) == 0 {
+		return nil, errNoImage
+	}
+	return &Archive{Images: images, Blobs: files, Index: index, Bundle: &description}, nil
+}
+
+var errNoImage = errors.New("it holds no image")
+
+// reader works out the images of another tool's archive.
+type reader struct {
+	store *store
+	notes []string
+}
+
+func newReader(files bundle.Files) *reader { return &reader{store: newStore(files)} }
+
+func (r *reader) note(format string, args ...any) {
+	r.notes = append(r.notes, fmt.Sprintf(format, args...))
+}
+
+// images turns the entries of an archive into the images that src selects.
+func (r *reader) images(ctx context.Context, entries []ocispec.Descriptor, src image.Source) ([]bundle.Image, error) {
+	var err error
+	if src.Select != "" {
+		entries, err = entriesCalled(entries, src.Select)
+		if err != nil {
+			return nil, err
+		}
+	}
+	entries, err = r.withoutArtifacts(ctx, entries)
+	if err != nil {
+		return nil, err
+	}
+	entries, err = r.settleNames(ctx, entries)
+	if err != nil {
+		return nil, err
+	}
+	images, err := bundle.LayoutImages(ocispec.Index{Manifests: entries}, src.Origin())
+	if err != nil || src.Select == "" {
+		return images, err
+	}
+	return selectOne(images, entries, src.Select)
 }
