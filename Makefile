@@ -4,13 +4,17 @@
 export CGO_ENABLED = 0
 GO_TEST = go test -trimpath
 
+GO_RACE = CGO_ENABLED=1 $(GO_TEST) -race -tags=netgo,osusergo -count=1 -p=2 -timeout=60m
+# These unpack side by side, or have the guard at work beside a bake or a crash.
+CONCURRENT = TestTreesAreThoseThatCtrUnpacks TestInstallsAndTheGuardTakeTurns TestTheGuardOutlastsACrashOfContainerd TestTheServiceStartsDuringABake
+
 # What the benchmark runs: a pattern over Large, Many, Guard and Tenfold, and how often.
 SETS ?= .
 ROUNDS ?= 5
 ONLY ?= bake,install,fetch,slow,plugin
 
 .DEFAULT_GOAL := build
-.PHONY: help test test-damage test-power lint bench
+.PHONY: help test test-race test-cluster test-vm test-damage test-power lint bench
 
 help: ## List the targets
 	@sed -n 's/^\([a-z-]*\):.*## \(.*\)/\1|\2/p' $(MAKEFILE_LIST) | awk -F'|' '{ printf "%-13s %s\n", $$1, $$2 }'
@@ -20,6 +24,17 @@ test: ## Run the unit tests and, as root, the end-to-end tests
 	$(GO_TEST) -count=1 -p=2 -parallel=3 -timeout=60m ./...
 	@if [ "$$(id -u)" != 0 ] || [ "$$(uname)" != Linux ]; then \
 		echo "Left out: the end-to-end tier, which boots nodes with real containerd, Packer and kubelet. It needs root on Linux: sudo env PATH=\"\$$PATH\" make test"; fi
+
+test-race: ## Run the unit tests, and the end-to-end tests in which things happen at once, with Go's race detector (needs root and gcc)
+	$(GO_RACE) ./builder/... ./cmd/internal/cli ./packer/...
+	@for name in $(CONCURRENT); do grep -q "^func $$name(" test/e2e/*_test.go || { echo "CONCURRENT names $$name, which test/e2e lacks" >&2; exit 1; }; done
+	$(GO_RACE) ./test/e2e -parallel=2 -run='^($(subst $() ,|,$(CONCURRENT)))$$'
+
+test-cluster: ## Bake kubeadm's images, and start a control plane with no registry, also after losing the store (needs root)
+	$(GO_TEST) ./test/slow -count=1 -v -timeout=0 -run='^TestCluster$$' -slow
+
+test-vm: ## Bake QEMU machines with XFS on NVMe, cgroup v2, SELinux and arm64, and lose their store (needs root)
+	$(GO_TEST) ./test/slow -count=1 -v -timeout=0 -run='^TestVM$$' -slow
 
 test-damage: ## Damage each part of containerd's store in each way, and count the nodes that come back (needs root)
 	$(GO_TEST) ./test/e2e -count=1 -v -parallel=2 -timeout=0 -run='^TestDamage$$' -full

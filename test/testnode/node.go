@@ -76,6 +76,9 @@ func New(t TB, opts Options) *Node {
 		systemctl -q mask systemd-logind getty.target console-getty apt-daily.timer apt-daily-upgrade.timer e2scrub_reap`)
 	n.addSSHKey()
 	n.addFlavor()
+	if raceBuilt() {
+		n.failOnRaces()
+	}
 	return n
 }
 

@@ -12,6 +12,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync"
 
@@ -93,17 +94,22 @@ func Tool(t TB, name string) string {
 // Build compiles a main package of this repository, such as "./cmd/prebake", and returns the program.
 func Build(t TB, pkg string, tags ...string) string {
 	t.Helper()
+	return build(t, pkg, filepath.Base(pkg), "CGO_ENABLED=0", "-ldflags=-s -w", "-tags="+strings.Join(tags, ","))
+}
+
+func build(t TB, pkg, name, cgo string, flags ...string) string {
+	t.Helper()
 	checkout := Checkout(t)
-	program, err := once("build "+pkg, func() (string, error) {
-		dir := filepath.Join(checkout, "bin", "test")
-		if err := os.MkdirAll(dir, 0o755); err != nil {
+	program, err := once("build "+name, func() (string, error) {
+		program := filepath.Join(checkout, "bin", "test", name)
+		if err := os.MkdirAll(filepath.Dir(program), 0o755); err != nil {
 			return "", err
 		}
 		// Test packages run side by side, and the first to get here links for all.
-		program := filepath.Join(dir, filepath.Base(pkg))
-		cmd := exec.Command("flock", program+".lock", "go", "build", "-trimpath", "-ldflags=-s -w", "-tags="+strings.Join(tags, ","), "-o", program, pkg)
+		cmd := exec.Command("flock", program+".lock", "go", "build", "-trimpath", "-o", program)
+		cmd.Args = slices.Concat(cmd.Args, flags, []string{pkg})
 		cmd.Dir = checkout
-		cmd.Env = append(os.Environ(), "CGO_ENABLED=0")
+		cmd.Env = append(os.Environ(), cgo)
 		if out, err := cmd.CombinedOutput(); err != nil {
 			return "", fmt.Errorf("building %s: %w\n%s", pkg, err, bytes.TrimSpace(out))
 		}
@@ -113,9 +119,15 @@ func Build(t TB, pkg string, tags ...string) string {
 	return program
 }
 
-// CLI returns the prebake program, built from the checkout as a release is.
+// CLI returns the prebake program, built from the checkout as a release is, or with -race if the test was.
 func CLI(t TB) string {
 	t.Helper()
+	if raceBuilt() {
+		// It is linked statically, as the node's C library may be older than this machine's.
+		// The tags are those of make test-race, so that the two share what they compile.
+		return build(t, "./cmd/prebake", "race/prebake", "CGO_ENABLED=1",
+			"-race", "-tags=netgo,osusergo", "-ldflags=-s -w -linkmode=external -extldflags=-static")
+	}
 	return Build(t, "./cmd/prebake", version.CLITags)
 }
 
