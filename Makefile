@@ -8,10 +8,10 @@ GO_RACE = CGO_ENABLED=1 $(GO_TEST) -race -tags=netgo,osusergo -count=1 -p=2 -tim
 # These unpack side by side, or have the guard at work beside a bake or a crash.
 CONCURRENT = TestTreesAreThoseThatCtrUnpacks TestInstallsAndTheGuardTakeTurns TestTheGuardOutlastsACrashOfContainerd TestTheServiceStartsDuringABake
 
-# What the benchmark runs: a pattern over Large, Many, Guard and Tenfold, and how often.
-SETS ?= .
+# What the benchmark runs: a pattern over its sets, how often, and which work if not all. Quick is a part of Large.
+SETS ?= Large|Many|Guard|Names|Tenfold
 ROUNDS ?= 5
-ONLY ?= bake,install,fetch,slow,plugin
+ONLY ?=
 
 .DEFAULT_GOAL := build
 .PHONY: help test test-race test-cluster test-vm test-damage test-power lint bench

@@ -10,24 +10,27 @@ import (
 	"path/filepath"
 	"runtime"
 	"slices"
-	"strconv"
 	"strings"
 	"testing"
 
 	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
 
-	"github.com/packerpluginprebake/packer-plugin-prebake/test/packertest"
 	"github.com/packerpluginprebake/packer-plugin-prebake/test/testnode"
 )
 
 var (
 	rounds = flag.Int("rounds", 5, "how often to measure each thing")
-	only   = flag.String("only", "bake,install,fetch,slow,plugin", "which work to measure")
+	only   = flag.String("only", "", "which work to measure, if not all: "+strings.Join(works, ","))
 )
+
+// works are the parts of a set that -only chooses from.
+var works = []string{"bake", "rebake", "install", "fetch", "slow", "plugin", "far"}
 
 const (
 	ctr       = "ctr -n k8s.io "
 	pauseName = "localhost/kubernetes/pause:latest"
+	// oneMore is a tiny image that is in no set.
+	oneMore = "one-more"
 	// guest is the program on the node, under a name that tells it from the guard.
 	guest = "/opt/stage/prebake-bench"
 )
@@ -41,13 +44,36 @@ type run struct {
 	host, slow string
 	program    string
 	config     string
+	rounds     int
+	works      []string
 }
+
+func chosenWorks(b *testing.B) []string {
+	if *only == "" {
+		return slices.Clone(works)
+	}
+	chosen := strings.Split(*only, ",")
+	for _, work := range chosen {
+		if !slices.Contains(works, work) {
+			b.Fatalf("no work is named %q: choose from %s", work, strings.Join(works, ", "))
+		}
+	}
+	return chosen
+}
+
+func (r *run) wants(work string) bool { return slices.Contains(r.works, work) }
 
 func newRun(b *testing.B, images func(*library) *set) *run {
 	testnode.RequireRoot(b)
-	r := &run{library: &library{b: b, dir: b.TempDir(), manifests: map[string]ocispec.Descriptor{}}, samples: samples{}}
+	r := &run{
+		library: &library{b: b, dir: b.TempDir(), manifests: map[string]ocispec.Descriptor{}},
+		samples: samples{},
+		rounds:  *rounds,
+		works:   chosenWorks(b),
+	}
 	r.addPause()
 	r.set = images(r.library)
+	r.add(new(set), oneMore, r.file(oneMore, []byte("a tiny layer")))
 	program, err := os.ReadFile(testnode.CLI(b))
 	r.check(err)
 	r.program = filepath.Join(b.TempDir(), "prebake")
@@ -81,10 +107,10 @@ func (r *run) reset() {
 
 // inTurn runs each of the rivals once a round, and starts each round with another.
 func (r *run) inTurn(work string, rivals ...func()) bool {
-	if !slices.Contains(strings.Split(*only, ","), work) {
+	if !r.wants(work) {
 		return false
 	}
-	for round := range *rounds {
+	for round := range r.rounds {
 		for i := range rivals {
 			rivals[(round+i)%len(rivals)]()
 		}
@@ -96,7 +122,7 @@ func (r *run) inTurn(work string, rivals ...func()) bool {
 func (r *run) row(work, unit, ours string, peers ...string) {
 	value := func(name string) string {
 		format := "%.3g %s (%.3g to %.3g)"
-		if unit == "MB" {
+		if unit == "MB" || unit == "kB" {
 			format = "%.0f %s (%.0f to %.0f)"
 		}
 		return fmt.Sprintf(format, r.samples.median(name), unit, slices.Min(r.samples[name]), slices.Max(r.samples[name]))
@@ -110,7 +136,7 @@ func (r *run) row(work, unit, ours string, peers ...string) {
 }
 
 func (r *run) heading() {
-	fmt.Printf("\n%s; medians of %d, on %d cores\n\n| Work | prebake | Beside | Ratio |\n|---|---|---|---|\n", r.set, *rounds, runtime.NumCPU())
+	fmt.Printf("\n%s; medians of %d, on %d cores\n\n| Work | prebake | Beside | Ratio |\n|---|---|---|---|\n", r.set, r.rounds, runtime.NumCPU())
 }
 
 func (r *run) bake() {
@@ -129,6 +155,21 @@ func (r *run) bake() {
 	r.row("`bake`", "s", "bake", "ctr pull, export")
 	r.row("disk used, with the kept copy and the program", "MB", "disk", "after ctr pull")
 	r.row("peak memory of `bake`", "MB", "memory")
+}
+
+// rebake counts what bake downloads on a node that has the set, for the set and a tiny image.
+func (r *run) rebake() {
+	if !r.wants("rebake") {
+		return
+	}
+	const first, again = "the first bake", "bake with one more"
+	r.reset()
+	r.served.Store(0)
+	r.node.Must(guest + " bake --pause-image " + r.all(r.host))
+	r.samples.add(first, float64(r.served.Swap(0))/1e3)
+	r.node.Must(guest + " bake --pause-image " + r.all(r.host) + " " + r.host + "/" + oneMore + ":1")
+	r.samples.add(again, float64(r.served.Swap(0))/1e3)
+	r.row("what `bake` downloads to add a tiny image", "kB", again, first)
 }
 
 func (r *run) install() {
@@ -169,36 +210,23 @@ func (r *run) fetch(work, label, host string) {
 	delete(r.samples, "skopeo")
 }
 
-func (r *run) plugin() {
-	plugins := r.b.TempDir()
-	var quoted []string
-	for _, image := range r.images(r.host) {
-		quoted = append(quoted, strconv.Quote(image))
-	}
-	if r.inTurn("plugin", func() {
-		packertest.Make(r.b, "install", "GUESTS="+runtime.GOARCH, "PACKER_PLUGIN_PATH="+plugins)
-		r.reset()
-		packer := packertest.New(r.b, r.node, plugins)
-		r.peakMemory("plugin", "packer-plugin-p", func() {
-			settings := fmt.Sprintf("pause_image = \"%s/pause:1\"\nimages = [%s]", r.host, strings.Join(quoted, ","))
-			if result := packer.Build(packer.Template(testnode.SSHUser, "", settings)); result.Code != 0 {
-				r.b.Fatal(result)
-			}
-		})
-		r.check(os.RemoveAll(packer.Dir))
-	}) {
-		r.row("peak memory of the plugin", "MB", "plugin")
-	}
-}
-
 func (r *run) transfers() {
 	r.heading()
 	r.bake()
+	r.rebake()
 	r.install()
 	r.reset()
 	r.fetch("fetch", "`fetch` on loopback", r.host)
 	r.fetch("slow", "`fetch` at 50 ms and 20 MB/s a connection", r.slow)
 	r.plugin()
+}
+
+// BenchmarkQuick is the large set, less what mostly waits.
+func BenchmarkQuick(b *testing.B) {
+	r := newRun(b, func(l *library) *set { return l.large(1) })
+	r.rounds = min(r.rounds, 3)
+	r.works = slices.DeleteFunc(r.works, func(work string) bool { return work == "slow" || work == "far" })
+	r.transfers()
 }
 
 func BenchmarkLarge(b *testing.B) {
@@ -220,20 +248,20 @@ func BenchmarkGuard(b *testing.B) {
 	r.samples.add("idle", r.number("awk '/^VmRSS/ { print $2 * 1024 / 1e6 }' "+guard+"/status"))
 	const written = "$(awk '/^wchar/ { print $2 }' " + guard + "/io)"
 	sent := r.number("before=" + written + "; sleep 30; echo $((" + written + " - before))")
-	for range *rounds {
+	for range r.rounds {
 		r.seconds("hook", hook)
 		r.seconds("all", guest+" repair")
 		r.seconds("ctr images ls", ctr+"images ls")
 		r.coldRead("read", r.program, func() { r.node.Must(hook) })
 	}
-	for range min(*rounds, 5) { // any more, and the guard would back off
+	for range min(r.rounds, 5) { // any more, and the guard would back off
 		r.node.Must("sleep 2; crictl rmi " + pauseName)
 		r.seconds("reaction", "until crictl inspecti "+pauseName+" 2>&1; do sleep 0.05; done")
 	}
 
 	const emptyRoot = "systemctl stop containerd; rm -rf /var/lib/containerd; systemctl reset-failed; systemctl start containerd; until crictl images; do sleep 0.1; done; sync"
 	r.node.Must("rm -r /etc/systemd/system/containerd.service.d; systemctl daemon-reload")
-	for range *rounds {
+	for range r.rounds {
 		r.node.Must(emptyRoot)
 		r.seconds("restore", hook+"; sync")
 		r.node.Must("crictl inspecti " + pauseName + "; " + emptyRoot)

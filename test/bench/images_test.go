@@ -15,6 +15,7 @@ import (
 	"path/filepath"
 	"runtime"
 	"strings"
+	"sync/atomic"
 	"testing"
 
 	"github.com/klauspost/compress/gzip"
@@ -37,6 +38,8 @@ type library struct {
 	dir string
 	// manifests are by repository, and by digest.
 	manifests map[string]ocispec.Descriptor
+	// served counts the bytes that the registries have sent.
+	served atomic.Int64
 }
 
 func (l *library) check(err error) {

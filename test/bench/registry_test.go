@@ -5,6 +5,7 @@ package bench_test
 import (
 	"net/http"
 	"path"
+	"strconv"
 	"strings"
 	"time"
 
@@ -46,6 +47,9 @@ func (l *library) serve(n *testnode.Node, slow bool) string {
 		default:
 			w.Header().Set("Docker-Content-Digest", blob.String())
 			http.ServeFile(w, r, l.path(blob))
+			if length, err := strconv.ParseInt(w.Header().Get("Content-Length"), 10, 64); err == nil && r.Method == http.MethodGet {
+				l.served.Add(length)
+			}
 		}
 	})}
 	go func() { _ = server.Serve(listener) }()

@@ -76,7 +76,12 @@ func (p *Packer) Build(template string) testnode.Result {
 
 // Template returns an HCL template that logs in to the node as user and runs the provisioner.
 // The settings of the source and of the provisioner are given as lines of HCL.
-func (p *Packer) Template(user, source, provisioner string) string {
+func (p *Packer) Template(user, source, settings string) string {
+	return p.TemplateWith(user, source, fmt.Sprintf("provisioner \"prebake\" {\n    %s\n  }", settings))
+}
+
+// TemplateWith is like [Packer.Template], for the whole block of any provisioner.
+func (p *Packer) TemplateWith(user, source, provisioner string) string {
 	return fmt.Sprintf(`source "null" "node" {
   ssh_host             = "127.0.0.1"
   ssh_username         = %q
@@ -86,9 +91,7 @@ func (p *Packer) Template(user, source, provisioner string) string {
 build {
   sources = ["source.null.node"]
 
-  provisioner "prebake" {
-    %s
-  }
+  %s
 }
 `, user, p.node.SSHKey, strings.TrimLeft(source+"\n", "\n"), provisioner)
 }

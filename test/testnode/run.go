@@ -108,3 +108,13 @@ func (n *Node) Listen() net.Listener {
 	n.t.Cleanup(func() { _ = l.Close() })
 	return l
 }
+
+// Dial connects to a port on the node's loopback.
+func (n *Node) Dial(address string) (net.Conn, error) {
+	var conn net.Conn
+	err := n.ns.do(func() (err error) {
+		conn, err = net.Dial("tcp4", address)
+		return err
+	})
+	return conn, err
+}
