@@ -56,6 +56,8 @@ type catalogImage struct {
 	names    []string
 	pause    bool
 	settings image.Settings
+	// signers are those that the file records.
+	signers []image.Signer
 	// variants has one entry for each platform in a bundle, one in a receipt, and none in a lock.
 	variants []catalogVariant
 }
@@ -169,12 +171,13 @@ func catalogOfBundle(ctx context.Context, path string, b *bundle.Bundle) (*catal
 	c := &catalog{file: path, kind: bundleCatalog, pauseName: b.PauseName, platforms: b.Platforms}
 	for _, held := range b.Images {
 		entry := catalogImage{source: held.Source, digest: held.Target.Digest, names: held.Names, pause: held.Pause, settings: held.Settings}
-		for _, platform := range b.PlatformsOf(held) {
-			resolved, err := bundle.Resolve(ctx, b.Blobs, held.Target, platform)
-			if err != nil {
-				return nil, fmt.Errorf("reading %q: image %q: %w", path, held.Source, err)
-			}
-			entry.variants = append(entry.variants, catalogVariant{platform: platform, Resolved: resolved})
+		entry.signers = held.RecordedSigners
+		variants, err := b.Variants(ctx, held)
+		if err != nil {
+			return nil, fmt.Errorf("reading %q: image %q: %w", path, held.Source, err)
+		}
+		for _, variant := range variants {
+			entry.variants = append(entry.variants, catalogVariant{platform: variant.Platform, Resolved: variant.Resolved})
 		}
 		c.images = append(c.images, entry)
 	}

@@ -18,6 +18,8 @@ var (
 	ErrUnsupportedNode error = failure.UnsupportedNode
 	// ErrLocked is for a node or a cache that another run holds.
 	ErrLocked error = failure.Locked
+	// ErrUntrusted is for an image that a trust policy refuses, or whose signatures could not be looked up.
+	ErrUntrusted error = failure.Untrusted
 )
 
 // ErrorKind returns the name that --json gives the kind of err, such as "not_found" for [ErrNotFound].

@@ -5,6 +5,7 @@ import (
 	"fmt"
 
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/bundle"
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/spec"
 )
 
 // BundleInfo describes a bundle file.
@@ -46,6 +47,12 @@ type BundleImage struct {
 	Platforms []string `json:"platforms,omitempty"`
 	// Size is that of its layers for all of its platforms, as stored, in bytes. Images may share layers.
 	Size int64 `json:"size"`
+	// Whole is whether the bundle has all of its index, so that [Push] can keep its digest.
+	Whole bool `json:"whole,omitempty"`
+	// Attachments counts the signatures, attestations and SBOMs that the bundle carries of it.
+	Attachments int `json:"attachments,omitempty"`
+	// Signers are those whose signatures were just verified. There are none without a trust policy.
+	Signers []Signer `json:"signers,omitempty"`
 }
 
 // InspectOptions are the options of [Inspect].
@@ -53,17 +60,27 @@ type InspectOptions struct {
 	Reporting
 	// SHA256 refuses a file with any other checksum.
 	SHA256 string
+	// Trust refuses a bundle unless the signatures that it carries meet these rules. [spec.LoadTrust] reads them.
+	Trust []spec.TrustRule
 }
 
 // Inspect describes a bundle and checks every blob in it, and that each layer is the one that its image
 // expects there. The error names each layer that is not.
 func Inspect(ctx context.Context, path string, opts InspectOptions) (*BundleInfo, error) {
+	checkSignatures, err := loadBundleCheck(opts.Trust, opts.Reporting)
+	if err != nil {
+		return nil, err
+	}
 	f, err := bundle.Open(ctx, path, bundle.OpenOptions{SHA256: opts.SHA256, Sum: true})
 	if err != nil {
 		return nil, err
 	}
 	defer f.Close()
-	info, err := describeBundle(ctx, path, &f.Bundle)
+	verified, err := checkSignatures(ctx, &f.Bundle)
+	if err != nil {
+		return nil, err
+	}
+	info, err := describeBundle(ctx, path, verified)
 	if err != nil {
 		return nil, fmt.Errorf("checking %q: %w", path, err)
 	}
@@ -82,13 +99,16 @@ func describeBundle(ctx context.Context, path string, b *bundle.Bundle) (*Bundle
 			return nil, fmt.Errorf("image %q: %w", image.Source, err)
 		}
 		described := BundleImage{
-			Source: image.Source,
-			Digest: image.Target.Digest.String(),
-			Names:  image.Names,
-			Pause:  image.Pause,
-			Pin:    image.Pin,
-			Unpack: image.Unpack,
-			Size:   bundle.TotalSize(layers),
+			Source:      image.Source,
+			Digest:      image.Target.Digest.String(),
+			Names:       image.Names,
+			Pause:       image.Pause,
+			Pin:         image.Pin,
+			Unpack:      image.Unpack,
+			Size:        bundle.TotalSize(layers),
+			Whole:       image.Whole,
+			Attachments: len(image.Attachments),
+			Signers:     publicSigners(image.Signers),
 		}
 		if len(image.Platforms) > 0 {
 			described.Platforms = bundle.PlatformNames(image.Platforms)

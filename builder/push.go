@@ -39,6 +39,8 @@ type PushedImage struct {
 	// refused the original index, because the bundle lacks the layers of some of its entries.
 	Digest       string `json:"digest"`
 	SourceDigest string `json:"source_digest"`
+	// Attachments counts the signatures, attestations and SBOMs that went with it.
+	Attachments int `json:"attachments,omitempty"`
 }
 
 // Push copies the images of a bundle to destination, which is "HOST[/PREFIX]". Each keeps its repository's
@@ -75,6 +77,10 @@ func Push(ctx context.Context, path, destination string, opts PushOptions) (*Pus
 		if pushed.Digest != pushed.SourceDigest {
 			opts.logger().Warn(fmt.Sprintf("the digest of %s changed from %s to %s: the registry refuses some entries of its index, as it may those whose layers the bundle lacks",
 				pushed.Repository, pushed.SourceDigest, pushed.Digest))
+		}
+		pushed.Attachments, err = pushAttachments(ctx, pusher, t, pushed, opts.logger())
+		if err != nil {
+			return nil, err
 		}
 		result.Images = append(result.Images, pushed)
 	}

@@ -64,8 +64,8 @@ func TestPush(t *testing.T) {
 	r.check(err)
 	pause, app := info.Images[0], info.Images[1]
 	if diff := cmp.Diff([]PushedImage{
-		{pause.Source, lenient.Host + "/seed/pause", []string{"3.10"}, pause.Digest, pause.Digest},
-		{app.Source, lenient.Host + "/seed/team/single", []string{"1"}, app.Digest, app.Digest},
+		{pause.Source, lenient.Host + "/seed/pause", []string{"3.10"}, pause.Digest, pause.Digest, 0},
+		{app.Source, lenient.Host + "/seed/team/single", []string{"1"}, app.Digest, app.Digest, 0},
 	}, result.Images); diff != "" {
 		t.Error(diff)
 	}

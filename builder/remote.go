@@ -26,6 +26,7 @@ func (o FetchOptions) settle() (fetch.Options, error) {
 		AWS:              o.AWS.identity(),
 		Connections:      o.Concurrency,
 		FirstByteTimeout: o.FirstByteTimeout,
+		Referrers:        o.Referrers,
 		Logger:           o.logger(),
 		Tuning:           o.tuning,
 	}, nil

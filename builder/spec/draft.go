@@ -13,6 +13,7 @@ type draft struct {
 	platforms  [][]input.Text
 	images     []draftImage
 	registries []draftRegistry
+	trust      []draftRule
 	lock       *Lock
 	lockFile   string
 }
@@ -44,6 +45,7 @@ func check(d draft, problems *input.Problems) (Spec, error) {
 		Platforms:  c.agreedPlatforms(d.platforms),
 		Images:     c.images(d.images),
 		Registries: c.registries(d.registries),
+		Trust:      c.trust(d.trust),
 		Lock:       d.lock,
 		LockFile:   d.lockFile,
 	}

@@ -21,6 +21,7 @@ type specKeys struct {
 	Images     input.List[input.Mapping[imageKeys]]    `yaml:"images"`
 	ImagesFrom input.List[input.Scalar]                `yaml:"images_from"`
 	Registries input.List[input.Mapping[registryKeys]] `yaml:"registries"`
+	Trust      input.List[input.Mapping[ruleKeys]]     `yaml:"trust"`
 }
 
 func (k specKeys) formatVersion() input.Scalar { return k.Version }
@@ -99,6 +100,7 @@ func (r *reader) addKeys(file input.File, keys specKeys) {
 	for _, list := range r.paths(file, keys.ImagesFrom) {
 		r.readList(list)
 	}
+	r.addRules(file, keys.Trust)
 	for _, written := range keys.Registries {
 		if entry, ok := readRegistry(file, written, r.problems); ok {
 			r.draft.registries = append(r.draft.registries, entry)

@@ -39,6 +39,10 @@ func decodeFile[T versioned](file input.File, kind string, problems *input.Probl
 		}
 	}
 	keys, _ = written.Open(file, "the "+kind, problems)
+	if line := written.Blank("trust"); line > 0 { // as when its rules are commented out
+		problems.Add(file.At(line), errNoTrustRule)
+		return keys, false
+	}
 	return keys, true
 }
 

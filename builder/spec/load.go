@@ -28,6 +28,9 @@ type Input struct {
 	Stdin      io.Reader
 	Platforms  []string
 	Registries []Registry
+	// TrustFile and CosignKeys are as for [LoadTrust]. Either replaces the rules of the spec files.
+	TrustFile  string
+	CosignKeys []string
 	// LockFile must exist, if set. The default is the prebake.lock beside the last spec file, if there is one.
 	LockFile string
 	// IgnoreLock reads no lock file.
@@ -49,6 +52,7 @@ func Load(in Input) (Spec, error) {
 	}
 	r.draft.pause = r.draft.pause.overridden(in)
 	r.draft.add(in.Platforms, in.Images, in.Registries)
+	r.overrideTrust(in.TrustFile, in.CosignKeys)
 	for _, name := range input.Texts(in.ImagesFrom...) {
 		r.readList(name)
 	}

@@ -13,14 +13,23 @@ func (c checker) agreedPlatforms(lists [][]input.Text) []string {
 	if len(lists) == 0 {
 		return nil
 	}
-	first := c.platforms(lists[0])
+	first := c.platformsOrAll(lists[0])
 	for _, list := range lists[1:] {
-		if other := c.platforms(list); !slices.Equal(first, other) {
+		if other := c.platformsOrAll(list); !slices.Equal(first, other) {
 			c.problems.Addf(list[0].At, "the platforms are %s here, but %s before%s: name them in one file, or choose with --platform",
 				other, first, lists[0][0].At.Aside())
 		}
 	}
 	return first
+}
+
+func (c checker) platformsOrAll(list []input.Text) []string {
+	isAll := func(text input.Text) bool { return strings.EqualFold(strings.TrimSpace(text.Value), AllPlatforms) }
+	named := c.platforms(slices.DeleteFunc(slices.Clone(list), isAll))
+	if slices.ContainsFunc(list, isAll) {
+		return []string{AllPlatforms}
+	}
+	return named
 }
 
 func (c checker) platforms(list []input.Text) []string {

@@ -15,6 +15,8 @@ const (
 	DefaultPauseImage = "public.ecr.aws/eks-distro/kubernetes/pause:3.10"
 	// DefaultPauseName is the name under which nodeadm expects the pause image.
 	DefaultPauseName = "localhost/kubernetes/pause:latest"
+	// AllPlatforms stands for every platform of each image, and keeps its whole index.
+	AllPlatforms = "all"
 	// DefaultFile is the usual name of a spec file.
 	DefaultFile = "prebake.yaml"
 	// DefaultLockFile is the usual name of a lock file.
@@ -30,10 +32,12 @@ var ErrNewerFormat = errors.New("upgrade prebake")
 // Spec is what to bake. The zero value is the default pause image, for Linux on this machine's architecture.
 type Spec struct {
 	Pause Pause `yaml:"pause,omitempty"`
-	// Platforms are written as "linux/arm64". None means Linux on this machine's architecture.
+	// Platforms are written as "linux/arm64", or are just [AllPlatforms]. None means Linux on this machine's architecture.
 	Platforms  []string   `yaml:"platforms,omitempty"`
 	Images     []Image    `yaml:"images,omitempty"`
 	Registries []Registry `yaml:"registries,omitempty"`
+	// Trust says who must have signed the images. With no rule, no signature is checked.
+	Trust []TrustRule `yaml:"trust,omitempty"`
 
 	// Lock fixes the digest of each source, if set. It must fit the spec.
 	Lock *Lock `yaml:"-"`
@@ -79,7 +83,7 @@ type Registry struct {
 // Normalize returns s with its defaults filled in, its names in full, and its images merged and sorted,
 // or every mistake in it. It leaves Platforms empty if it was. It reads no file.
 func (s Spec) Normalize() (Spec, error) {
-	d := draft{pause: draftPauseOf(s.Pause), lock: s.Lock, lockFile: s.LockFile}
+	d := draft{pause: draftPauseOf(s.Pause), lock: s.Lock, lockFile: s.LockFile, trust: draftRulesOf(s.Trust)}
 	d.add(s.Platforms, s.Images, s.Registries)
 	return check(d, new(input.Problems))
 }

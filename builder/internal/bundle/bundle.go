@@ -42,6 +42,14 @@ type Image struct {
 	// Platforms are set if the image is for only some of the bundle's. Other nodes pass it over: see [Image.IsFor].
 	Platforms []ocispec.Platform
 	image.Settings
+	// Whole is whether the bundle has all that Target lists, whatever the platform.
+	Whole bool
+	// Attachments are the signatures, attestations and SBOMs that the bundle carries of it, sorted.
+	Attachments []Attachment
+	// RecordedSigners are those whom the bundle's maker says it verified. Anyone could have written that.
+	RecordedSigners []image.Signer
+	// Signers are those whose signatures this run has verified. A file never gives any.
+	Signers []image.Signer
 }
 
 // Blobs opens blobs by digest, from several goroutines at once.

@@ -49,7 +49,7 @@ func (b *Bundle) Check(ctx context.Context, progress func(done, total int64)) er
 			}
 		}
 	}
-	return CheckLayers(ctx, b.Blobs, layers, progress)
+	return errors.Join(CheckLayers(ctx, b.Blobs, layers, progress), b.checkExtras(ctx, layers))
 }
 
 // CheckLayers holds each layer to its digest and to its diff ID, as a node will. The error names every one that fails.

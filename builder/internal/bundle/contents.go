@@ -74,11 +74,20 @@ func Children(ctx context.Context, blobs Blobs, desc ocispec.Descriptor) ([]ocis
 }
 
 // Contents returns every blob of the bundle once, in the order of its file: all metadata, then the
-// layers of its platforms, image by image and from the lowest up. It reads no layer.
-// The layers include those that a delta leaves out: see [Description.Carried].
+// layers of attachments, then those of its platforms, image by image and from the lowest up. So the reader
+// of a stream has every signature before any image's layer. It reads no layer.
+// Both include those of whole indexes. The layers include those that a delta leaves out: see [Description.Carried].
 func (b *Bundle) Contents(ctx context.Context) (metadata, layers []ocispec.Descriptor, err error) {
 	seen := sizes{}
-	for _, image := range b.Sorted().Images {
+	images := b.Sorted().Images
+	for _, image := range images {
+		attached, err := b.attachedLayers(ctx, image, seen)
+		if err != nil {
+			return nil, nil, fmt.Errorf("image %q: %w", image.Source, err)
+		}
+		layers = append(layers, attached...)
+	}
+	for _, image := range images {
 		imageMetadata, imageLayers, err := b.contentsOf(ctx, image, seen)
 		if err != nil {
 			return nil, nil, fmt.Errorf("image %q: %w", image.Source, err)
@@ -95,7 +104,11 @@ func (b *Bundle) contentsOf(ctx context.Context, image Image, seen sizes) (metad
 	if err != nil {
 		return nil, nil, err
 	}
-	layers, err = seen.add(layers)
+	extras, err := b.extras(ctx, image)
+	if err != nil {
+		return nil, nil, err
+	}
+	layers, err = seen.add(append(layers, extras.Layers...))
 	if err != nil {
 		return nil, nil, err
 	}
@@ -103,7 +116,7 @@ func (b *Bundle) contentsOf(ctx context.Context, image Image, seen sizes) (metad
 	if err != nil {
 		return nil, nil, err
 	}
-	metadata, err = seen.add(metadata)
+	metadata, err = seen.add(append(metadata, extras.Metadata...))
 	return metadata, layers, err
 }
 

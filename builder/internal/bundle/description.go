@@ -137,6 +137,9 @@ func (d Description) validateImage(image Image) error {
 	if err := CheckDescriptor(image.Target); err != nil {
 		return fmt.Errorf("image %q: %w", image.Source, err)
 	}
+	if err := validateAttachments(image.Attachments); err != nil {
+		return fmt.Errorf("image %q: %w", image.Source, err)
+	}
 	if len(image.Names) == 0 {
 		return fmt.Errorf("image %q has no name", image.Source)
 	}

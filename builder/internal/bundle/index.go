@@ -49,6 +49,7 @@ func (d Description) index() (ocispec.Index, error) {
 		if err != nil {
 			return index, err
 		}
+		first := len(index.Manifests)
 		for _, name := range image.Names {
 			// An entry has no platform: ctr would filter on it.
 			entry := Bare(image.Target)
@@ -56,6 +57,9 @@ func (d Description) index() (ocispec.Index, error) {
 			entry.Annotations[keyName] = name
 			entry.Annotations[ocispec.AnnotationRefName] = name
 			index.Manifests = append(index.Manifests, entry)
+		}
+		if err := image.annotateExtras(index.Manifests[first].Annotations); err != nil {
+			return index, err
 		}
 	}
 	index.Annotations[keyChecksum] = checksum(index)
@@ -201,7 +205,7 @@ func describeImage(entry ocispec.Descriptor) (Image, error) {
 		Pause:     entry.Annotations[keyPause] == "true",
 		Platforms: only,
 		Settings:  settings,
-	}, nil
+	}.withExtras(entry.Annotations)
 }
 
 func describeSettings(annotations map[string]string) (image.Settings, error) {

@@ -19,6 +19,7 @@ const (
 	DiskFull        Kind = "disk_full"
 	UnsupportedNode Kind = "unsupported_node"
 	Locked          Kind = "locked"
+	Untrusted       Kind = "untrusted"
 )
 
 func (k Kind) Error() string { return string(k) }

@@ -85,6 +85,7 @@ func merge(a, b bundle.Image) bundle.Image {
 		Pause:     a.Pause || b.Pause,
 		Platforms: slices.Concat(a.Platforms, b.Platforms),
 		Settings:  a.Merge(b.Settings),
+		Whole:     a.Whole || b.Whole,
 	}
 }
 

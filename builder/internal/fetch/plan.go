@@ -29,8 +29,10 @@ type Options struct {
 	// Connections and FirstByteTimeout are as in [registry.Options].
 	Connections      int
 	FirstByteTimeout time.Duration
-	Logger           *slog.Logger
-	Tuning           Tuning
+	// Referrers takes along all that is attached to the images, not only the signatures that the spec's trust needs.
+	Referrers bool
+	Logger    *slog.Logger
+	Tuning    Tuning
 }
 
 // Tuning is what only tests change.
@@ -49,6 +51,7 @@ type Plan struct {
 	Sources []*Source
 
 	session *session
+	extras  []extra
 }
 
 // session is what the sources of one fetch share.
@@ -61,7 +64,7 @@ type session struct {
 // sourcesAtOnce bounds the manifests in memory and the open files. The client bounds the requests.
 const sourcesAtOnce = 32
 
-// Resolve finds what each source means, obeying the lock, and checks that it has its platforms.
+// Resolve finds what each source means, obeying the lock, and checks that it has its platforms and its signatures.
 // The error names every source that failed. The caller must close the plan.
 func Resolve(ctx context.Context, opts Options) (*Plan, error) {
 	wanted, err := wantedPlatforms(opts.Spec)
@@ -69,6 +72,10 @@ func Resolve(ctx context.Context, opts Options) (*Plan, error) {
 		return nil, err
 	}
 	sources, err := listSources(opts.Spec, wanted)
+	if err != nil {
+		return nil, err
+	}
+	policy, err := loadPolicy(opts)
 	if err != nil {
 		return nil, err
 	}
@@ -80,8 +87,17 @@ func Resolve(ctx context.Context, opts Options) (*Plan, error) {
 	if err := session.resolveAll(ctx, sources); err != nil {
 		return nil, errors.Join(err, plan.Close())
 	}
+	if wantsAllPlatforms(opts.Spec) {
+		wanted, err = plan.chooseWhole(ctx)
+		if err != nil {
+			return nil, errors.Join(err, plan.Close())
+		}
+	}
 	plan.Description, err = describe(sources, opts.Spec.Pause.Name, wanted)
 	if err != nil {
+		return nil, errors.Join(err, plan.Close())
+	}
+	if err := plan.attach(ctx, policy); err != nil {
 		return nil, errors.Join(err, plan.Close())
 	}
 	return plan, nil
@@ -97,6 +113,9 @@ func (p *Plan) Close() error {
 }
 
 func wantedPlatforms(s spec.Spec) ([]ocispec.Platform, error) {
+	if wantsAllPlatforms(s) {
+		return nil, nil // they are known once the sources are open
+	}
 	if len(s.Platforms) == 0 {
 		return platforms.ParseAll([]string{"linux/" + runtime.GOARCH})
 	}

@@ -42,6 +42,7 @@ func (p *Plan) routeMetadata(ctx context.Context) (routes, error) {
 		}
 		return nil
 	})
+	blobs.addExtras(p.extras)
 	return blobs, err
 }
 
@@ -63,7 +64,7 @@ func (p *Plan) findLayers(ctx context.Context, description bundle.Description) (
 			}
 		}
 	}
-	return origins, nil
+	return origins, origins.addExtras(ctx, p.extras, description)
 }
 
 func (o layerOrigins) add(ctx context.Context, source *Source, image bundle.Image, description bundle.Description) error {

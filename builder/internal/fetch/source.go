@@ -120,6 +120,9 @@ func (s *session) resolve(ctx context.Context, sources []*Source) error {
 	for _, source := range sources {
 		source.origin = origin
 		source.Digest = origin.digest()
+		if wantsAllPlatforms(s.Spec) {
+			continue // see [Plan.chooseWhole]
+		}
 		source.images, err = s.chooseImages(ctx, source)
 		if err != nil {
 			return err

@@ -146,6 +146,19 @@ func (m Mapping[T]) Line() int {
 // Short returns the single value that was written in place of the mapping, if one was.
 func (m Mapping[T]) Short() (Scalar, bool) { return m.short, m.short.line > 0 }
 
+// Blank returns the line on which key stands with no value, or 0. The fields do not tell that from an absent key.
+func (m Mapping[T]) Blank(key string) int {
+	if m.node == nil || m.node.Kind != yaml.MappingNode {
+		return 0
+	}
+	for pair := range slices.Chunk(m.node.Content, 2) {
+		if pair[0].Value == key && pair[1].ShortTag() == "!!null" {
+			return pair[0].Line
+		}
+	}
+	return 0
+}
+
 // Peek returns the fields, and reports no mistake.
 func (m Mapping[T]) Peek() T { return m.fields }
 

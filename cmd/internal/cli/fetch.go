@@ -12,6 +12,7 @@ func newFetch() *cobra.Command {
 	var flags specFlags
 	var output bundleOutput
 	var since string
+	var referrers bool
 	cmd := &cobra.Command{
 		Use:   "fetch -o FILE [IMAGE...]",
 		Short: "Write the pause image and others to a bundle",
@@ -37,6 +38,7 @@ The result is the bundle's checksum, as sha256sum prints it. With -o /dev/stdout
 				return err
 			}
 			opts.Since = since
+			opts.Referrers = referrers
 			var stop func()
 			opts.Reporting, stop = newReporting(cmd)
 			info, err := builder.Fetch(cmd.Context(), output.path, opts)
@@ -50,6 +52,7 @@ The result is the bundle's checksum, as sha256sum prints it. With -o /dev/stdout
 	flags.register(cmd)
 	output.register(cmd)
 	cmd.Flags().StringVar(&since, "since", "", "leave out the layers that the bundle or receipt `OLD` has")
+	cmd.Flags().BoolVar(&referrers, "referrers", false, "take along signatures, attestations and SBOMs, for push to pass on")
 	addJSONFlag(cmd)
 	return cmd
 }

@@ -12,14 +12,20 @@ import (
 
 func newInspect() *cobra.Command {
 	var opts builder.InspectOptions
+	var trust trustFlags
 	cmd := &cobra.Command{
 		Use:   "inspect FILE",
 		Short: "List a bundle and check every blob",
-		Long:  "Inspect lists the images of a bundle with their names, and checks every blob against its digest,\nand every layer against its image's config. Of a delta it says which base that needs.",
+		Long:  "Inspect lists the images of a bundle with their names, and checks every blob against its digest,\nand every layer against its image's config. Of a delta it says which base that needs.\nWith --cosign-key or --trust it also checks the signatures that the bundle carries, with no network.",
 		Example: `  prebake inspect images.tar.zst
   prebake inspect --json images.tar | jq -r '.images[].names[]'`,
 		Args: cobra.ExactArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
+			rules, err := trust.rules(cmd)
+			if err != nil {
+				return err
+			}
+			opts.Trust = rules
 			var stop func()
 			opts.Reporting, stop = newReporting(cmd)
 			info, err := builder.Inspect(cmd.Context(), args[0], opts)
@@ -31,6 +37,7 @@ func newInspect() *cobra.Command {
 		},
 	}
 	cmd.Flags().StringVar(&opts.SHA256, "sha256", "", "refuse a file whose checksum is not `SUM`")
+	trust.register(cmd)
 	addJSONFlag(cmd)
 	return cmd
 }
@@ -51,6 +58,12 @@ func printBundle(w io.Writer, info *builder.BundleInfo) {
 		if len(image.Platforms) > 0 {
 			traits = append(traits, "only for "+strings.Join(image.Platforms, " and "))
 		}
+		if image.Whole {
+			traits = append(traits, "whole index")
+		}
+		if image.Attachments > 0 {
+			traits = append(traits, fmt.Sprint(image.Attachments, " attached"))
+		}
 		if !image.Pin {
 			traits = append(traits, "not pinned")
 		}
@@ -58,6 +71,9 @@ func printBundle(w io.Writer, info *builder.BundleInfo) {
 			traits = append(traits, "not unpacked")
 		}
 		fmt.Fprintf(w, "\n%s (%s)\n  digest  %s\n", image.Source, strings.Join(traits, ", "), image.Digest)
+		for _, signer := range image.Signers {
+			fmt.Fprintf(w, "  signer  %s\n", signer)
+		}
 		for _, name := range image.Names {
 			if !strings.Contains(name, "@") { // each repository has its name by digest too
 				fmt.Fprintf(w, "  name    %s\n", name)

@@ -36,6 +36,8 @@ Exit status: 0 done or healthy, 1 failed or unhealthy, 2 wrong usage.`,
 		newInspect(),
 		newJoin(),
 		newPush(),
+		newInventory(),
+		newExport(),
 		newImages(),
 		newCache(),
 	)

@@ -16,6 +16,7 @@ import (
 // specFlags say what to bake, and how to fetch it.
 type specFlags struct {
 	input       spec.Input
+	trust       trustFlags
 	plainHTTP   []string
 	cacheDir    string
 	concurrency int
@@ -38,16 +39,17 @@ func (f *specFlags) registerSources(cmd *cobra.Command) {
 	flags.StringVar(&f.input.PauseName, "pause-name", "", "`NAME` of the pause image on the node (default "+spec.DefaultPauseName+")")
 	flags.BoolVar(&f.input.AdoptPause, "adopt-pause", false, "keep the pause image that the node has, and fetch none")
 	flags.StringArrayVar(&f.input.ImagesFrom, "images-from", nil, "`FILE` that lists images, one a line, or - for stdin (repeats)")
-	flags.StringArrayVar(&f.input.Platforms, "platform", nil, "`OS/ARCH` to fetch (repeats; default linux on this machine's architecture)")
+	flags.StringArrayVar(&f.input.Platforms, "platform", nil, "`OS/ARCH` to fetch, or all for each image's whole index (repeats; default linux on this machine's architecture)")
 	flags.StringVar(&f.input.LockFile, "lock-file", "", "lock `FILE` (default "+spec.DefaultLockFile+", beside the spec file or else here)")
 	flags.IntVar(&f.concurrency, "concurrency", 0, "make at most `N` requests at once (default 16)")
 	flags.DurationVar(&f.firstByte, "first-byte-timeout", 0, "wait this `DURATION` for a registry or proxy to start its answer (default 10m)")
+	f.trust.register(cmd)
 	addCacheFlag(cmd, &f.cacheDir)
 	addPlainHTTPFlag(cmd, &f.plainHTTP)
 	cmd.MarkFlagsMutuallyExclusive("pause-image", "adopt-pause")
 	// These fail only for a flag that does not exist.
 	_ = cmd.MarkFlagFilename("file", "yaml", "yml")
-	_ = cmd.RegisterFlagCompletionFunc("platform", cobra.FixedCompletions([]string{"linux/amd64", "linux/arm64"}, cobra.ShellCompDirectiveNoFileComp))
+	_ = cmd.RegisterFlagCompletionFunc("platform", cobra.FixedCompletions([]string{"linux/amd64", "linux/arm64", spec.AllPlatforms}, cobra.ShellCompDirectiveNoFileComp))
 }
 
 func addCacheFlag(cmd *cobra.Command, dir *string) {
@@ -82,7 +84,12 @@ func (f *specFlags) options(cmd *cobra.Command, args []string) (builder.FetchOpt
 			return opts, usageError{errors.New("--" + name + " is empty")}
 		}
 	}
+	if err := f.trust.check(cmd); err != nil {
+		return opts, err
+	}
 	in := f.input
+	in.TrustFile = f.trust.file
+	in.CosignKeys = f.trust.cosignKeys
 	in.Stdin = interruptibleStdin(cmd)
 	in.Discover = true
 	in.Registries = plainHTTPRegistries(f.plainHTTP)

@@ -21,7 +21,9 @@ import (
 type Archive struct {
 	// Images are those that the source selects. One may have no name.
 	Images []bundle.Image
-	Blobs  bundle.Blobs
+	// Attachments are the signatures, attestations and SBOMs of all its images.
+	Attachments []bundle.Attachment
+	Blobs       bundle.Blobs
 	// Index is the archive's index.json, if it has one.
 	Index ocispec.Index
 	// Bundle is set if the archive is one.
@@ -83,7 +85,8 @@ func read(ctx context.Context, files bundle.Files, src image.Source) (*Archive, 
 	if err != nil {
 		return nil, err
 	}
-	return &Archive{Images: images, Blobs: r.store, Index: index, Notes: r.notes}, ctx.Err()
+	attachments := findAttachments(ctx, r.store, index)
+	return &Archive{Images: images, Attachments: attachments, Blobs: r.store, Index: index, Notes: r.notes}, ctx.Err()
 }
 
 // readLists returns index.json, which ctr goes by, and manifest.json, which `docker load` goes by. Either may be empty.
@@ -122,7 +125,8 @@ func readBundle(files bundle.Files, index ocispec.Index, src image.Source) (*Arc
 	if len(images) == 0 {
 		return nil, errNoImage
 	}
-	return &Archive{Images: images, Blobs: files, Index: index, Bundle: &description}, nil
+	images, attachments := detach(images)
+	return &Archive{Images: images, Attachments: attachments, Blobs: files, Index: index, Bundle: &description}, nil
 }
 
 var errNoImage = errors.New("it holds no image")

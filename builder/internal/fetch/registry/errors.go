@@ -17,6 +17,7 @@ import (
 
 var (
 	errStalled = errors.New("stalled")
+	errNoHost  = errors.New("there is no host")
 	errNotTLS  = errors.New("it does not speak HTTPS: if that is meant, set plain_http for it in the spec")
 )
 
@@ -103,7 +104,7 @@ func networkError(peer string, err error) error {
 	case wantsClientCertificate(err):
 		return fmt.Errorf("%s: %w: if it wants a client certificate, set cert_file and key_file for it in the spec", peer, err)
 	case errors.As(err, &dns) && dns.IsNotFound:
-		return fmt.Errorf("there is no host %q: check the name, or set HTTPS_PROXY if this network needs a proxy", dns.Name)
+		return fmt.Errorf("%w %q: check the name, or set HTTPS_PROXY if this network needs a proxy", errNoHost, dns.Name)
 	case errors.Is(err, syscall.ECONNREFUSED), errors.Is(err, syscall.ENETUNREACH):
 		return &retry.Temporary{Err: fmt.Errorf("%s: %w", peer, err), Tries: 4}
 	}

@@ -1,0 +1,121 @@
+package fetch
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"slices"
+	"sync"
+
+	"github.com/containerd/platforms"
+	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
+
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/bundle"
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/spec"
+)
+
+func wantsAllPlatforms(s spec.Spec) bool { return slices.Contains(s.Platforms, spec.AllPlatforms) }
+
+// chooseWhole takes every image of the open sources whole, but for those whose entry names platforms.
+// It returns the platforms that the bundle is for: those of pause, as a node needs that, or else those of any image.
+func (p *Plan) chooseWhole(ctx context.Context) ([]ocispec.Platform, error) {
+	var mu sync.Mutex
+	var wanted []ocispec.Platform
+	err := eachSource(ctx, p.Sources, func(source *Source) error {
+		offered, extras, err := source.readWhole(ctx)
+		mu.Lock()
+		defer mu.Unlock()
+		p.extras = append(p.extras, extras...)
+		if source.Pause || p.Spec.Pause.Adopt {
+			wanted = append(wanted, offered...)
+		}
+		return err
+	})
+	if err != nil {
+		return nil, err
+	}
+	if len(wanted) == 0 {
+		wanted, err = wantedPlatforms(spec.Spec{})
+		if err != nil {
+			return nil, err
+		}
+	}
+	wanted = bundle.Description{Platforms: wanted}.Sorted().Platforms
+	return wanted, eachSource(ctx, p.Sources, func(source *Source) (err error) {
+		source.images, err = p.session.chooseWholeImages(ctx, source, wanted)
+		return err
+	})
+}
+
+// readWhole returns the platforms that a source offers, and the trees of its images.
+func (s *Source) readWhole(ctx context.Context) (offered []ocispec.Platform, extras []extra, err error) {
+	if len(s.entry.Platforms) > 0 {
+		offered, err = platforms.ParseAll(s.entry.Platforms)
+		return offered, nil, err
+	}
+	for _, image := range s.origin.images {
+		tree, err := bundle.ReadTree(ctx, s.origin.blobs(), image.Target)
+		if errors.Is(err, fs.ErrNotExist) {
+			return nil, nil, fmt.Errorf("it lacks part of its index: %w: name its platforms, in place of %q", err, spec.AllPlatforms)
+		}
+		if err != nil {
+			return nil, nil, err
+		}
+		own, err := bundle.Offered(ctx, s.origin.blobs(), image.Target)
+		if err != nil {
+			return nil, nil, err
+		}
+		offered = append(offered, own...)
+		extras = append(extras, extra{tree, s})
+	}
+	return offered, extras, nil
+}
+
+func (s *session) chooseWholeImages(ctx context.Context, source *Source, wanted []ocispec.Platform) ([]bundle.Image, error) {
+	only, err := platforms.ParseAll(source.entry.Platforms)
+	if err != nil {
+		return nil, err
+	}
+	if len(only) > 0 {
+		source.platforms = narrow(wanted, only)
+		return s.chooseImages(ctx, source)
+	}
+	var chosen []bundle.Image
+	for _, image := range source.origin.images {
+		image.Whole = true
+		image.Platforms, err = supported(ctx, source.origin.blobs(), image.Target, wanted)
+		if err != nil {
+			return nil, err
+		}
+		for _, platform := range wanted {
+			isCommon := platform.Architecture == "amd64" || platform.Architecture == "arm64"
+			if isCommon && !image.IsFor(platform) {
+				s.Logger.Warn(fmt.Sprintf("%s has nothing for %s, so such a node will go without it", source, platforms.Format(platform)))
+			}
+		}
+		chosen = append(chosen, image)
+	}
+	return chosen, nil
+}
+
+// supported returns those of wanted that target runs on. It fails if there are none.
+func supported(ctx context.Context, blobs bundle.Blobs, target ocispec.Descriptor, wanted []ocispec.Platform) ([]ocispec.Platform, error) {
+	var found []ocispec.Platform
+	var lacking error
+	for _, platform := range wanted {
+		_, err := bundle.Resolve(ctx, blobs, target, platform)
+		switch {
+		case errors.Is(err, bundle.ErrPlatform):
+			lacking = err
+		case err != nil:
+			return nil, err
+		default:
+			found = append(found, platform)
+		}
+	}
+	if len(found) == 0 {
+		return nil, fmt.Errorf("it has none of the pause image's platforms: %w", lacking)
+	}
+	return found, nil
+}

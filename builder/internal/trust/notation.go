@@ -1,0 +1,181 @@
+package trust
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"maps"
+	"net/http"
+	"os"
+	"path/filepath"
+
+	"github.com/notaryproject/notation-core-go/revocation"
+	"github.com/notaryproject/notation-core-go/revocation/crl"
+	"github.com/notaryproject/notation-core-go/revocation/purpose"
+	"github.com/notaryproject/notation-core-go/revocation/result"
+	"github.com/notaryproject/notation-core-go/signature/cose"
+	"github.com/notaryproject/notation-core-go/signature/jws"
+	"github.com/notaryproject/notation-go"
+	"github.com/notaryproject/notation-go/dir"
+	notationverifier "github.com/notaryproject/notation-go/verifier"
+	"github.com/notaryproject/notation-go/verifier/trustpolicy"
+	"github.com/notaryproject/notation-go/verifier/truststore"
+
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/image"
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/spec"
+)
+
+// otherImageMessage is all that notation-go says of a good signature of another image.
+const otherImageMessage = "content descriptor mismatch"
+
+// notary accepts the Notation signatures that a trust policy and a trust store accept.
+type notary struct {
+	policy   *trustpolicy.Document
+	verifier notation.Verifier
+}
+
+func loadNotation(stated spec.Notation, revocations *Revocation) (*notary, error) {
+	policy, err := readTrustPolicy(stated.TrustPolicy)
+	if err != nil {
+		return nil, fmt.Errorf("reading the trust policy %q: %w", stated.TrustPolicy, err)
+	}
+	if _, err := os.Stat(filepath.Join(stated.TrustStore, "x509")); err != nil {
+		return nil, fmt.Errorf("reading the trust store %q: %w: name the folder that holds x509/TYPE/NAME", stated.TrustStore, err)
+	}
+	store := truststore.NewX509TrustStore(storeFolder{dir.NewSysFS(stated.TrustStore)})
+	opts := notationverifier.VerifierOptions{RevocationCodeSigningValidator: notAsked{}, RevocationTimestampingValidator: notAsked{}}
+	if revocations == nil {
+		skipRevocation(policy)
+	} else {
+		opts, err = askForRevocations(revocations.HTTP)
+		if err != nil {
+			return nil, err
+		}
+	}
+	v, err := notationverifier.NewWithOptions(policy, store, plugins{revocations}, opts)
+	if err != nil {
+		return nil, err
+	}
+	return &notary{policy: policy, verifier: v}, nil
+}
+
+func readTrustPolicy(file string) (*trustpolicy.Document, error) {
+	data, err := readText(file)
+	if err != nil {
+		return nil, err
+	}
+	policy := &trustpolicy.Document{}
+	if err := json.Unmarshal(data, policy); err != nil {
+		return nil, err
+	}
+	return policy, policy.Validate()
+}
+
+func (n *notary) reads(mediaType string) bool {
+	return mediaType == jws.MediaTypeEnvelope || mediaType == cose.MediaTypeEnvelope
+}
+
+func (n *notary) verify(ctx context.Context, s subject, candidate signature) (image.Signer, error) {
+	reference := s.repository + "@" + s.target.Digest.String()
+	if err := n.checkEnforced(reference); err != nil {
+		return image.Signer{}, err
+	}
+	opts := notation.VerifierVerifyOptions{ArtifactReference: reference, SignatureMediaType: candidate.layer.MediaType}
+	outcome, err := n.verifier.Verify(ctx, s.target, candidate.data, opts)
+	if err != nil && err.Error() == otherImageMessage {
+		return image.Signer{}, errors.New("it signs another image")
+	}
+	if err != nil {
+		return image.Signer{}, fmt.Errorf("notation: %w", err)
+	}
+	info := outcome.EnvelopeContent.SignerInfo
+	leaf := info.CertificateChain[0]
+	signer := image.Signer{Method: image.Notation, Identity: leaf.Subject.String(), Issuer: leaf.Issuer.String()}
+	// Only the plugin holds the profile to the trust policy.
+	_, noPlugin := info.ExtendedAttribute(notationverifier.HeaderVerificationPlugin)
+	if profile, err := info.ExtendedAttribute(awsSignerProfile); err == nil && noPlugin == nil {
+		signer.Identity = fmt.Sprint(profile.Value)
+		signer.Issuer = leaf.Subject.String()
+	}
+	return signer, nil
+}
+
+// statementName returns the name of the trust policy's statement for a repository, or "" if there is none.
+func (n *notary) statementName(repository string) string {
+	statement, err := n.policy.GetApplicableTrustPolicy(repository + "@")
+	if err != nil {
+		return ""
+	}
+	return statement.Name
+}
+
+// checkEnforced refuses the levels at which Notation passes an image whoever signed it.
+func (n *notary) checkEnforced(reference string) error {
+	statement, err := n.policy.GetApplicableTrustPolicy(reference)
+	if err != nil {
+		return err
+	}
+	level, err := statement.SignatureVerification.GetVerificationLevel()
+	if err != nil {
+		return err
+	}
+	if level.Enforcement[trustpolicy.TypeAuthenticity] != trustpolicy.ActionEnforce {
+		return fmt.Errorf("the trust policy %q does not enforce authenticity, so it would pass any signer: "+
+			"set its level to strict or permissive, or give the image a rule with `unsigned: true`", statement.Name)
+	}
+	return nil
+}
+
+// storeFolder is a trust store under any name. notation-go looks in a folder called truststore.
+type storeFolder struct{ dir.SysFS }
+
+func (f storeFolder) SysPath(items ...string) (string, error) {
+	inside, err := filepath.Rel(dir.TrustStoreDir, filepath.Join(items...))
+	if err != nil {
+		return "", err
+	}
+	return f.SysFS.SysPath(inside)
+}
+
+func askForRevocations(client *http.Client) (notationverifier.VerifierOptions, error) {
+	var opts notationverifier.VerifierOptions
+	lists, err := crl.NewHTTPFetcher(client)
+	if err != nil {
+		return opts, err
+	}
+	validator := func(use purpose.Purpose) (revocation.Validator, error) {
+		return revocation.NewWithOptions(revocation.Options{OCSPHTTPClient: client, CRLFetcher: lists, CertChainPurpose: use})
+	}
+	opts.RevocationCodeSigningValidator, err = validator(purpose.CodeSigning)
+	if err != nil {
+		return opts, err
+	}
+	opts.RevocationTimestampingValidator, err = validator(purpose.Timestamping)
+	return opts, err
+}
+
+// skipRevocation also keeps a plugin, such as AWS Signer's, from calling its service.
+func skipRevocation(policy *trustpolicy.Document) {
+	for i := range policy.TrustPolicies {
+		verification := &policy.TrustPolicies[i].SignatureVerification
+		if verification.VerificationLevel == trustpolicy.LevelSkip.Name {
+			continue // it allows no override
+		}
+		override := map[trustpolicy.ValidationType]trustpolicy.ValidationAction{}
+		maps.Copy(override, verification.Override)
+		override[trustpolicy.TypeRevocation] = trustpolicy.ActionSkip
+		verification.Override = override
+	}
+}
+
+// notAsked stands in for the network where a policy cannot skip it: for a timestamp's certificates.
+type notAsked struct{}
+
+func (notAsked) ValidateContext(_ context.Context, opts revocation.ValidateContextOptions) ([]*result.CertRevocationResult, error) {
+	results := make([]*result.CertRevocationResult, len(opts.CertChain))
+	for i := range results {
+		results[i] = &result.CertRevocationResult{Result: result.ResultNonRevokable}
+	}
+	return results, nil
+}

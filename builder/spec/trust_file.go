@@ -1,0 +1,215 @@
+package spec
+
+import (
+	"errors"
+	"path/filepath"
+	"reflect"
+	"regexp"
+	"slices"
+
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/image"
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/input"
+)
+
+// maxTrustRules bounds the rules of one policy.
+const maxTrustRules = 1000
+
+var errNoTrustRule = errors.New(`"trust" has no rule, so it would refuse every image: add one, or drop the key`)
+
+// trustKeys is a trust file. It is a spec file too, so a spec can include it.
+type trustKeys struct {
+	Version input.Scalar                        `yaml:"version"`
+	Trust   input.List[input.Mapping[ruleKeys]] `yaml:"trust"`
+}
+
+func (k trustKeys) formatVersion() input.Scalar { return k.Version }
+
+// ruleKeys is one of "trust".
+type ruleKeys struct {
+	Match      input.Scalar                `yaml:"match"`
+	CosignKeys input.List[input.Scalar]    `yaml:"cosign_keys"`
+	Keyless    input.Mapping[keylessKeys]  `yaml:"keyless"`
+	Notation   input.Mapping[notationKeys] `yaml:"notation"`
+	Unsigned   input.Bool                  `yaml:"unsigned"`
+}
+
+type keylessKeys struct {
+	Identity       input.Scalar `yaml:"identity"`
+	IdentityRegexp input.Scalar `yaml:"identity_regexp"`
+	Issuer         input.Scalar `yaml:"issuer"`
+	TrustedRoot    input.Scalar `yaml:"trusted_root"`
+}
+
+type notationKeys struct {
+	TrustPolicy input.Scalar `yaml:"trust_policy"`
+	TrustStore  input.Scalar `yaml:"trust_store"`
+}
+
+// draftRule is a rule as it was written.
+type draftRule struct {
+	TrustRule
+	at input.Place
+}
+
+func draftRulesOf(rules []TrustRule) []draftRule {
+	var drafts []draftRule
+	for _, rule := range rules {
+		drafts = append(drafts, draftRule{TrustRule: rule})
+	}
+	return drafts
+}
+
+// overrideTrust puts what a flag or a setting says in the place of the spec files' rules.
+func (r *reader) overrideTrust(file string, cosignKeys []string) {
+	switch {
+	case file != "" && len(cosignKeys) > 0:
+		r.problems.Addf(input.Place{}, "a trust file leaves no use for a cosign key beside it: give the key a rule in %s", file)
+	case file != "":
+		r.draft.trust = nil
+		r.readTrustFile(file)
+	case len(cosignKeys) > 0:
+		r.draft.trust = draftRulesOf([]TrustRule{{Match: "**", CosignKeys: cosignKeys}})
+	}
+}
+
+func (r *reader) readTrustFile(name string) {
+	file, ok := r.read(input.Text{Value: name})
+	if !ok {
+		return
+	}
+	keys, ok := decodeFile[trustKeys](file, "trust file", r.problems)
+	if !ok {
+		return
+	}
+	if keys.Trust == nil {
+		r.problems.Addf(file.At(0), `the trust file has no rule: list them under "trust"`)
+	}
+	r.addRules(file, keys.Trust)
+}
+
+func (r *reader) addRules(file input.File, list input.List[input.Mapping[ruleKeys]]) {
+	if list != nil && len(list) == 0 {
+		r.problems.Add(file.At(0), errNoTrustRule)
+	}
+	for _, written := range list {
+		if rule, ok := readRule(file, written, r.problems); ok {
+			r.draft.trust = append(r.draft.trust, rule)
+		}
+	}
+}
+
+func readRule(file input.File, written input.Mapping[ruleKeys], problems *input.Problems) (draftRule, bool) {
+	keys, ruleOK := written.Open(file, "a trust rule", problems)
+	keyless, keylessOK := keys.Keyless.Open(file, "keyless", problems)
+	notation, notationOK := keys.Notation.Open(file, "notation", problems)
+	path := func(name input.Scalar) string { return pathFrom(filepath.Dir(file.Name), name.String()) }
+
+	rule := TrustRule{Match: keys.Match.String(), Unsigned: keys.Unsigned.IsTrue()}
+	for _, key := range keys.CosignKeys {
+		rule.CosignKeys = append(rule.CosignKeys, path(key))
+	}
+	if keys.Keyless.Line() > 0 {
+		rule.Keyless = &Keyless{
+			Identity:       keyless.Identity.String(),
+			IdentityRegexp: keyless.IdentityRegexp.String(),
+			Issuer:         keyless.Issuer.String(),
+			TrustedRoot:    path(keyless.TrustedRoot),
+		}
+	}
+	if keys.Notation.Line() > 0 {
+		rule.Notation = &Notation{TrustPolicy: path(notation.TrustPolicy), TrustStore: path(notation.TrustStore)}
+	}
+	return draftRule{TrustRule: rule, at: file.At(written.Line())}, ruleOK && keylessOK && notationOK
+}
+
+// trust returns the rules in the order in which they were read: those of an included file come first.
+func (c checker) trust(drafts []draftRule) []TrustRule {
+	if len(drafts) > maxTrustRules {
+		c.problems.Addf(drafts[maxTrustRules].at, "there are more trust rules than the limit of %d", maxTrustRules)
+		return nil
+	}
+	var rules []TrustRule
+	var earlier []checkedRule
+	for _, d := range drafts {
+		if d.Match == "" {
+			c.problems.Addf(d.at, `this trust rule has no "match": write match: "**" for every image`)
+			continue
+		}
+		pattern, err := image.ParsePattern(d.Match)
+		if err != nil {
+			c.problems.Add(d.at, err)
+			continue
+		}
+		d.Match = pattern.String()
+		for _, mistake := range ruleMistakes(d.TrustRule) {
+			c.problems.Addf(d.at, "trust rule %q: %s", d.Match, mistake)
+		}
+		rule := checkedRule{d, pattern}
+		c.checkReachable(rule, earlier)
+		earlier = append(earlier, rule)
+		rules = append(rules, d.TrustRule)
+	}
+	return rules
+}
+
+type checkedRule struct {
+	draftRule
+	pattern image.Pattern
+}
+
+// checkReachable refuses a rule that one of another file hides, since the order of files is easy to overlook.
+func (c checker) checkReachable(rule checkedRule, earlier []checkedRule) {
+	for _, other := range earlier {
+		hides := other.at.File != rule.at.File && other.pattern.Covers(rule.pattern)
+		if hides && !sameSigners(other.TrustRule, rule.TrustRule) {
+			c.problems.Addf(rule.at, "trust rule %q would never apply, since %q%s matches first: drop one, or keep both in one file",
+				rule.Match, other.Match, other.at.Aside())
+			return
+		}
+	}
+}
+
+func sameSigners(a, b TrustRule) bool {
+	a.Match = b.Match
+	return reflect.DeepEqual(a, b)
+}
+
+func ruleMistakes(r TrustRule) []string {
+	var mistakes []string
+	kinds := 0
+	for _, stated := range []bool{len(r.CosignKeys) > 0, r.Keyless != nil, r.Notation != nil, r.Unsigned} {
+		if stated {
+			kinds++
+		}
+	}
+	if kinds != 1 {
+		mistakes = append(mistakes, "it needs exactly one of cosign_keys, keyless, notation and `unsigned: true`")
+	}
+	if slices.Contains(r.CosignKeys, "") {
+		mistakes = append(mistakes, "the file name of a cosign key is empty")
+	}
+	if r.Keyless != nil {
+		mistakes = append(mistakes, keylessMistakes(*r.Keyless)...)
+	}
+	if n := r.Notation; n != nil && slices.Contains([]string{n.TrustPolicy, n.TrustStore}, "") {
+		mistakes = append(mistakes, "notation needs trust_policy and trust_store")
+	}
+	return mistakes
+}
+
+func keylessMistakes(k Keyless) []string {
+	var mistakes []string
+	if (k.Identity == "") == (k.IdentityRegexp == "") {
+		mistakes = append(mistakes, "keyless needs exactly one of identity and identity_regexp")
+	}
+	if _, err := regexp.Compile(k.IdentityRegexp); err != nil {
+		mistakes = append(mistakes, "identity_regexp: "+err.Error())
+	}
+	if k.Issuer == "" {
+		mistakes = append(mistakes, "keyless needs an issuer, such as https://accounts.google.com")
+	}
+	if k.TrustedRoot == "" {
+		mistakes = append(mistakes, "keyless needs a trusted_root, which is Sigstore's trusted_root.json")
+	}
+	return mistakes
+}
