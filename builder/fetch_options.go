@@ -34,6 +34,8 @@ type FetchOptions struct {
 	// Without it a bundle carries only the signatures that the spec's trust rules have accepted.
 	Referrers bool
 
+	// held fixes the digests of some sources, for a spec with no lock.
+	held   *spec.Lock
 	tuning fetch.Tuning
 }
 

@@ -19,8 +19,8 @@ import (
 	"github.com/packerpluginprebake/packer-plugin-prebake/test/testsign"
 )
 
-// discover returns the digests of what oras finds attached to an image.
-func discover(t *testing.T, oras testsign.Program, reference string) []string {
+// discoverReferrers returns the digests of what oras finds attached to an image.
+func discoverReferrers(t *testing.T, oras testsign.Program, reference string) []string {
 	t.Helper()
 	var index ocispec.Index
 	if err := json.Unmarshal([]byte(oras.Run(t, "", "discover", "--plain-http", "--format=json", reference)), &index); err != nil {
@@ -56,7 +56,7 @@ func TestSignaturesCrossTheGap(t *testing.T) {
 			sbom := r.reg.Host + "/app@" + oras.Run(t, filepath.Dir(sbomFile), "attach", "--plain-http", "--artifact-type=application/spdx+json",
 				"--format=go-template={{.digest}}", image.pinned, "sbom.json")
 			underTag.Sign(t, sbom)
-			attached := discover(t, oras, image.pinned)
+			attached := discoverReferrers(t, oras, image.pinned)
 
 			r.only(image.tagged)
 			r.opts.Spec.Platforms = []string{spec.AllPlatforms}
@@ -81,7 +81,7 @@ func TestSignaturesCrossTheGap(t *testing.T) {
 			r.check(underTag.Verify(t, "verify-attestation", there))
 			r.check(asReferrer.Verify(t, "verify", there))
 			r.check(underTag.Verify(t, "verify", strings.Replace(sbom, r.reg.Host, to.Host, 1)))
-			if got := discover(t, oras, there); len(got) != 3 || !slices.Equal(got, attached) {
+			if got := discoverReferrers(t, oras, there); len(got) != 3 || !slices.Equal(got, attached) {
 				t.Errorf("oras finds %q there, and found %q at the source", got, attached)
 			}
 			oras.Run(t, t.TempDir(), "copy", "--recursive", "--from-plain-http", "--to-oci-layout", there, "every-blob:1")

@@ -16,6 +16,9 @@ func (o FetchOptions) settle() (fetch.Options, error) {
 	if err != nil {
 		return fetch.Options{}, err
 	}
+	if o.held != nil {
+		normal.Lock = o.held
+	}
 	cacheDir, err := cacheDirOr(o.CacheDir)
 	if err != nil {
 		return fetch.Options{}, err

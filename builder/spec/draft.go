@@ -16,6 +16,8 @@ type draft struct {
 	trust      []draftRule
 	lock       *Lock
 	lockFile   string
+	// sharesLock lets the lock have entries for other sources.
+	sharesLock bool
 }
 
 // add takes what was not written in a file.
@@ -51,7 +53,7 @@ func check(d draft, problems *input.Problems) (Spec, error) {
 	}
 	// A source that could not be read would only show again as a misfit.
 	if problems.Count() == 0 && s.Lock != nil {
-		c.lock(s)
+		s.Lock = c.lock(s, d.sharesLock)
 	}
 	if err := problems.Err(); err != nil {
 		return Spec{}, err

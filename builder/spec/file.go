@@ -3,6 +3,7 @@ package spec
 import (
 	"io"
 	"io/fs"
+	"log/slog"
 	"os"
 	"path/filepath"
 	"slices"
@@ -14,14 +15,16 @@ import (
 
 // specKeys is a spec file.
 type specKeys struct {
-	Version    input.Scalar                            `yaml:"version"`
-	Include    input.List[input.Scalar]                `yaml:"include"`
-	Pause      input.Mapping[pauseKeys]                `yaml:"pause"`
-	Platforms  input.List[input.Scalar]                `yaml:"platforms"`
-	Images     input.List[input.Mapping[imageKeys]]    `yaml:"images"`
-	ImagesFrom input.List[input.Scalar]                `yaml:"images_from"`
-	Registries input.List[input.Mapping[registryKeys]] `yaml:"registries"`
-	Trust      input.List[input.Mapping[ruleKeys]]     `yaml:"trust"`
+	Version      input.Scalar                            `yaml:"version"`
+	Include      input.List[input.Scalar]                `yaml:"include"`
+	Pause        input.Mapping[pauseKeys]                `yaml:"pause"`
+	Platforms    input.List[input.Scalar]                `yaml:"platforms"`
+	Images       input.List[input.Mapping[imageKeys]]    `yaml:"images"`
+	ImagesFrom   input.List[input.Scalar]                `yaml:"images_from"`
+	Manifests    input.List[input.Scalar]                `yaml:"manifests"`
+	ManifestsAll input.List[input.Scalar]                `yaml:"manifests_all"`
+	Registries   input.List[input.Mapping[registryKeys]] `yaml:"registries"`
+	Trust        input.List[input.Mapping[ruleKeys]]     `yaml:"trust"`
 }
 
 func (k specKeys) formatVersion() input.Scalar { return k.Version }
@@ -34,6 +37,8 @@ type reader struct {
 	draft    *draft
 	problems *input.Problems
 	stdin    io.Reader
+	// logger may be nil.
+	logger *slog.Logger
 	// specs are the spec files that have been read. One that two others include counts once.
 	specs []fs.FileInfo
 }
@@ -100,6 +105,8 @@ func (r *reader) addKeys(file input.File, keys specKeys) {
 	for _, list := range r.paths(file, keys.ImagesFrom) {
 		r.readList(list)
 	}
+	r.readManifests(r.paths(file, keys.Manifests), onlyPods)
+	r.readManifests(r.paths(file, keys.ManifestsAll), withMentions)
 	r.addRules(file, keys.Trust)
 	for _, written := range keys.Registries {
 		if entry, ok := readRegistry(file, written, r.problems); ok {

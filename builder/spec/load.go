@@ -4,6 +4,7 @@ import (
 	"errors"
 	"io"
 	"io/fs"
+	"log/slog"
 	"os"
 	"path/filepath"
 
@@ -25,9 +26,13 @@ type Input struct {
 	Images     []Image
 	// ImagesFrom are files that list images, one a line. "-" is Stdin.
 	ImagesFrom []string
-	Stdin      io.Reader
-	Platforms  []string
-	Registries []Registry
+	// Manifests are Kubernetes manifests, as [FindImages] takes them, whose pod templates name images.
+	Manifests []string
+	// ManifestsAll are like Manifests, but each [Mention] counts too.
+	ManifestsAll []string
+	Stdin        io.Reader
+	Platforms    []string
+	Registries   []Registry
 	// TrustFile and CosignKeys are as for [LoadTrust]. Either replaces the rules of the spec files.
 	TrustFile  string
 	CosignKeys []string
@@ -40,12 +45,14 @@ type Input struct {
 	// Discover looks in the working folder: for prebake.yaml if nothing else names an image,
 	// and for prebake.lock if there is no spec file.
 	Discover bool
+	// Logger gets warnings of what is left out of manifests. It may be nil.
+	Logger *slog.Logger
 }
 
 // Load merges in and returns it as [Spec.Normalize] does. The error lists every mistake, one a line,
 // with its file and line; like that of errors.Join, it has an Unwrap() []error method.
 func Load(in Input) (Spec, error) {
-	r := reader{draft: new(draft), problems: new(input.Problems), stdin: in.Stdin}
+	r := reader{draft: new(draft), problems: new(input.Problems), stdin: in.Stdin, logger: in.Logger}
 	files := in.specFiles()
 	for _, name := range input.Texts(files...) {
 		r.readSpec(name, nil)
@@ -56,6 +63,9 @@ func Load(in Input) (Spec, error) {
 	for _, name := range input.Texts(in.ImagesFrom...) {
 		r.readList(name)
 	}
+	r.readManifests(input.Texts(in.Manifests...), onlyPods)
+	r.readManifests(input.Texts(in.ManifestsAll...), withMentions)
+	r.draft.sharesLock = in.namesSingleImages()
 	r.draft.lockFile = in.lockFile(files)
 	if in.readsLock(r.draft.lockFile) {
 		r.draft.lock = r.readLock(r.draft.lockFile)
@@ -72,11 +82,20 @@ func (in Input) specFiles() []string {
 	if in.File != "" {
 		files = append([]string{in.File}, files...)
 	}
-	namesImages := len(files) > 0 || in.PauseImage != "" || len(in.Images) > 0 || len(in.ImagesFrom) > 0
+	namesImages := len(files) > 0 || in.PauseImage != "" || len(in.Images) > 0 || in.namesLists()
 	if in.Discover && !namesImages && exists(DefaultFile) {
 		return []string{DefaultFile}
 	}
 	return files
+}
+
+func (in Input) namesLists() bool {
+	return len(in.ImagesFrom) > 0 || len(in.Manifests) > 0 || len(in.ManifestsAll) > 0
+}
+
+// namesSingleImages reports whether in is a command line such as `fetch IMAGE`, which speaks for no whole spec.
+func (in Input) namesSingleImages() bool {
+	return in.Discover && len(in.Images) > 0 && len(in.specFiles()) == 0 && !in.namesLists()
 }
 
 // lockFile returns where the lock is or would be, or "" if there is no place for one.

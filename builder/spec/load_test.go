@@ -245,8 +245,10 @@ func TestFindingTheLock(t *testing.T) {
 			t.Errorf("%+v gave %+v", c.in, got)
 		}
 	}
-	_, err := Load(adopt(Input{Discover: true}, "b:1"))
+	_, err := Load(Input{Discover: true, AdoptPause: true, ImagesFrom: []string{"-"}, Stdin: strings.NewReader("b:1")})
 	wantLines(t, err, `prebake.lock: …lacks "docker.io/library/b:1"`, `prebake.lock: …no longer has "docker.io/library/a:1"`)
+	_, err = Load(Input{Discover: true, AdoptPause: true, Images: []Image{{Source: "b:1"}}})
+	wantLines(t, err, `prebake.lock: …lacks "docker.io/library/b:1"`)
 	_, err = Load(Input{File: DefaultFile, LockFile: "cut.lock"})
 	wantLines(t, err, "cut.lock:3: …whole digest")
 	if _, err = Load(Input{LockFile: "absent.lock"}); !errors.Is(err, os.ErrNotExist) {

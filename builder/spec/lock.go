@@ -186,9 +186,9 @@ func (s Spec) LockKey(imageSource string) string {
 }
 
 // lock holds the lock to the sources of s, and to no others. A source with a digest needs no entry,
-// and stands for the entry of its tag if they agree.
-func (c checker) lock(s Spec) {
-	const remedy = "run `prebake lock` to bring it up to date"
+// and stands for the entry of its tag if they agree. A shared lock may have others, and is returned without them.
+func (c checker) lock(s Spec, isShared bool) *Lock {
+	const remedy = "run `prebake lock` to bring it up to date, with --no-update to move no tag"
 	at := input.Place{File: cmp.Or(s.LockFile, "the lock")}
 	locked := s.Lock.digests()
 	used := map[string]bool{}
@@ -206,11 +206,19 @@ func (c checker) lock(s Spec) {
 			used[source.Tagged()] = true
 		}
 	}
+	hasOthers := false
 	for _, entry := range s.Lock.Images {
-		if !used[entry.Source] {
+		switch {
+		case !used[entry.Source] && isShared:
+			hasOthers = true
+		case !used[entry.Source]:
 			c.problems.Addf(at, "it does not fit the spec, which no longer has %q: %s", entry.Source, remedy)
-		} else if digest.Digest(entry.Digest).Validate() != nil {
+		case digest.Digest(entry.Digest).Validate() != nil:
 			c.problems.Addf(at, "the digest of %q is not valid: %s", entry.Source, remedy)
 		}
 	}
+	if !hasOthers {
+		return s.Lock
+	}
+	return &Lock{Images: slices.DeleteFunc(slices.Clone(s.Lock.Images), func(entry Locked) bool { return !used[entry.Source] })}
 }

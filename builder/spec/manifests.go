@@ -2,20 +2,16 @@ package spec
 
 import (
 	"cmp"
+	"errors"
+	"fmt"
 	"io"
-	"io/fs"
-	"os"
-	"path/filepath"
-	"slices"
-	"strings"
+	"log/slog"
 
-	"go.yaml.in/yaml/v3"
-
-	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/image"
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/discover"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/input"
 )
 
-// Use is a place where a Kubernetes manifest names an image.
+// Use is a place where a pod template in a Kubernetes manifest names an image.
 type Use struct {
 	// Image is the name in full.
 	Image string `json:"image"`
@@ -27,201 +23,184 @@ type Use struct {
 	Container string `json:"container"`
 	// PullPolicy is the one that takes effect. With "Always" the pod needs its registry, baked or not.
 	PullPolicy string `json:"pull_policy"`
+	Namespace  string `json:"namespace,omitempty"`
+}
+
+// Mention is a place outside the pod templates that names an image, as for an operator to start later.
+// It is told from the form of the value and from its key, so it can be wrong.
+type Mention struct {
+	// Image is the name in full.
+	Image string `json:"image"`
+	File  string `json:"file"`
+	Line  int    `json:"line"`
+	// Object is the kind and name, as in "Deployment/web".
+	Object    string `json:"object"`
+	Namespace string `json:"namespace,omitempty"`
+	// Container is set for a container's flag or variable.
+	Container string `json:"container,omitempty"`
+	// Kind is "flag", "variable", "config_map", "crd_default" or "field".
+	Kind string `json:"kind"`
+	// Key is the name of that flag, variable or field.
+	Key string `json:"key"`
+}
+
+// Skip is something in a manifest that looks like an image, or may hold one, and was left out.
+type Skip struct {
+	File string `json:"file"`
+	// Line is 0 for a folder.
+	Line   int    `json:"line"`
+	Object string `json:"object"`
+	// Reason is "policy_pattern", "placeholder", "template", "helm_test", "windows", "invalid_name", "no_tag",
+	// "chart" or "kustomization".
+	Reason  string `json:"reason"`
+	Message string `json:"message"`
+}
+
+// Findings are the images that manifests name, in the order of the input.
+type Findings struct {
+	Uses     []Use     `json:"uses"`
+	Mentions []Mention `json:"mentions"`
+	Skipped  []Skip    `json:"skipped"`
+}
+
+// FindOptions are the options of [FindImages].
+type FindOptions struct {
+	// Manifests are files of YAML or JSON, folders of such files, or "-" for Stdin.
+	Manifests []string
+	Stdin     io.Reader
+	// All says that the caller takes the mentions too. Without it, each is a warning.
+	All bool
+	// Logger gets a warning for all that is left out, and for each pod whose pull policy is Always. It may be nil.
+	Logger *slog.Logger
+}
+
+// FindImages finds the images that Kubernetes manifests name, in pod templates and elsewhere.
+// The error lists what could not be read. The findings are those of all the rest, even then.
+func FindImages(opts FindOptions) (Findings, error) {
+	problems := new(input.Problems)
+	found := discover.Scan(opts.Stdin, opts.Manifests, problems)
+	// One odd value among images is a skip. But input that has nothing else is not what the user meant to give.
+	if len(found.Uses) == 0 && len(found.Mentions) == 0 {
+		found = found.RefuseGaps(problems)
+	}
+	warnOf(found, opts.All, opts.Logger)
+	return findingsOf(found), problems.Err()
+}
+
+// Images returns each image of the pod templates once, sorted. With all, it adds those of the mentions.
+func (f Findings) Images(all bool) []string {
+	images := []string{}
+	for _, use := range f.Uses {
+		images = append(images, use.Image)
+	}
+	if all {
+		for _, mention := range f.Mentions {
+			images = append(images, mention.Image)
+		}
+	}
+	if len(images) == 0 {
+		return images
+	}
+	return union(images)
 }
 
 // ScanManifests finds the images of every pod template in Kubernetes manifests, in YAML or JSON, whatever
-// kind of object holds it. A name may be a folder, or "-" for stdin. The error lists every mistake.
+// kind of object holds it. A name may be a folder, or "-" for stdin. The error lists every mistake, and
+// all that may hide a pod's image, such as an unrendered template. [FindImages] finds more.
 func ScanManifests(stdin io.Reader, names ...string) ([]Use, error) {
-	s := scanner{uses: []Use{}}
+	problems := new(input.Problems)
+	found := discover.Scan(stdin, names, problems).RefuseGaps(problems)
+	return findingsOf(found).Uses, problems.Err()
+}
+
+func findingsOf(found discover.Result) Findings {
+	findings := Findings{Uses: []Use{}, Mentions: []Mention{}, Skipped: []Skip{}}
+	for _, use := range found.Uses {
+		findings.Uses = append(findings.Uses, Use{
+			Image:      use.Name,
+			File:       use.At.File,
+			Line:       use.At.Line,
+			Object:     use.Object,
+			Namespace:  use.Namespace,
+			Container:  use.Container,
+			PullPolicy: use.PullPolicy,
+		})
+	}
+	for _, mention := range found.Mentions {
+		findings.Mentions = append(findings.Mentions, Mention{
+			Image:     mention.Name,
+			File:      mention.At.File,
+			Line:      mention.At.Line,
+			Object:    mention.Object,
+			Namespace: mention.Namespace,
+			Container: mention.Container,
+			Kind:      string(mention.Kind),
+			Key:       mention.Key,
+		})
+	}
+	for _, skip := range found.Skipped {
+		findings.Skipped = append(findings.Skipped, Skip{
+			File:    skip.At.File,
+			Line:    skip.At.Line,
+			Object:  skip.Object,
+			Reason:  string(skip.Reason),
+			Message: skip.Message(),
+		})
+	}
+	return findings
+}
+
+// warnOf tells of what is left out, and of what baking cannot help. A cluster's pods repeat each other, so it says each thing once.
+func warnOf(found discover.Result, takesMentions bool, logger *slog.Logger) {
+	if logger == nil {
+		return
+	}
+	found.WarnOfSkips(logger)
+	type container struct{ name, image string }
+	warned := map[container]bool{}
+	for _, use := range found.Uses {
+		if !use.AlwaysPulls() || warned[container{use.Container, use.Name}] {
+			continue
+		}
+		warned[container{use.Container, use.Name}] = true
+		logger.Warn(fmt.Sprintf("%s: %q in %s pulls %s with the policy Always, so baking cannot help it: set imagePullPolicy to IfNotPresent",
+			use.At, use.Container, cmp.Or(use.Object, "a pod template"), use.Name))
+	}
+	if takesMentions {
+		return
+	}
+	for _, mention := range found.OnlyMentioned() {
+		logger.Warn(fmt.Sprintf("%s: left out %s, which %s names: `images --all` and manifests_all take it", mention.At, mention.Name, mention.Where()))
+	}
+}
+
+// What [reader.readManifests] takes.
+const (
+	onlyPods     = false
+	withMentions = true
+)
+
+var errNoImages = errors.New("the manifests name no image: did the command that wrote them fail?")
+
+// readManifests adds the images of manifests. What may hide one of a pod's is a mistake, as nobody reviews this list.
+func (r *reader) readManifests(names []input.Text, takesMentions bool) {
 	for _, name := range names {
-		for _, name := range s.manifestFiles(name) {
-			file, err := input.Read(name, stdin, 128<<20)
-			if err != nil {
-				s.AddProblem(err)
-				continue
-			}
-			s.scan(file)
+		before := r.problems.Count()
+		found := discover.Scan(r.stdin, []string{name.Value}, r.problems).RefuseGaps(r.problems)
+		warnOf(found, takesMentions, r.logger)
+		images := found.Uses
+		if takesMentions {
+			images = append(images, found.OnlyMentioned()...)
 		}
-	}
-	return s.uses, s.Err()
-}
-
-type scanner struct {
-	input.Problems
-	uses []Use
-	file string
-	// seen keeps aliases from making the walk endless or exponential.
-	seen map[*yaml.Node]bool
-}
-
-func (s *scanner) manifestFiles(name string) []string {
-	if info, err := os.Stat(name); name == "-" || err != nil || !info.IsDir() {
-		return []string{name}
-	}
-	var files []string
-	err := fs.WalkDir(os.DirFS(name), ".", func(path string, entry fs.DirEntry, err error) error {
-		if err == nil && !entry.IsDir() && slices.Contains([]string{".yaml", ".yml", ".json"}, strings.ToLower(filepath.Ext(path))) {
-			files = append(files, filepath.Join(name, path))
+		if len(images) == 0 && r.problems.Count() == before {
+			r.problems.Add(name.At, input.Problem{At: input.Place{File: name.Value}, Err: errNoImages})
 		}
-		return err
-	})
-	if err != nil {
-		s.Add(input.Place{File: name}, err)
-	}
-	return files
-}
-
-func (s *scanner) scan(file input.File) {
-	s.file, s.seen = file.Name, map[*yaml.Node]bool{}
-	for document, err := range new(input.Parser).Documents(file) {
-		if err != nil {
-			s.AddProblem(err)
-			continue
-		}
-		doc := document.Root
-		if doc.Kind == yaml.ScalarNode {
-			s.Addf(file.At(doc.Line), "this is plain text, not a Kubernetes object")
-		}
-		s.walk(doc, "")
-	}
-}
-
-func (s *scanner) walk(n *yaml.Node, object string) {
-	if n.Kind == yaml.ScalarNode || s.seen[n] {
-		return
-	}
-	s.seen[n] = true
-	if n.Kind == yaml.SequenceNode {
-		for _, item := range items(n) {
-			s.walk(item, object)
-		}
-		return
-	}
-	kind := scalar(n, "kind")
-	if kind == "CustomResourceDefinition" {
-		return
-	}
-	if metadata := child(n, "metadata"); kind != "" && metadata != nil && scalar(metadata, "name") != "" {
-		object = kind + "/" + scalar(metadata, "name")
-	}
-	taken := map[string]bool{}
-	for _, p := range pairs(n) {
-		if p.merged && taken[p.key.Value] {
-			continue
-		}
-		taken[p.key.Value] = true
-		switch p.key.Value {
-		case "status":
-			if kind != "" {
-				continue
-			}
-		case "containers", "initContainers", "ephemeralContainers":
-			for _, container := range items(p.value) {
-				s.found(container, "image", "imagePullPolicy", Use{Object: object, Container: scalar(container, "name")})
-			}
-		case "volumes":
-			for _, volume := range items(p.value) {
-				if image := child(volume, "image"); image != nil {
-					s.found(image, "reference", "pullPolicy", Use{Object: object, Container: scalar(volume, "name")})
-				}
+		seen := map[string]bool{}
+		for _, image := range images {
+			if !seen[image.Name] {
+				seen[image.Name] = true
+				r.draft.images = append(r.draft.images, draftImage{source: input.Text{Value: image.Name, At: image.At}})
 			}
 		}
-		s.walk(p.value, object)
 	}
-}
-
-func (s *scanner) found(n *yaml.Node, imageKey, policyKey string, use Use) {
-	value := child(n, imageKey)
-	switch {
-	case value == nil:
-		return // a patch, or a template that an operator completes
-	case value.Kind == yaml.MappingNode && len(value.Content) > 0 && value.Content[0].Kind == yaml.MappingNode:
-		s.Addf(input.Place{File: s.file, Line: value.Line}, "the image is a {{ template }}: render it first, as with `helm template`")
-		return
-	case strings.TrimSpace(value.Value) == "":
-		return
-	}
-	src, err := image.ParseName(strings.TrimSpace(value.Value))
-	if err != nil {
-		s.Add(input.Place{File: s.file, Line: value.Line}, err)
-		return
-	}
-	byDefault := "IfNotPresent"
-	if src.Tag == "latest" {
-		byDefault = "Always"
-	}
-	use.Image, use.File, use.Line, use.PullPolicy = src.String(), s.file, value.Line, cmp.Or(scalar(n, policyKey), byDefault)
-	s.uses = append(s.uses, use)
-}
-
-func scalar(n *yaml.Node, key string) string {
-	if value := child(n, key); value != nil {
-		return strings.TrimSpace(value.Value)
-	}
-	return ""
-}
-
-func follow(n *yaml.Node) *yaml.Node {
-	if n.Kind == yaml.AliasNode {
-		return n.Alias
-	}
-	return n
-}
-
-func isNull(n *yaml.Node) bool { return n.Kind == yaml.ScalarNode && n.ShortTag() == "!!null" }
-
-type pair struct {
-	key, value *yaml.Node
-	// merged is whether it came through "<<", and so yields to an earlier pair.
-	merged bool
-}
-
-// pairs returns the entries of a mapping: its own, then those that it merges.
-func pairs(n *yaml.Node) []pair {
-	var all []pair
-	seen := map[*yaml.Node]bool{}
-	var visit func(m *yaml.Node)
-	visit = func(m *yaml.Node) {
-		if m.Kind != yaml.MappingNode || seen[m] {
-			return
-		}
-		seen[m] = true
-		var merges []*yaml.Node
-		for i := 0; i+1 < len(m.Content); i += 2 {
-			if key, value := m.Content[i], follow(m.Content[i+1]); key.ShortTag() == "!!merge" {
-				merges = append(merges, items(value)...)
-			} else {
-				all = append(all, pair{key, value, m != n})
-			}
-		}
-		for _, merge := range merges {
-			visit(merge)
-		}
-	}
-	visit(n)
-	return all
-}
-
-// child returns the value of key in a mapping, or nil.
-func child(n *yaml.Node, key string) *yaml.Node {
-	for _, p := range pairs(n) {
-		if p.key.Value == key && !isNull(p.value) {
-			return p.value
-		}
-	}
-	return nil
-}
-
-// items returns the members of a list. Anything else is a list of one.
-func items(n *yaml.Node) []*yaml.Node {
-	if n.Kind != yaml.SequenceNode {
-		return []*yaml.Node{n}
-	}
-	var all []*yaml.Node
-	for _, item := range n.Content {
-		if item = follow(item); !isNull(item) {
-			all = append(all, item)
-		}
-	}
-	return all
 }

@@ -2,6 +2,7 @@ package spec
 
 import (
 	"fmt"
+	"log/slog"
 	"strings"
 	"testing"
 
@@ -48,4 +49,43 @@ func TestScanManifestsRefusesAliasBombs(t *testing.T) {
 	}
 	_, err := ScanManifests(strings.NewReader(text), "-")
 	wantLines(t, err, "<stdin>:1: …over the limit")
+}
+
+const operator = `kind: Pod
+metadata: {name: operator}
+spec:
+  containers:
+    - {name: main, image: "example.com/operator:1", env: [{name: AGENT_IMAGE, value: "example.com/agent:1"}]}
+    - {name: proxy, image: auto}
+`
+
+func TestManifestsAsASource(t *testing.T) {
+	inFolder(t,
+		"team/deploy/operator.yaml", operator,
+		"team/pods.yaml", "manifests: deploy\nimages: [{source: example.com/operator:1, pin: false}]",
+		"team/all.yaml", "manifests_all: [deploy/operator.yaml]",
+	)
+	var log strings.Builder
+	got := mustLoad(t, Input{File: "team/pods.yaml", Logger: slog.New(slog.NewTextHandler(&log, nil))})
+	if diff := cmp.Diff([]Image{{Source: "example.com/operator:1", Pin: new(false)}}, got.Images); diff != "" {
+		t.Error(diff)
+	}
+	if !strings.Contains(log.String(), "left out example.com/agent:1") || !strings.Contains(log.String(), "injected later") {
+		t.Errorf("logged:\n%s", &log)
+	}
+	for _, in := range []Input{{File: "team/all.yaml"}, {ManifestsAll: []string{"-"}, Stdin: strings.NewReader(operator)}} {
+		if diff := cmp.Diff([]string{"example.com/agent:1", "example.com/operator:1"}, sources(mustLoad(t, in))); diff != "" {
+			t.Error(diff)
+		}
+	}
+}
+
+func TestManifestsThatMayHideAnImageAreRefusedAsASource(t *testing.T) {
+	inFolder(t,
+		"half.yaml", operator+"    - {name: app, image: '${APP}'}",
+		"empty.yaml", "",
+		"prebake.yaml", "\nmanifests: [half.yaml, empty.yaml, absent]",
+	)
+	_, err := Load(Input{File: "prebake.yaml"})
+	wantLines(t, err, "absent: …", "half.yaml:7: …unrendered", "prebake.yaml:2: empty.yaml: …no image")
 }

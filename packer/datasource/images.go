@@ -57,12 +57,14 @@ func (d *Images) Configure(raws ...any) error {
 // Execute asks the registries. Packer gives it no context: it ends the plugin instead.
 func (d *Images) Execute() (cty.Value, error) {
 	none := cty.NullVal(cty.EmptyObject)
-	s, err := spec.Load(d.config.Input(d.config.Platforms...))
+	in := d.config.Input(d.config.Platforms...)
+	in.Logger = slog.Default() // a data source has no UI, so this is for PACKER_LOG
+	s, err := spec.Load(in)
 	if err != nil {
 		return none, err
 	}
 	opts := d.config.FetchOptions(s)
-	opts.Logger = slog.Default() // a data source has no UI, so this is for PACKER_LOG
+	opts.Logger = in.Logger
 	result, err := builder.Lock(context.Background(), opts)
 	if err != nil {
 		return none, err

@@ -17,6 +17,8 @@ type FlatConfig struct {
 	Images             []string                `mapstructure:"images" cty:"images" hcl:"images"`
 	Image              []settings.FlatImage    `mapstructure:"image" cty:"image" hcl:"image"`
 	ImagesFrom         []string                `mapstructure:"images_from" cty:"images_from" hcl:"images_from"`
+	Manifests          []string                `mapstructure:"manifests" cty:"manifests" hcl:"manifests"`
+	ManifestsAll       []string                `mapstructure:"manifests_all" cty:"manifests_all" hcl:"manifests_all"`
 	SpecFile           *string                 `mapstructure:"spec_file" cty:"spec_file" hcl:"spec_file"`
 	SpecFiles          []string                `mapstructure:"spec_files" cty:"spec_files" hcl:"spec_files"`
 	LockFile           *string                 `mapstructure:"lock_file" cty:"lock_file" hcl:"lock_file"`
@@ -52,6 +54,8 @@ func (*FlatConfig) HCL2Spec() map[string]hcldec.Spec {
 		"images":                &hcldec.AttrSpec{Name: "images", Type: cty.List(cty.String), Required: false},
 		"image":                 &hcldec.BlockListSpec{TypeName: "image", Nested: hcldec.ObjectSpec((*settings.FlatImage)(nil).HCL2Spec())},
 		"images_from":           &hcldec.AttrSpec{Name: "images_from", Type: cty.List(cty.String), Required: false},
+		"manifests":             &hcldec.AttrSpec{Name: "manifests", Type: cty.List(cty.String), Required: false},
+		"manifests_all":         &hcldec.AttrSpec{Name: "manifests_all", Type: cty.List(cty.String), Required: false},
 		"spec_file":             &hcldec.AttrSpec{Name: "spec_file", Type: cty.String, Required: false},
 		"spec_files":            &hcldec.AttrSpec{Name: "spec_files", Type: cty.List(cty.String), Required: false},
 		"lock_file":             &hcldec.AttrSpec{Name: "lock_file", Type: cty.String, Required: false},

@@ -49,6 +49,7 @@ func (b *bake) run(ctx context.Context) (outcome, error) {
 // spec returns what to bake, for the guest's platform.
 func (b *bake) spec() (spec.Spec, error) {
 	in := b.Input(cmp.Or(b.Platform, "linux/"+b.guest.Arch))
+	in.Logger = b.out.reporting().Logger
 	if len(b.Digests) == 0 {
 		return spec.Load(in)
 	}

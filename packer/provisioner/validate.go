@@ -119,7 +119,7 @@ func (c *Config) platforms() []string {
 func (c *Config) namesImages() bool {
 	in := c.Input(c.platforms()...)
 	namesPause := in.AdoptPause || in.PauseImage != "" || in.PauseName != ""
-	namesOthers := in.File != "" || len(in.Images) > 0 || len(in.ImagesFrom) > 0
+	namesOthers := in.File != "" || len(in.Images) > 0 || len(slices.Concat(in.Files, in.ImagesFrom, in.Manifests, in.ManifestsAll)) > 0
 	namesDigests := in.LockFile != "" || len(c.Digests) > 0
 	return namesPause || namesOthers || namesDigests || len(in.Platforms) > 0
 }

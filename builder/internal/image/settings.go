@@ -22,3 +22,15 @@ const MaxImages = 2000
 func (s Settings) Merge(other Settings) Settings {
 	return Settings{Pin: s.Pin || other.Pin, Unpack: s.Unpack || other.Unpack}
 }
+
+// Enabled returns the names of the settings that are on.
+func (s Settings) Enabled() []string {
+	var names []string
+	if s.Pin {
+		names = append(names, "pin")
+	}
+	if s.Unpack {
+		names = append(names, "unpack")
+	}
+	return names
+}

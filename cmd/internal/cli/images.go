@@ -1,10 +1,8 @@
 package cli
 
 import (
-	"cmp"
 	"fmt"
 	"io"
-	"slices"
 
 	"github.com/spf13/cobra"
 
@@ -12,46 +10,52 @@ import (
 )
 
 type imagesReport struct {
-	Images []string   `json:"images"`
-	Uses   []spec.Use `json:"uses"`
+	Images []string `json:"images"`
+	spec.Findings
 }
 
 func newImages() *cobra.Command {
+	var opts spec.FindOptions
 	cmd := &cobra.Command{
 		Use:   "images FILE...",
 		Short: "Print the images that Kubernetes manifests name",
 		Long: `Images prints each image that the pod templates in Kubernetes manifests name, once and in full.
 A FILE is YAML or JSON, a folder of such files, or - for stdin.
 
+Operators name more images in flags, variables, ConfigMaps, custom resources and the defaults of CRDs.
+With --all those are printed too. Without it they are named on stderr, as is all that is skipped.
+If a file cannot be read, the others' images are still printed, and it exits 1.
+
 It warns of each container whose pull policy is Always: that pod asks the registry even for a baked image.`,
 		Example: `  prebake images deploy/ > images.txt
+  kubectl get ds,deploy,sts,pods -A -o json | prebake images --all - > images.txt
   helm template ./chart | prebake images - | prebake fetch --images-from - -o images.tar`,
 		Args: cobra.MinimumNArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			uses, err := spec.ScanManifests(interruptibleStdin(cmd), args...)
-			if err != nil {
+			opts.Manifests = args
+			opts.Stdin = interruptibleStdin(cmd)
+			opts.Logger = newLogger(cmd.ErrOrStderr())
+			findings, unread := spec.FindImages(opts)
+			images := findings.Images(opts.All)
+			if len(images) == 0 && unread != nil {
+				return unread
+			}
+			if len(images) == 0 {
+				opts.Logger.Warn("no pod template with an image was found")
+			}
+			if err := report(cmd, imagesReport{Images: images, Findings: findings}, printImages); err != nil {
 				return err
 			}
-			log := newLogger(cmd.ErrOrStderr())
-			images := []string{}
-			for _, use := range uses {
-				images = append(images, use.Image)
-				if use.PullPolicy == "Always" {
-					log.Warn(fmt.Sprintf("%s:%d: %q in %s pulls %s with the policy Always, so baking cannot help it: set imagePullPolicy to IfNotPresent",
-						use.File, use.Line, use.Container, cmp.Or(use.Object, "a pod template"), use.Image))
-				}
-			}
-			if len(uses) == 0 {
-				log.Warn("no pod template with an image was found")
-			}
-			slices.Sort(images)
-			return report(cmd, imagesReport{slices.Compact(images), uses}, func(w io.Writer, r imagesReport) {
-				for _, image := range r.Images {
-					fmt.Fprintln(w, image)
-				}
-			})
+			return unread
 		},
 	}
+	cmd.Flags().BoolVar(&opts.All, "all", false, "also print the images that flags, variables, ConfigMaps and custom resources name")
 	addJSONFlag(cmd)
 	return cmd
+}
+
+func printImages(w io.Writer, r imagesReport) {
+	for _, image := range r.Images {
+		fmt.Fprintln(w, image)
+	}
 }

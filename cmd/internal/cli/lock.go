@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
+	"os"
+	"slices"
 
 	"github.com/spf13/cobra"
 
@@ -19,56 +21,110 @@ type lockReport struct {
 	Changes []spec.Change `json:"changes"`
 }
 
+type lockFlags struct {
+	specFlags
+	check    bool
+	update   []string
+	noUpdate bool
+}
+
 func newLock() *cobra.Command {
-	flags := specFlags{input: spec.Input{IgnoreLock: true}}
-	var check bool
+	flags := lockFlags{specFlags: specFlags{input: spec.Input{IgnoreLock: true}}}
 	cmd := &cobra.Command{
 		Use:   "lock [IMAGE...]",
 		Short: "Resolve tags to digests in prebake.lock",
 		Long: `Lock writes the digest that each tag has now to prebake.lock. "prebake fetch" and "prebake bake" then
 use those digests, even after a tag has moved.
 
+With --update it moves only that source, and with --no-update none. Both still add and drop entries to match the spec.
+With an IMAGE and no -f, it adds or moves that image, and the lock's other entries stay.
+
 With --check it writes nothing, says which tags have moved, and exits 1 if any has.`,
 		Example: `  prebake lock -f prebake.yaml
+  prebake lock -f prebake.yaml --update registry.k8s.io/kube-proxy:v1.34.3
   prebake lock -f prebake.yaml --check`,
 		RunE: func(cmd *cobra.Command, args []string) error {
-			opts, err := flags.options(cmd, args)
+			opts, err := flags.relockOptions(cmd, args)
 			if err != nil {
-				return err
-			}
-			file := opts.Spec.LockFile
-			// Without --check a lock that cannot be read, as after a merge conflict, is simply written anew.
-			old, err := spec.ReadLock(file)
-			if check && errors.Is(err, fs.ErrNotExist) {
-				return fmt.Errorf("%w: run `prebake lock` first", err)
-			} else if check && err != nil || errors.Is(err, spec.ErrNewerFormat) {
 				return err
 			}
 			var stop func()
 			opts.Reporting, stop = newReporting(cmd)
-			result, err := builder.Lock(cmd.Context(), opts)
+			result, err := builder.Relock(cmd.Context(), opts)
 			stop()
-			if err == nil && !check {
-				err = result.Lock.Save(file)
-			}
 			if err != nil {
 				return err
 			}
-			changes := old.Changes(result.Lock)
-			err = report(cmd, lockReport{file, result, changes}, func(w io.Writer, r lockReport) { printLock(w, r, check) })
-			if err == nil && check && len(changes) > 0 {
-				return errReported
-			}
-			return err
+			return flags.finish(cmd, lockReport{File: opts.Spec.LockFile, LockResult: result, Changes: opts.Previous.Changes(result.Lock)})
 		},
 	}
 	flags.registerSources(cmd)
-	cmd.Flags().BoolVar(&check, "check", false, "write nothing, and exit 1 if the lock is out of date")
+	cmd.Flags().BoolVar(&flags.check, "check", false, "write nothing, and exit 1 if the lock is out of date")
+	cmd.Flags().StringArrayVar(&flags.update, "update", nil, "move only this `SOURCE` (repeats)")
+	cmd.Flags().BoolVar(&flags.noUpdate, "no-update", false, "add and drop entries to match the spec, and move none")
+	cmd.MarkFlagsMutuallyExclusive("update", "no-update")
 	addJSONFlag(cmd)
 	return cmd
 }
 
-func printLock(w io.Writer, r lockReport, check bool) {
+// relockOptions reads the spec and the lock as it is, and decides what moves.
+func (f lockFlags) relockOptions(cmd *cobra.Command, args []string) (builder.RelockOptions, error) {
+	opts := builder.RelockOptions{Update: f.update, UpdateAll: len(f.update) == 0 && !f.noUpdate}
+	in := f.input
+	opts.KeepOthers = len(args) > 0 && len(slices.Concat(in.Files, in.ImagesFrom, in.Manifests, in.ManifestsAll)) == 0
+	// This folder's lock is that of its spec, which says how to reach the images, and which pause goes with them.
+	if opts.KeepOthers && in.LockFile == "" && fileExists(spec.DefaultFile) && fileExists(spec.DefaultLockFile) {
+		f.input.Files = []string{spec.DefaultFile}
+		if opts.UpdateAll {
+			opts.UpdateAll = false
+			opts.Update = args
+		}
+	}
+	var err error
+	opts.FetchOptions, err = f.options(cmd, args)
+	if err != nil {
+		return opts, err
+	}
+	rewritesAll := opts.UpdateAll && !opts.KeepOthers
+	opts.Previous, err = f.readPrevious(opts.Spec.LockFile, rewritesAll)
+	return opts, err
+}
+
+// readPrevious returns the lock as it is, or nil if the command can do without it.
+func (f lockFlags) readPrevious(file string, rewritesAll bool) (*spec.Lock, error) {
+	previous, err := spec.ReadLock(file)
+	isMissing := errors.Is(err, fs.ErrNotExist)
+	switch {
+	case err == nil:
+		return previous, nil
+	case isMissing && f.check:
+		return nil, fmt.Errorf("%w: run `prebake lock` first", err)
+	case isMissing:
+		return nil, nil
+	case f.check || errors.Is(err, spec.ErrNewerFormat):
+		return nil, err
+	case rewritesAll:
+		return nil, nil // as after a merge conflict
+	}
+	return nil, fmt.Errorf("%w\nits other entries cannot be kept: mend it, or remove it and lock everything anew", err)
+}
+
+func (f lockFlags) finish(cmd *cobra.Command, result lockReport) error {
+	if !f.check {
+		if err := result.Lock.Save(result.File); err != nil {
+			return err
+		}
+	}
+	if err := report(cmd, result, f.print); err != nil {
+		return err
+	}
+	if f.check && len(result.Changes) > 0 {
+		return errReported
+	}
+	return nil
+}
+
+func (f lockFlags) print(w io.Writer, r lockReport) {
 	for _, c := range r.Changes {
 		switch {
 		case c.From == "":
@@ -82,9 +138,14 @@ func printLock(w io.Writer, r lockReport, check bool) {
 	switch {
 	case len(r.Changes) == 0:
 		fmt.Fprintf(w, "%s is up to date.\n", r.File)
-	case check:
+	case f.check:
 		fmt.Fprintf(w, "%s is out of date: run `prebake lock` to accept these changes.\n", r.File)
 	default:
 		fmt.Fprintf(w, "Wrote %s.\n", r.File)
 	}
+}
+
+func fileExists(name string) bool {
+	_, err := os.Stat(name)
+	return err == nil
 }

@@ -39,6 +39,8 @@ Exit status: 0 done or healthy, 1 failed or unhealthy, 2 wrong usage.`,
 		newInventory(),
 		newExport(),
 		newImages(),
+		newCoverage(),
+		newDiff(),
 		newCache(),
 	)
 	return root

@@ -39,6 +39,8 @@ func (f *specFlags) registerSources(cmd *cobra.Command) {
 	flags.StringVar(&f.input.PauseName, "pause-name", "", "`NAME` of the pause image on the node (default "+spec.DefaultPauseName+")")
 	flags.BoolVar(&f.input.AdoptPause, "adopt-pause", false, "keep the pause image that the node has, and fetch none")
 	flags.StringArrayVar(&f.input.ImagesFrom, "images-from", nil, "`FILE` that lists images, one a line, or - for stdin (repeats)")
+	flags.StringArrayVar(&f.input.Manifests, "manifests", nil, "file or folder of Kubernetes manifests at `PATH`, whose pod templates name images, or - for stdin (repeats)")
+	flags.StringArrayVar(&f.input.ManifestsAll, "manifests-all", nil, "as --manifests `PATH`, with all that \"prebake images --all\" finds (repeats)")
 	flags.StringArrayVar(&f.input.Platforms, "platform", nil, "`OS/ARCH` to fetch, or all for each image's whole index (repeats; default linux on this machine's architecture)")
 	flags.StringVar(&f.input.LockFile, "lock-file", "", "lock `FILE` (default "+spec.DefaultLockFile+", beside the spec file or else here)")
 	flags.IntVar(&f.concurrency, "concurrency", 0, "make at most `N` requests at once (default 16)")
@@ -92,6 +94,7 @@ func (f *specFlags) options(cmd *cobra.Command, args []string) (builder.FetchOpt
 	in.CosignKeys = f.trust.cosignKeys
 	in.Stdin = interruptibleStdin(cmd)
 	in.Discover = true
+	in.Logger = newLogger(cmd.ErrOrStderr())
 	in.Registries = plainHTTPRegistries(f.plainHTTP)
 	for _, arg := range args {
 		in.Images = append(in.Images, spec.Image{Source: arg})

@@ -40,16 +40,18 @@ func allKnown(texts []string) []string {
 // Input returns the settings as package spec takes them, without what is not yet known.
 func (s Spec) Input(platforms ...string) spec.Input {
 	in := spec.Input{
-		File:        Known(s.SpecFile),
-		Files:       allKnown(s.SpecFiles),
-		LockFile:    Known(s.LockFile),
-		IgnoreLock:  s.NoLock,
-		RequireLock: s.Locked,
-		PauseImage:  Known(s.PauseImage),
-		PauseName:   Known(s.PauseName),
-		AdoptPause:  s.AdoptPause,
-		ImagesFrom:  allKnown(s.ImagesFrom),
-		Platforms:   allKnown(platforms),
+		File:         Known(s.SpecFile),
+		Files:        allKnown(s.SpecFiles),
+		LockFile:     Known(s.LockFile),
+		IgnoreLock:   s.NoLock,
+		RequireLock:  s.Locked,
+		PauseImage:   Known(s.PauseImage),
+		PauseName:    Known(s.PauseName),
+		AdoptPause:   s.AdoptPause,
+		ImagesFrom:   allKnown(s.ImagesFrom),
+		Manifests:    allKnown(s.Manifests),
+		ManifestsAll: allKnown(s.ManifestsAll),
+		Platforms:    allKnown(platforms),
 	}
 	for _, source := range allKnown(s.Images) {
 		in.Images = append(in.Images, spec.Image{Source: source})

@@ -27,6 +27,10 @@ type Spec struct {
 	Image []Image `mapstructure:"image"`
 	// Files that list images, one a line.
 	ImagesFrom []string `mapstructure:"images_from"`
+	// Kubernetes manifests, as files or folders. The images of their pod templates are baked.
+	Manifests []string `mapstructure:"manifests"`
+	// As `manifests`, with the images that flags, variables, ConfigMaps and custom resources name too.
+	ManifestsAll []string `mapstructure:"manifests_all"`
 	// A `prebake.yaml`. Other settings add images to it, and replace its pause settings.
 	SpecFile string `mapstructure:"spec_file"`
 	// More spec files, after `spec_file`. They add up as if one included the others.

@@ -1,0 +1,214 @@
+package discover
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/google/go-cmp/cmp"
+
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/image"
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/input"
+)
+
+func scan(t *testing.T, text string) Result {
+	t.Helper()
+	problems := new(input.Problems)
+	found := Scan(strings.NewReader(text), []string{input.Stdin}, problems)
+	if err := problems.Err(); err != nil {
+		t.Fatal(err)
+	}
+	return found
+}
+
+// names returns each image's name once, sorted, and without the usual host.
+func names(images []Image) string {
+	var short []string
+	for _, image := range images {
+		short = append(short, strings.TrimPrefix(strings.TrimPrefix(image.Name, "docker.io/"), "library/"))
+	}
+	slices.Sort(short)
+	return strings.Join(slices.Compact(short), " ")
+}
+
+func reasons(skips []Skip) string {
+	var all []string
+	for _, skip := range skips {
+		all = append(all, string(skip.Reason))
+	}
+	return strings.Join(all, " ")
+}
+
+// pod returns a pod whose container has more keys.
+func pod(keys string) string {
+	return "kind: Pod\nmetadata: {name: p}\nspec:\n  containers:\n  - {name: c, image: 'main:1', " + keys + "}"
+}
+
+func resource(spec string) string {
+	return "apiVersion: example.com/v1\nkind: Thing\nmetadata: {name: t}\nspec: " + spec
+}
+
+func configMap(key, text string) string {
+	return "kind: ConfigMap\nmetadata: {name: m}\ndata:\n  " + key + ": |\n    " + strings.ReplaceAll(text, "\n", "\n    ")
+}
+
+var hex = strings.Repeat("ab", 32)
+
+func TestMentions(t *testing.T) {
+	for name, c := range map[string]struct{ manifest, want string }{
+		"a flag with =":              {pod(`args: ["--reloader=quay.io/a/b:v1"]`), "quay.io/a/b:v1"},
+		"a flag and its value":       {pod(`command: [run, -helper-image, "helper:1"]`), "helper:1"},
+		"a script":                   {pod(`args: [-c, "exec run --agent-image a/b:1 --port 80"]`), "a/b:1"},
+		"a flag from variables":      {pod(`env: [{name: V, value: v2}], args: ["--image=a/b:$(V)"]`), "a/b:v2"},
+		"a related image":            {pod(`env: [{name: RELATED_IMAGE_REGISTRY, value: "a/b@sha256:` + hex + `"}]`), "a/b@sha256:" + hex},
+		"a list in a variable":       {pod(`env: [{name: IMAGES, value: "1=a/b:1\n2=a/b:2,c/d:3"}]`), "a/b:1 a/b:2 c/d:3"},
+		"split variables":            {pod(`env: [{name: A_IMAGE_REPOSITORY, value: a/a}, {name: B_IMAGE, value: b/b}, {name: A_IMAGE_TAG, value: "1"}, {name: B_TAG, value: "2"}]`), "a/a:1 b/b:2"},
+		"a field":                    {resource(`{image: "postgres:17"}`), "postgres:17"},
+		"a field with no tag":        {resource(`{image: example.com/a}`), "example.com/a:latest"},
+		"split fields":               {resource(`{image: {registry: example.com, repository: a/b, tag: 1.10}}`), "example.com/a/b:1.10"},
+		"repository, image, version": {resource(`{driver: {repository: nvcr.io/n, image: driver, version: "5"}}`), "nvcr.io/n/driver:5"},
+		"a digest of its own":        {resource(`{image: {repository: a/b, digest: "sha256:` + hex + `"}}`), "a/b@sha256:" + hex},
+		"a map of images":            {resource(`{images: {web: "a/web:blue", db: "db:2.1"}}`), "a/web:blue db:2.1"},
+		"YAML in a ConfigMap":        {configMap("values.yaml", "proxy:\n  image:\n    repository: a/b\n    tag: v1"), "a/b:v1"},
+		"JSON in a ConfigMap":        {configMap("agent", `{"image": "a/b:v1", "memory": "1Gi"}`), "a/b:v1"},
+		"TOML in a ConfigMap":        {configMap("config.toml", "[runner]\nhelper_image = \"a/b:v1\" # a/b:v0.9"), "a/b:v1"},
+		"a pod in a ConfigMap":       {configMap("pod.yaml", "kind: Pod\nspec:\n  containers:\n  - image: busybox"), "busybox:latest"},
+		"a CRD's default": {`{kind: CustomResourceDefinition, spec: {versions: [{schema: {openAPIV3Schema: {properties: {spec: {properties: {
+			image: {default: "a/b:1", description: "such as c/d:1.2"}}}}}}}]}}`, "a/b:1"},
+
+		"addresses":      {pod(`args: ["--peer=db.default.svc:5432", "--push=https://example.com/m:9091", "--listen=0.0.0.0:80", "--redis=redis:6379", "10.0.0.1/a:1.2"]`), ""},
+		"users":          {pod(`args: ["--user=system:operator", "--role=arn:aws:iam::1:role/a", "--time=12:30"]`), ""},
+		"taints":         {pod(`args: ["--taint=example.com/gpu:NoSchedule", "node.kubernetes.io/a:1.2"]`), ""},
+		"image settings": {resource(`{imagePullPolicy: Always, imagePullSecret: a/b, image: true, icon: {image: a/logo.png}}`), ""},
+		"a chart":        {resource(`{chart: "ghcr.io/a/b:1.2.3", repo: {repository: example.com/charts/a, version: 1.2.3}}`), ""},
+		"a status":       {resource("{}\nstatus: {image: 'a/b:1'}"), ""},
+		"a secret":       {"kind: Secret\nmetadata: {name: s}\nstringData: {image: 'a/b:1'}", ""},
+	} {
+		if got := names(scan(t, c.manifest).Mentions); got != c.want {
+			t.Errorf("%s: got %q, want %q", name, got, c.want)
+		}
+	}
+}
+
+func TestPlacesOfMentions(t *testing.T) {
+	found := scan(t, pod("args: [--agent-image, 'a/b:1']")+"\n---\n"+configMap("values", "first: 1\nsidecarImage: c/d:2"))
+	var got []string
+	for _, mention := range found.Mentions {
+		got = append(got, fmt.Sprintf("%s %s", mention.At, mention.Where()))
+	}
+	want := []string{`<stdin>:5 flag "--agent-image" in Pod/p`, `<stdin>:12 key "sidecarImage" in ConfigMap/m`}
+	if diff := cmp.Diff(want, got); diff != "" {
+		t.Error(diff)
+	}
+}
+
+func TestOneOddValueLosesNothingElse(t *testing.T) {
+	const affinity = "affinity: {nodeAffinity: {requiredDuringSchedulingIgnoredDuringExecution: {nodeSelectorTerms: [{matchExpressions: [{key: kubernetes.io/os, %s}]}]}}}"
+	const containers = "\ncontainers: [{image: 'a/b:1'}]"
+	for _, c := range []struct {
+		manifest string
+		want     Reason
+		hides    bool
+	}{
+		{"containers: [{image: auto}]", Placeholder, false},
+		{"containers: [{image: 'example.com/*'}]", Pattern, false},
+		{"apiVersion: kyverno.io/v1\nkind: Policy\nmetadata: {}\nspec: {validate: {pattern: {containers: [{image: 'a:1'}]}}}", Pattern, false},
+		{"kind: Pod\nmetadata: {annotations: {helm.sh/hook: test}}" + containers, HelmTest, false},
+		{"os: {name: windows}" + containers, Windows, false},
+		{"nodeSelector: {kubernetes.io/os: windows}" + containers, Windows, false},
+		{fmt.Sprintf(affinity, "operator: In, values: [windows]") + containers, Windows, false},
+		{fmt.Sprintf(affinity, "operator: NotIn, values: [linux]") + containers, Windows, false},
+		{"containers:\n- image: {{ .Values.image }}", Template, true},
+		{"containers:\n- image: '${REGISTRY}/a:1'", Template, true},
+		{"kind: Pod\n{{- if .Values.x }}", Template, true},
+		{"containers: [{image: 'app:'}]", InvalidName, true},
+		{"containers: [{image: IMAGE_NAME}]", InvalidName, true},
+		{resource("{image: {repository: example.com/a}}"), NoTag, false},
+	} {
+		found := scan(t, pod("")+"\n---\n"+c.manifest+"\n---\ncontainers: [{image: 'last:1'}]")
+		if names(found.Uses) != "last:1 main:1" || len(found.Mentions) > 0 || reasons(found.Skipped) != string(c.want) || found.Skipped[0].Hides != c.hides {
+			t.Errorf("%q: got %+v", c.manifest, found)
+		}
+	}
+}
+
+func TestWhatOnlyLooksSkippable(t *testing.T) {
+	for _, manifest := range []string{
+		"kind: Job\nmetadata: {annotations: {helm.sh/hook: 'pre-install,test'}}\ncontainers: [{image: 'a:1'}]",
+		"apiVersion: kyverno.io/v1\nkind: Policy\nmetadata: {}\nspec: {mutate: {patchStrategicMerge: {containers: [{image: 'a:1'}]}}}",
+		"affinity: {nodeAffinity: {requiredDuringSchedulingIgnoredDuringExecution: {nodeSelectorTerms: [{matchExpressions: " +
+			"[{key: kubernetes.io/os, operator: In, values: [linux, windows]}]}]}}}\ncontainers: [{image: 'a:1'}]",
+	} {
+		if found := scan(t, manifest); names(found.Uses) != "a:1" || len(found.Skipped) > 0 {
+			t.Errorf("%q: got %+v", manifest, found)
+		}
+	}
+}
+
+func TestKubectlLists(t *testing.T) {
+	const asJSON = `{"apiVersion": "v1", "items": [
+{"kind": "DaemonSet", "metadata": {"name": "d", "namespace": "kube-system", "annotations": {
+  "kubectl.kubernetes.io/last-applied-configuration": "{\"containers\":[{\"image\":\"a/old:1.0\"}]}"}},
+ "spec": {"template": {"spec": {"nodeSelector": {"kubernetes.io/arch": "arm64"}, "containers": [{"name": "c", "image": "a/d:1"}]}}}},
+{"kind": "Pod", "metadata": {"name": "p"}, "spec": {"initContainers": [{"name": "i", "image": "a/p:1"}]},
+ "status": {"containerStatuses": [{"image": "a/other-tag:1.0", "imageID": "sha256:00"}]}}
+], "kind": "List"}`
+	// With a comment before it, it is YAML.
+	for text, lines := range map[string][2]int{asJSON: {4, 5}, "# as YAML\n" + asJSON: {5, 6}} {
+		want := Result{Uses: []Image{
+			{
+				Origin: Origin{At: input.Place{File: "<stdin>", Line: lines[0]}, Object: "DaemonSet/d", Namespace: "kube-system", Container: "c"},
+				Name:   "docker.io/a/d:1", Kind: Container, PullPolicy: "IfNotPresent", Architectures: []string{"arm64"},
+			},
+			{
+				Origin: Origin{At: input.Place{File: "<stdin>", Line: lines[1]}, Object: "Pod/p", Container: "i"},
+				Name:   "docker.io/a/p:1", Kind: Container, PullPolicy: "IfNotPresent",
+			},
+		}}
+		if diff := cmp.Diff(want, scan(t, text)); diff != "" {
+			t.Error(diff)
+		}
+	}
+}
+
+func TestFoldersThatNeedRendering(t *testing.T) {
+	t.Chdir(t.TempDir())
+	for _, name := range []string{"plain/pod.yaml", "chart/Chart.yaml", "chart/templates/pod.yaml", "overlay/kustomization.yaml", "overlay/pod.yaml"} {
+		if err := os.MkdirAll(filepath.Dir(name), 0o755); err != nil {
+			t.Fatal(err)
+		}
+		if err := os.WriteFile(name, []byte("containers: [{image: '"+filepath.Dir(name)+":1'}]"), 0o644); err != nil {
+			t.Fatal(err)
+		}
+	}
+	for name, want := range map[string]string{"chart": "helm template chart", "overlay/kustomization.yaml": "kubectl kustomize overlay"} {
+		problems := new(input.Problems)
+		found := Scan(nil, []string{name}, problems)
+		if err := problems.Err(); len(found.Uses) > 0 || err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("%s: got %+v, %v", name, found, err)
+		}
+	}
+	found := Scan(nil, []string{"."}, new(input.Problems))
+	if names(found.Uses) != "plain:1" || reasons(found.Skipped) != "chart kustomization" {
+		t.Errorf("got %+v", found)
+	}
+}
+
+// FuzzScan holds all that a scan finds to being a name in full, which fetch will take.
+func FuzzScan(f *testing.F) {
+	f.Add(pod(`args: ["--image=a/b:$(V)", -c, "x ${A:-a/b:1}"], env: [{name: V, value: "1"}]`))
+	f.Add(configMap("k", `{"image": {"repository": "a/b", "tag": "1"}}`))
+	f.Add("a: &a {image: 'a:1'}\ncontainers: [{<<: *a}, *a, null, {image: {{ x }}}]")
+	f.Add(`{"kind": "List", "items": [{"volumes": [{"image": {"reference": "a"}}]}]}`)
+	f.Fuzz(func(t *testing.T, text string) {
+		found := Scan(strings.NewReader(text), []string{input.Stdin}, new(input.Problems))
+		for _, named := range slices.Concat(found.Uses, found.Mentions) {
+			if parsed, err := image.ParseName(named.Name); err != nil || parsed.String() != named.Name {
+				t.Errorf("%q is not in full", named.Name)
+			}
+		}
+	})
+}

@@ -1,0 +1,107 @@
+package discover
+
+import (
+	"net/netip"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/image"
+)
+
+// form is how a value that parses as an image's name was written. Most words do: "debug" is docker.io/library/debug:latest.
+type form struct {
+	name image.Source
+	// written is the value itself.
+	written string
+	// host is empty if none was written.
+	host     string
+	hasSlash bool
+	// tag is empty if none was written.
+	tag string
+}
+
+func formOf(value string) (form, bool) {
+	value = strings.TrimPrefix(value, "docker://")
+	name, err := image.ParseName(value)
+	if err != nil {
+		return form{}, false
+	}
+	f := form{name: name, written: value}
+	bare, _, _ := strings.Cut(value, "@")
+	first, _, hasSlash := strings.Cut(bare, "/")
+	f.hasSlash = hasSlash
+	if hasSlash && isHost(first) {
+		f.host = first
+	}
+	if strings.HasSuffix(bare, ":"+name.Tag) {
+		f.tag = name.Tag
+	}
+	// The parser takes a first part with a capital for a host, as in "HTTP/1.1" and "America/denver".
+	isOddHost := f.host == "" && name.Host() != "docker.io"
+	hasLetters := strings.ContainsFunc(strings.TrimPrefix(name.RepositoryPath(), "library/"), func(r rune) bool { return r >= 'a' && r <= 'z' })
+	return f, hasLetters && !isOddHost
+}
+
+func isHost(part string) bool { return strings.ContainsAny(part, ".:") || part == "localhost" }
+
+// isWhole reports whether the value says which image of its repository it means.
+func (f form) isWhole() bool { return f.tag != "" || f.name.Digest != "" }
+
+var (
+	// registryHost matches the public registries, and what private ones are usually called.
+	registryHost = regexp.MustCompile(`(^|[.-])(registry|docker|quay|harbor|artifactory|nexus|hub|images?|containers?|oci|[a-z]{0,5}cr|pkg|jfrog|cgr|reg)\d*[.:-]|^localhost`)
+	// otherHost matches the prefixes of labels and of source repositories.
+	otherHost = regexp.MustCompile(`(^|\.)(kubernetes\.io|x-k8s\.io|k8s\.io)$|^(www\.)?(github\.com|gitlab\.com|bitbucket\.org|golang\.org)$`)
+	// versionTag matches 1.2, v3, 2024-01-31, 7-alpine, a commit, or a usual word. It does not match a port.
+	versionTag = regexp.MustCompile(`\d\.\d|^v\d|^\d+[-_]\w|^[0-9a-f]{7,40}$|^(latest|stable|main|master|edge|nightly|alpine|slim|nonroot|debug)\b`)
+	number     = regexp.MustCompile(`^\d+$`)
+	mediaFile  = regexp.MustCompile(`\.(png|jpe?g|gif|svg|ico|webp|iso|img|qcow2|raw|vmdk|tar|gz|xz|ya?ml|json)$`)
+)
+
+// utilityImages are the official images that are often named with no tag.
+var utilityImages = []string{"busybox", "alpine", "bash", "nginx", "redis", "memcached", "postgres", "mysql", "mariadb", "mongo", "rabbitmq", "haproxy"}
+
+func (f form) isOnRegistry() bool { return f.host != "" && registryHost.MatchString(f.host) }
+
+// isSomethingElse reports whether the value is a label, a taint, a source repository, an address or a file.
+func (f form) isSomethingElse() bool {
+	if otherHost.MatchString(f.host) && !f.isOnRegistry() {
+		return true
+	}
+	if slices.Contains([]string{"NoSchedule", "PreferNoSchedule", "NoExecute"}, f.tag) {
+		return true
+	}
+	if !f.isWhole() {
+		return mediaFile.MatchString(f.written)
+	}
+	// "db.default.svc:5432" is an address, and "postgres:17" is not.
+	bare, _, _ := strings.Cut(f.written, ":")
+	return !f.hasSlash && strings.Contains(bare, ".") && number.MatchString(f.tag)
+}
+
+// isImage judges a value with a tag or a digest. The less its key says, the more its form must.
+func (f form) isImage(key hint) bool {
+	switch {
+	case key == notImage:
+		return false
+	case f.name.Digest != "" || key == saysImage:
+		return true
+	case strings.Contains(f.name.Repository, "/charts/"), strings.Contains(f.name.Repository, "/helm-charts/"):
+		return false
+	case f.isOnRegistry():
+		return true
+	case key == likelyImage && f.hasSlash:
+		return true
+	case !versionTag.MatchString(f.tag):
+		return false
+	case f.hasSlash:
+		_, err := netip.ParseAddr(f.host)
+		return err != nil
+	}
+	return key == likelyImage || f.isUtility()
+}
+
+func (f form) isUtility() bool {
+	return slices.Contains(utilityImages, strings.TrimPrefix(f.name.Repository, "docker.io/library/"))
+}

@@ -1,0 +1,158 @@
+package discover
+
+import (
+	"slices"
+	"strings"
+	"unicode"
+)
+
+// role is the part of an image's name that a key holds.
+type role int
+
+const (
+	noRole role = iota
+	registryRole
+	repositoryRole
+	// nameRole is "name" under a key that says "image".
+	nameRole
+	imageRole
+	tagRole
+	versionRole
+	digestRole
+)
+
+// hint is how strongly a key says that its value is an image.
+type hint int
+
+const (
+	// notImage is for a key that says it is something else, such as a chart.
+	notImage hint = iota - 1
+	noHint
+	// likelyImage is for a key such as "sidecar", and for any key under "images".
+	likelyImage
+	saysImage
+)
+
+// meaning is what a key says of its value.
+type meaning struct {
+	role role
+	hint hint
+	// subject is what the image is for: "agent" in AGENT_IMAGE and in agentImageTag. Parts of one name share it.
+	subject string
+	// isBase is whether the key says that something adds a tag, as baseImage does.
+	isBase bool
+}
+
+var (
+	imageWords   = []string{"image", "images", "img", "imagename"}
+	likelyWords  = []string{"sidecar", "container", "containers", "helper", "init", "pause", "executor", "builder", "runner"}
+	fillerWords  = []string{"default", "base", "docker", "container", "related", "full", "override"}
+	foreignWords = []string{
+		"chart", "charts", "module", "taint", "taints", "label", "labels", "selector", "password", "token",
+		"exclude", "excluded", "ignore", "ignored", "deny", "denied", "blocked", "allowed", "allowlist", "whitelist", "pattern", "patterns", "regex",
+	}
+	// settingWords make a key a setting about images: imagePullPolicy, IMAGE_CACHE_DIR.
+	settingWords = []string{
+		"policy", "secret", "secrets", "dir", "directory", "file", "type", "format", "size", "id", "family", "project", "prefix", "suffix",
+		"enabled", "timeout", "endpoint", "host", "server", "address", "port", "socket", "namespace", "stream", "os", "arch", "mode", "key",
+	}
+	roleWords = map[string]role{
+		"registry": registryRole, "hub": registryRole,
+		"repository": repositoryRole, "repo": repositoryRole,
+		"tag": tagRole, "version": versionRole,
+		"digest": digestRole, "sha": digestRole, "sha256": digestRole,
+	}
+)
+
+// meaningOf reads a key that stands under the key parent.
+func meaningOf(key, parent string) meaning {
+	words := wordsOf(key)
+	parentHint := hintOf(wordsOf(parent))
+	if len(words) == 0 {
+		return meaning{hint: parentHint}
+	}
+	m := meaning{hint: hintOf(words), isBase: slices.Contains(words, "base")}
+	last := words[len(words)-1]
+	if m.hint == notImage || parentHint == notImage {
+		return meaning{hint: notImage}
+	}
+	if m.hint == noHint && parentHint == saysImage && !slices.Contains(settingWords, last) {
+		m.hint = likelyImage
+	}
+	switch {
+	case roleWords[last] != noRole && !startsWithImage(words):
+		m.role = roleWords[last]
+		words = words[:len(words)-1]
+	case last == "name" && m.hint == saysImage:
+		m.role = imageRole
+		words = words[:len(words)-1]
+	case last == "name" && parentHint == saysImage:
+		m.role = nameRole
+		words = words[:len(words)-1]
+	case m.hint == saysImage:
+		m.role = imageRole
+	}
+	words = slices.DeleteFunc(words, func(word string) bool {
+		return slices.Contains(imageWords, word) || slices.Contains(fillerWords, word)
+	})
+	m.subject = strings.Join(words, " ")
+	return m
+}
+
+// startsWithImage reports whether all that follows is the image's subject, as in RELATED_IMAGE_REGISTRY.
+func startsWithImage(words []string) bool {
+	return len(words) > 2 && words[0] == "related" && slices.Contains(imageWords, words[1])
+}
+
+func hintOf(words []string) hint {
+	hasAny := func(list []string) bool {
+		return slices.ContainsFunc(words, func(word string) bool { return slices.Contains(list, word) })
+	}
+	if len(words) == 0 {
+		return noHint
+	}
+	last := words[len(words)-1]
+	switch {
+	case startsWithImage(words), slices.Contains(imageWords, last) && !slices.Contains(foreignWords, words[0]):
+		return saysImage
+	case slices.Contains(foreignWords, last), hasAny(foreignWords) && slices.Contains(imageWords, last):
+		return notImage
+	case hasAny(imageWords) && !slices.Contains(settingWords, last):
+		return saysImage
+	case slices.Contains(likelyWords, last):
+		return likelyImage
+	}
+	return noHint
+}
+
+// wordsOf splits a key in any style into lower-case words: agentImage, AGENT_IMAGE, --agent-image, agent.image.
+func wordsOf(key string) []string {
+	const maxKeyLength = 256
+	if len(key) > maxKeyLength {
+		return nil
+	}
+	var spaced strings.Builder
+	runes := []rune(key)
+	for i, r := range runes {
+		if startsWord(runes, i) {
+			spaced.WriteByte(' ')
+		}
+		if unicode.IsLetter(r) || unicode.IsDigit(r) {
+			spaced.WriteRune(unicode.ToLower(r))
+		} else {
+			spaced.WriteByte(' ')
+		}
+	}
+	return strings.Fields(spaced.String())
+}
+
+// startsWord reports whether a capital starts a word in camel case, as the I of csiImage and of CSIImage do.
+func startsWord(runes []rune, i int) bool {
+	if i == 0 || !unicode.IsUpper(runes[i]) {
+		return false
+	}
+	if !unicode.IsUpper(runes[i-1]) {
+		return true
+	}
+	return i+1 < len(runes) && unicode.IsLower(runes[i+1])
+}
