@@ -94,6 +94,9 @@ func (c checker) images(drafts []draftImage) []Image {
 	merged := map[string]Image{}
 	// Of a source's entries, one that states a setting is the one that a later entry can contradict.
 	stating := map[string][]draftImage{}
+	if !c.withinNameLimit(drafts) {
+		return nil
+	}
 	for _, d := range drafts {
 		checked, _, ok := c.image(d)
 		if !ok {

@@ -1,6 +1,7 @@
 package spec
 
 import (
+	"slices"
 	"strings"
 
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/image"
@@ -34,7 +35,7 @@ func (c checker) aliases(list []input.Text) []image.Source {
 func (c checker) regions(list []input.Text) []string {
 	var regions []string
 	for _, typed := range list {
-		region := strings.ToLower(strings.TrimSpace(typed.Value))
+		region := normalRegion(typed)
 		if region == image.AllRegions || image.EKSHosts(region) != nil {
 			regions = append(regions, region)
 			continue
@@ -45,6 +46,29 @@ func (c checker) regions(list []input.Text) []string {
 	}
 	return union(regions)
 }
+
+// maxNames bounds the names that entries ask for. A bundle holds fewer.
+const maxNames = 250_000
+
+// withinNameLimit counts the names of entries before any is made, as aliases and regions multiply.
+func (c checker) withinNameLimit(drafts []draftImage) bool {
+	allRegions := len(image.EKSRegions())
+	count := 0
+	for _, d := range drafts {
+		regions := len(d.regions)
+		if slices.ContainsFunc(d.regions, func(region input.Text) bool { return normalRegion(region) == image.AllRegions }) {
+			regions = allRegions
+		}
+		count += (1 + len(d.aliases)) * (1 + regions)
+		if count > maxNames {
+			c.problems.Addf(d.source.At, "the images' names, with their aliases in each of their regions, are over the limit of %d", maxNames)
+			return false
+		}
+	}
+	return true
+}
+
+func normalRegion(typed input.Text) string { return strings.ToLower(strings.TrimSpace(typed.Value)) }
 
 // claim is a source's hold on a name.
 type claim struct {

@@ -86,7 +86,11 @@ func (c checker) pause(d draftPause) Pause {
 		return Pause{Name: name.Tagged(), Adopt: true}
 	}
 	typedSource := c.agreed("pause source", d.sources, DefaultPauseImage)
-	checked, source, ok := c.image(draftImage{source: typedSource, aliases: d.aliases, regions: d.regions})
+	entry := draftImage{source: typedSource, aliases: d.aliases, regions: d.regions}
+	if !c.withinNameLimit([]draftImage{entry}) {
+		return Pause{}
+	}
+	checked, source, ok := c.image(entry)
 	if ok && isNamed {
 		c.claim(name.Tagged(), claim{by: source, at: cmp.Or(typedName.At, typedSource.At)})
 	}

@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"io"
 	"log/slog"
+	"strings"
 
 	"go.yaml.in/yaml/v3"
 
@@ -21,6 +22,8 @@ const (
 	maxFindings = 500_000
 	// maxEmbedding bounds how deep YAML or JSON in a string is followed.
 	maxEmbedding = 3
+	// maxLabel bounds the name of an object, a container or a key, which each finding repeats. Kubernetes allows less.
+	maxLabel = 300
 )
 
 // Kind says what names an image. Its text is what --json reports.
@@ -177,9 +180,17 @@ func (s *scanner) use(found Image) {
 }
 
 func (s *scanner) mention(found Image) {
+	found.Key = clipped(found.Key)
 	if !s.isFull() {
 		s.result.Mentions = append(s.result.Mentions, found)
 	}
+}
+
+func clipped(label string) string {
+	if len(label) <= maxLabel {
+		return label
+	}
+	return strings.ToValidUTF8(label[:maxLabel], "")
 }
 
 // AlwaysPulls reports whether the pod asks the registry even for an image that its node has.

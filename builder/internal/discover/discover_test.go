@@ -174,6 +174,17 @@ func TestKubectlLists(t *testing.T) {
 	}
 }
 
+func TestALargeListInYAMLKeepsItsLines(t *testing.T) {
+	item := "- kind: Pod\n  note: |\n    " + strings.Repeat("a", 1<<19) + "\n\n  containers:\n  - image: a:1\n"
+	var lines []int
+	for _, use := range scan(t, pod("")+"\n---\napiVersion: v1\nitems:\n"+strings.Repeat(item, 3)+"kind: List\n").Uses {
+		lines = append(lines, use.At.Line)
+	}
+	if diff := cmp.Diff([]int{5, 14, 20, 26}, lines); diff != "" {
+		t.Error(diff)
+	}
+}
+
 func TestFoldersThatNeedRendering(t *testing.T) {
 	t.Chdir(t.TempDir())
 	for _, name := range []string{"plain/pod.yaml", "chart/Chart.yaml", "chart/templates/pod.yaml", "overlay/kustomization.yaml", "overlay/pod.yaml"} {

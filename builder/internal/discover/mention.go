@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"regexp"
 	"strings"
+
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/image"
 )
 
 // part is a setting and what its key says.
@@ -35,6 +37,7 @@ func (s *scanner) scanSettings(settings []setting, at scope) sharedParts {
 			s.skipUnrendered(p, at)
 		case isText(p.value):
 			s.scanText(next, at)
+		case len(p.value) > image.MaxNameLength:
 		case p.role == noRole:
 			s.scanWhole(p, at)
 		default:

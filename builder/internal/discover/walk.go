@@ -34,7 +34,12 @@ func (at scope) origin(line int) Origin {
 	if at.fileLine != nil {
 		line = at.fileLine(line)
 	}
-	return Origin{At: input.Place{File: at.file, Line: line}, Object: at.object, Namespace: at.namespace, Container: at.container}
+	return Origin{
+		At:        input.Place{File: at.file, Line: line},
+		Object:    clipped(at.object),
+		Namespace: clipped(at.namespace),
+		Container: clipped(at.container),
+	}
 }
 
 func (at scope) under(key string) scope {

@@ -57,13 +57,13 @@ func IsLocal(s string) bool {
 	return transported.MatchString(s) || plainPath.MatchString(s)
 }
 
-// maxNameLength is above the longest name: a host, a path, a tag and a SHA-512 digest.
-const maxNameLength = 1024
+// MaxNameLength is above the longest name: a host, a path, a tag and a SHA-512 digest.
+const MaxNameLength = 1024
 
 // ParseName reads the name of an image, and completes it as containerd does.
 func ParseName(s string) (Source, error) {
-	if len(s) > maxNameLength {
-		return Source{}, fmt.Errorf("an image name of %d bytes is over the limit of %d", len(s), maxNameLength)
+	if len(s) > MaxNameLength {
+		return Source{}, fmt.Errorf("an image name of %d bytes is over the limit of %d", len(s), MaxNameLength)
 	}
 	named, err := reference.ParseNormalizedNamed(s)
 	if err != nil {

@@ -24,7 +24,7 @@ const (
 var ErrLimit = errors.New("over the limit")
 
 var (
-	errTooManyValues = fmt.Errorf("this document is %w of %d values: split it, or have kubectl print JSON", ErrLimit, MaxValues)
+	errTooManyValues = fmt.Errorf("this document is %w of %d values: split it", ErrLimit, MaxValues)
 	errTooDeep       = fmt.Errorf("this document is nested %w of %d levels, or an alias in it stands for itself", ErrLimit, MaxDepth)
 	errTooAliased    = fmt.Errorf("YAML aliases stand for text %w of %d MiB: write the values out", ErrLimit, MaxAliasedSize>>20)
 )

@@ -29,8 +29,8 @@ type part struct {
 
 // Parser parses YAML and JSON. The limit on aliases holds for all that one parser reads.
 type Parser struct {
-	// SplitLists gives each of the "items" of a JSON object as a document of its own, so that the size of
-	// what kubectl prints does not matter.
+	// SplitLists gives each item of a List, as kubectl prints it, as a document of its own, so that the size of
+	// a cluster does not matter. In YAML that document is a list of one.
 	SplitLists bool
 
 	aliased int
@@ -44,6 +44,9 @@ func (p *Parser) Documents(file File) iter.Seq2[Document, error] {
 		if !isJSON {
 			parts = yamlParts(file.Text)
 		}
+		if !isJSON && p.SplitLists {
+			parts = splitKubectlLists(parts)
+		}
 		for part := range parts {
 			doc := Document{file: file, part: part}
 			root, err := p.parse(doc)
@@ -56,41 +59,6 @@ func (p *Parser) Documents(file File) iter.Seq2[Document, error] {
 			}
 		}
 	}
-}
-
-// yamlParts cuts text before each "---", as kubectl does.
-func yamlParts(text string) iter.Seq[part] {
-	return func(yield func(part) bool) {
-		var start, end, linesBefore, lines int
-		afterDirective := false
-		for line := range strings.Lines(text) {
-			if startsDocument(line) {
-				// A directive belongs to the document that follows it.
-				if !afterDirective {
-					if !yield(part{text: text[start:end], linesBefore: linesBefore}) {
-						return
-					}
-					start = end
-					linesBefore = lines
-				}
-				afterDirective = false
-			}
-			if strings.HasPrefix(line, "%") {
-				afterDirective = true
-			}
-			end += len(line)
-			lines++
-		}
-		yield(part{text: text[start:], linesBefore: linesBefore})
-	}
-}
-
-func startsDocument(line string) bool {
-	rest, ok := strings.CutPrefix(line, "---")
-	if !ok {
-		return false
-	}
-	return rest == "" || strings.ContainsAny(rest[:1], " \t\n")
 }
 
 // parse returns nil for an empty document.

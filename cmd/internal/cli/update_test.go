@@ -171,3 +171,17 @@ func summary(d builder.Difference) string {
 	}
 	return strings.Join(parts, ", ")
 }
+
+func TestABundleAsASourceKeepsSourcesAndSettings(t *testing.T) {
+	g := newTags(t, "a:1", "gpu:1")
+	const top = "pause: {adopt: true}\nplatforms: [amd64, arm64]\n"
+	g.write("base.yaml", g.in(top+"images: [{source: ~/a:1, pin: false, aliases: example.com/a:1}, {source: ~/gpu:1, unpack: false, platforms: amd64}]"))
+	g.write("again.yaml", top+"images: ./base.tar")
+	g.write("pinned.yaml", top+"images: {source: ./base.tar, pin: true}")
+	for _, name := range []string{"base", "again", "pinned"} {
+		g.run("fetch -f "+name+".yaml -o "+name+".tar", 0)
+	}
+	g.run("diff --exit-code base.tar again.tar", 0)
+	g.run("inspect again.tar", 0, g.in("~/a:1"), g.in("~/gpu:1"))
+	g.run("diff base.tar pinned.tar", 0, "Images: 1 changed.", g.in("- changed `~/a:1`"), "gained `pin`")
+}

@@ -5,6 +5,7 @@ package tomledit
 import (
 	"bytes"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 )
@@ -92,9 +93,15 @@ func (v *Value) Equal(w *Value) bool {
 	if v == nil || w == nil {
 		return v == w
 	}
-	return v.Kind == w.Kind && v.Text == w.Text && len(v.Keys) == len(w.Keys) &&
-		slices.EqualFunc(v.Items, w.Items, (*Value).Equal) &&
-		!slices.ContainsFunc(v.Keys, func(k string) bool { return !v.Get(k).Equal(w.Get(k)) })
+	if v.Kind != w.Kind || v.Text != w.Text {
+		return false
+	}
+	return slices.EqualFunc(v.Items, w.Items, (*Value).Equal) && maps.EqualFunc(v.fields, w.fields, (*Value).Equal)
+}
+
+// HoldsOnlyStrings reports whether no element of v is anything but a string.
+func (v *Value) HoldsOnlyStrings() bool {
+	return !slices.ContainsFunc(v.Items, func(item *Value) bool { return item.Kind != String })
 }
 
 // Position is a place in a file. Both numbers start at 1, and Column counts characters.
@@ -106,7 +113,7 @@ func position(src []byte, offset int) Position {
 	return Position{Line: bytes.Count(before, []byte("\n")) + 1, Column: len(bytes.Runes(line)) + 1}
 }
 
-// SyntaxError says where and why a file is not TOML. It never quotes a value, which may be a password.
+// SyntaxError says where and why a file is not TOML, or is past a limit. It never quotes a value, which may be a password.
 type SyntaxError struct {
 	Position
 	Reason string
@@ -153,7 +160,9 @@ func Quote(s string) string {
 
 // QuoteLike writes s in the kind of quotes that old has, if s allows that. old may be nil.
 func QuoteLike(s string, old *Value) string {
-	if old != nil && strings.HasPrefix(old.Source, "'") && !strings.Contains(s, "'") && !strings.ContainsFunc(s, isControl) {
+	wasLiteral := old != nil && strings.HasPrefix(old.Source, "'")
+	needsEscapes := strings.Contains(s, "'") || strings.ContainsFunc(s, isControl)
+	if wasLiteral && !needsEscapes {
 		return "'" + s + "'"
 	}
 	return Quote(s)

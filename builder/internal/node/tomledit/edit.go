@@ -50,11 +50,9 @@ func (d *Document) Add(key []string, source string) (next *Document, newHeader b
 	if _, err := ParseValue(source); err != nil {
 		return nil, false, err
 	}
-	table := d.Root // becomes the innermost of key's tables that exists
-	for child := table; child != nil; child = table.Get(key[table.depth]) {
-		if table = child; table.Kind != Table {
-			return nil, false, fmt.Errorf("%s is %s, not a table", FormatKey(key[:table.depth]), table.Kind)
-		}
+	table, err := d.innermostTable(key)
+	if err != nil {
+		return nil, false, err
 	}
 	owner := table
 	if table.form == dotted {
@@ -78,10 +76,27 @@ func (d *Document) Add(key []string, source string) (next *Document, newHeader b
 	return next, newHeader, err
 }
 
+// innermostTable returns the last of the tables of a new key that exists.
+func (d *Document) innermostTable(key []string) (*Value, error) {
+	table := d.Root
+	for i, part := range key {
+		child := table.Get(part)
+		if child == nil {
+			break
+		}
+		if child.Kind != Table {
+			return nil, fmt.Errorf("%s is %s, not a table", FormatKey(key[:i+1]), child.Kind)
+		}
+		table = child
+	}
+	return table, nil
+}
+
 func (d *Document) addInline(table *Value, entry string) (*Document, error) {
 	at := table.at.start + 1
 	if n := len(table.entries); n > 0 {
-		at, entry = table.entries[n-1].end, ", "+entry
+		at = table.entries[n-1].end
+		entry = ", " + entry
 	}
 	return d.splice(span{at, at}, entry)
 }
@@ -93,7 +108,8 @@ func (d *Document) addLine(offset int, line string) (*Document, error) {
 }
 
 func (d *Document) addTable(key []string, source string) (*Document, error) {
-	end, last := len(trimBreak(d.src)), len(key)-1
+	end := len(trimBreak(d.src))
+	last := len(key) - 1
 	eol := lineBreak(d.src, end)
 	table := "[" + FormatKey(key[:last]) + "]" + eol + FormatKey(key[last:]) + " = " + source
 	if d.src == "" {
@@ -118,7 +134,8 @@ func (d *Document) Delete(key []string) (*Document, error) {
 // It changes nothing if there is no such header, or if keys stand under it.
 func (d *Document) DeleteHeader(key []string) (*Document, error) {
 	table := d.Root.Get(key...)
-	if len(key) == 0 || table == nil || table.form != headed || len(table.entries) > 0 {
+	hasHeader := len(key) > 0 && table != nil && table.form == headed
+	if !hasHeader || len(table.entries) > 0 {
 		return d, nil
 	}
 	at := table.at
@@ -128,18 +145,25 @@ func (d *Document) DeleteHeader(key []string) (*Document, error) {
 	return d.with(cut(d.src, at))
 }
 
-// DeleteItem removes the i-th element from an array of strings.
-func (d *Document) DeleteItem(key []string, i int) (*Document, error) {
-	v, err := d.written(key)
+// DeleteItems removes the elements that isUnwanted picks from an array of strings.
+func (d *Document) DeleteItems(key []string, isUnwanted func(*Value) bool) (*Document, error) {
+	array, err := d.written(key)
 	if err != nil {
 		return nil, err
 	}
-	if i < 0 || i >= len(v.Items) || slices.ContainsFunc(v.Items, func(item *Value) bool { return item.Kind != String }) {
-		return nil, fmt.Errorf("%s is not an array of %d or more strings", FormatKey(key), i+1)
+	if array.Kind != Array || !array.HoldsOnlyStrings() {
+		return nil, fmt.Errorf("%s is not an array of strings", FormatKey(key))
 	}
-	elements := make([]span, len(v.Items))
-	for j, item := range v.Items {
-		elements[j] = item.at
+	elements := make([]span, len(array.Items))
+	for i, item := range array.Items {
+		elements[i] = item.at
 	}
-	return d.with(cutElement(d.src, elements, i))
+	src := d.src
+	// A cut moves none of the elements before it.
+	for i, item := range slices.Backward(array.Items) {
+		if isUnwanted(item) {
+			src = cutElement(src, elements, i)
+		}
+	}
+	return d.with(src)
 }

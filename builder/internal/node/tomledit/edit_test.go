@@ -74,7 +74,7 @@ func TestDeleteKeepsWhatOthersWrote(t *testing.T) {
 	wantText(t, used)(parse(t, used).DeleteHeader(abk[:2]))
 }
 
-func TestDeleteItem(t *testing.T) {
+func TestDeleteItems(t *testing.T) {
 	for _, c := range []struct {
 		before string
 		item   int
@@ -88,7 +88,8 @@ func TestDeleteItem(t *testing.T) {
 		{"[\r\n  'x', # why\r\n  'y'\r\n]", 1, "[\r\n  'x' # why\r\n]"},
 		{"['x' # a, b\n, 'y']", 0, "[ # a, b\n'y']"},
 	} {
-		wantText(t, "k = "+c.after)(parse(t, "k = "+c.before).DeleteItem([]string{"k"}, c.item))
+		d := parse(t, "k = "+c.before)
+		wantText(t, "k = "+c.after)(d.DeleteItems([]string{"k"}, func(v *Value) bool { return v == d.Root.Get("k").Items[c.item] }))
 	}
 }
 
@@ -104,7 +105,7 @@ func TestBadEditsAreRefused(t *testing.T) {
 		"replacing with two":    errOf(d.Replace([]string{"s"}, "1\nz = 2")),
 		"replacing a header":    errOf(d.Replace([]string{"t"}, "1")),
 		"deleting what is not":  errOf(d.Delete([]string{"gone"})),
-		"deleting from numbers": errOf(d.DeleteItem([]string{"l"}, 0)),
+		"deleting from numbers": errOf(d.DeleteItems([]string{"l"}, func(*Value) bool { return true })),
 	} {
 		if err == nil {
 			t.Errorf("%s succeeded", name)

@@ -37,14 +37,18 @@ func FuzzEdit(f *testing.F) {
 	for _, src := range []string{
 		"", "[a.b]\r\nk = 'x' # c", "a.b.x = 1\n[z]", "a = { b = {}, c.d = [1, {e = 2}] }\n", "[a.b.c]\n[[z]]\n[[z]]\nk = 1979-05-27",
 		utf8BOM + "[a]\nb.k = \"\"\"\n[a.b]\n\"\"\"\n", "[ a . 'b' ]\nk = [ 'x', # c\n \"y\" ]\n", "a = {\n x = 1, # c\n}",
+		"[a.b]\nk = [\n  'w', 'x' # c\n  , 'y',\n  'z'\n]",
 	} {
 		f.Add(src, "a b k", "new \"value\"\n")
 	}
 	f.Fuzz(func(t *testing.T, src, path, value string) {
 		before, err := Parse([]byte(src))
 		key := strings.Split(path, " ")
-		if err != nil || len(key) < 2 || !utf8.ValidString(src) || !utf8.ValidString(path) || !utf8.ValidString(value) {
+		if err != nil || len(key) < 2 || !utf8.ValidString(src+" "+path+" "+value) {
 			return
+		}
+		if len(key) > MaxDepth || len(path) > MaxKeyLength || len(src)+len(value) > MaxValues {
+			return // the edit may take the file past a limit
 		}
 		old := before.Root.Get(key...)
 		for i := range key {
@@ -85,18 +89,20 @@ func set(d *Document, key []string, source string) (next *Document, revert func(
 	}, err
 }
 
+// checkDeleteItems deletes every choice of an array's first few elements.
 func checkDeleteItems(t *testing.T, d *Document, key []string) {
 	array := d.Root.Get(key...)
-	if array == nil || slices.ContainsFunc(array.Items, func(v *Value) bool { return v.Kind != String }) {
+	if array == nil || array.Kind != Array || !array.HoldsOnlyStrings() {
 		return
 	}
-	for i := range array.Items {
-		next, err := d.DeleteItem(key, i)
+	for choice := range 1 << min(len(array.Items), 5) {
+		isChosen := func(v *Value) bool { return choice>>slices.Index(array.Items, v)&1 == 1 }
+		next, err := d.DeleteItems(key, isChosen)
 		if err != nil {
 			t.Fatal(err)
 		}
-		if !slices.EqualFunc(next.Root.Get(key...).Items, slices.Delete(slices.Clone(array.Items), i, i+1), (*Value).Equal) {
-			t.Fatalf("deleting item %d gives %q", i, next.Bytes())
+		if !slices.EqualFunc(next.Root.Get(key...).Items, slices.DeleteFunc(slices.Clone(array.Items), isChosen), (*Value).Equal) {
+			t.Fatalf("deleting the items %b gives %q", choice, next.Bytes())
 		}
 	}
 }

@@ -37,7 +37,11 @@ func indentAt(src string, i int) string {
 // lineBreak returns the kind of line break that ends the line at i, or else the line before it.
 func lineBreak(src string, i int) string {
 	end := lineEnd(src, i)
-	if strings.HasPrefix(src[end:], "\r\n") || end == len(src) && strings.HasSuffix(src[:lineStart(src, i)], "\r\n") {
+	isCRLF := strings.HasPrefix(src[end:], "\r\n")
+	if end == len(src) {
+		isCRLF = strings.HasSuffix(src[:lineStart(src, i)], "\r\n")
+	}
+	if isCRLF {
 		return "\r\n"
 	}
 	return "\n"
@@ -46,7 +50,8 @@ func lineBreak(src string, i int) string {
 // cut removes a span, and its line if nothing else stands there. The line takes the break
 // before it along, so that a file keeps its final line break, or its lack of one.
 func cut(src string, at span) string {
-	start, end := lineStart(src, at.start), lineEnd(src, at.end)
+	start := lineStart(src, at.start)
+	end := lineEnd(src, at.end)
 	switch {
 	case skipBlanks(src, start) < at.start || skipBlanks(src, at.end) < end:
 		return src[:at.start] + src[at.end:]

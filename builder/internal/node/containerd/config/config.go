@@ -114,7 +114,8 @@ func (c *Config) criID() string {
 }
 
 func (c *Config) decode() error {
-	r, all := c.source.release, c.merged
+	r := c.source.release
+	all := c.merged
 	d := &decoder{release: r}
 	plugin := func(id string) *node { return d.expect(all.plugins.get(id), tomledit.Table) }
 
@@ -123,12 +124,14 @@ func (c *Config) decode() error {
 	if r.Major < 2 {
 		criIDs = []string{c.criID()}
 		cri := plugin(c.criID())
-		c.sandbox, runtimes = d.text(cri, "sandbox_image"), d.table(cri, "containerd")
+		c.sandbox = d.text(cri, "sandbox_image")
+		runtimes = d.table(cri, "containerd")
 		snapshotter = d.text(runtimes, "snapshotter")
 	} else {
 		images := plugin(criImages)
 		c.sandbox = d.expect(d.table(images, "pinned_images").get("sandbox"), tomledit.String)
-		snapshotter, runtimes = d.text(images, "snapshotter"), d.table(plugin(criRuntime), "containerd")
+		snapshotter = d.text(images, "snapshotter")
+		runtimes = d.table(plugin(criRuntime), "containerd")
 	}
 	address := all.address
 	if r.AtLeast(2, 3, 0) {
@@ -171,13 +174,16 @@ func defaultRuntime(d *decoder, containerd *node) *node {
 
 // sandboxImages returns every key that means to set the sandbox image, under any version's name and in any case.
 func (f *file) sandboxImages() []*node {
+	keys := []string{
+		criShort + " sandbox_image",
+		criPlugin + " sandbox_image",
+		criImages + " pinned_images sandbox",
+		criImages + " sandbox_image", // no release reads this, but people write it
+	}
 	var found []*node
 	f.plugins.walk(func(n *node) {
 		key := strings.ToLower(strings.Join(n.key[1:], " "))
-		if n.value.Kind == tomledit.String && slices.Contains([]string{
-			criShort + " sandbox_image", criPlugin + " sandbox_image", criImages + " pinned_images sandbox",
-			criImages + " sandbox_image", // no release reads this, but people write it
-		}, key) {
+		if n.value.Kind == tomledit.String && slices.Contains(keys, key) {
 			found = append(found, n)
 		}
 	})

@@ -81,7 +81,9 @@ func Merge(earlier, later []Edit) []Edit {
 			continue
 		}
 		first := merged[i]
-		if found, err := tomledit.ParseValue(next.Previous); err == nil && first.wrote(found) && !next.enablesCRI() {
+		found, err := tomledit.ParseValue(next.Previous)
+		replacesOurs := err == nil && first.wrote(found)
+		if replacesOurs && !next.enablesCRI() {
 			first.Superseded = slices.DeleteFunc(first.values(), func(source string) bool { return source == next.Value })
 			first.Value = next.Value
 			next = first

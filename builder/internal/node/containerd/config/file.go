@@ -50,7 +50,8 @@ func parseFile(name string, data []byte, r Release) (*file, error) {
 			return nil, fmt.Errorf("invalid TOML at %s:%d:%d: containerd %s cannot read %s", name, q.Line, q.Column, r, what)
 		}
 	}
-	d, top := decoder{release: r}, newNode(name, nil, doc.Root)
+	d := decoder{release: r}
+	top := newNode(name, nil, doc.Root)
 	f := &file{name: name, doc: doc, imports: d.list(top, "imports"), layer: layer{
 		versionAt: d.field(top, "version", tomledit.Integer),
 		root:      d.text(top, "root"),
@@ -81,7 +82,8 @@ func pluginRefs(entries []*node) []pluginRef {
 // cannotParse names a quirk and its remedy if r's TOML library rejects it, and returns "" otherwise.
 // 1.x has a lax library, 2.0 to 2.3 hold to TOML 1.0, and 2.4 reads TOML 1.1.
 func (r Release) cannotParse(quirk tomledit.QuirkKind) string {
-	lax, toml11 := r.Major < 2, r.AtLeast(2, 4, 0)
+	lax := r.Major < 2
+	toml11 := r.AtLeast(2, 4, 0)
 	switch {
 	case quirk == tomledit.ByteOrderMark && !lax:
 		return "a byte order mark: save the file as UTF-8 without one"

@@ -30,7 +30,8 @@ func merge(files []*file, r Release) (layer, error) {
 // absorb takes over a later file's top-level settings. Empty ones reset nothing, and lists add up.
 func (l *layer) absorb(later layer) {
 	if later.version != 0 {
-		l.version, l.versionAt = later.version, cmp.Or(later.versionAt, l.versionAt)
+		l.version = later.version
+		l.versionAt = cmp.Or(later.versionAt, l.versionAt)
 	}
 	pick := func(old, next *node) *node {
 		if next.text() == "" {
@@ -38,19 +39,22 @@ func (l *layer) absorb(later layer) {
 		}
 		return next
 	}
-	l.root, l.state, l.address = pick(l.root, later.root), pick(l.state, later.state), pick(l.address, later.address)
-	l.disabled, l.required = slices.Concat(l.disabled, later.disabled), slices.Concat(l.required, later.required)
+	l.root = pick(l.root, later.root)
+	l.state = pick(l.state, later.state)
+	l.address = pick(l.address, later.address)
+	l.disabled = append(l.disabled, later.disabled...)
+	l.required = append(l.required, later.required...)
 	l.contested = cmp.Or(l.contested, later.contested)
 }
 
 // replacePlugins is the way of 1.x: a later file replaces a plugin's whole table,
 // and the last version that is written governs every file.
 func replacePlugins(files []*file, r Release) (layer, error) {
-	all := layer{version: 1}
+	all := layer{version: 1, plugins: newTable()}
 	for _, f := range files {
 		all.absorb(f.layer)
 		for _, id := range f.plugins.names() {
-			all.plugins = all.plugins.with(f.plugins.get(id), id)
+			all.plugins.fields[id] = f.plugins.get(id)
 		}
 	}
 	if all.version < 2 {
@@ -60,7 +64,10 @@ func replacePlugins(files []*file, r Release) (layer, error) {
 		return all, all.tooNew(r)
 	}
 	isFull := func(id string) bool {
-		return strings.Count(id, ".") >= 3 && (strings.HasPrefix(id, "io.containerd.") || !r.AtLeast(1, 7, 0))
+		if r.AtLeast(1, 7, 0) && !strings.HasPrefix(id, "io.containerd.") {
+			return false
+		}
+		return strings.Count(id, ".") >= 3
 	}
 	for _, id := range all.plugins.names() {
 		if !isFull(id) {
@@ -78,7 +85,8 @@ func mergeThenMigrate(files []*file, r Release) (layer, error) {
 		next := f.layer
 		if next.version < 2 {
 			next.lengthenNames()
-			next.version, next.versionAt = 0, nil
+			next.version = 0
+			next.versionAt = nil
 		}
 		all.absorb(next)
 		all.plugins = all.plugins.overlaid(next.plugins)

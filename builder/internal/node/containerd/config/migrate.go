@@ -16,9 +16,11 @@ func (l *layer) lengthenNames() {
 		}
 		return refs
 	}
-	l.disabled, l.required = lengthen(l.disabled), lengthen(l.required)
+	l.disabled = lengthen(l.disabled)
+	l.required = lengthen(l.required)
 
-	short, full := l.plugins.get(criShort), l.plugins.get(criPlugin)
+	short := l.plugins.get(criShort)
+	full := l.plugins.get(criPlugin)
 	if short != nil && full != nil {
 		// Both get the same name, and the order of a Go map decides which one is kept.
 		l.contested = cmp.Or(short.get("sandbox_image"), full.get("sandbox_image"))
@@ -37,10 +39,15 @@ func (l *layer) splitCRI() {
 	if old.get("containerd", "runtimes") != nil { // without one, containerd drops the snapshotter
 		plugins = plugins.with(old.get("containerd", "snapshotter"), criImages, "snapshotter")
 	}
+	runtime := plugins.get(criRuntime, "containerd").without()
+	before := len(runtime.fields)
 	for _, k := range old.get("containerd").names() {
-		if k != "snapshotter" && plugins.get(criRuntime, "containerd", k) == nil {
-			plugins = plugins.with(old.get("containerd", k), criRuntime, "containerd", k)
+		if k != "snapshotter" && runtime.get(k) == nil {
+			runtime.fields[k] = old.get("containerd", k)
 		}
+	}
+	if len(runtime.fields) > before {
+		plugins = plugins.with(runtime, criRuntime, "containerd")
 	}
 	l.plugins = plugins
 }

@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"maps"
 	"slices"
-	"strings"
 
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/tomledit"
 )
@@ -68,7 +67,9 @@ func (n *node) with(child *node, key ...string) *node {
 func (n *node) without(keys ...string) *node {
 	next := newTable()
 	if n.isTable() {
-		next.value, next.file, next.key = n.value, n.file, n.key
+		next.value = n.value
+		next.file = n.file
+		next.key = n.key
 		maps.Copy(next.fields, n.fields)
 	}
 	for _, k := range keys {
@@ -133,68 +134,4 @@ func (n *node) items() []*node {
 
 func (n *node) errorf(format string, args ...any) error {
 	return fmt.Errorf("%s: %w", n.setting().Where(), fmt.Errorf(format, args...))
-}
-
-// decoder looks keys up as a release's TOML library does for the fields of a Go struct,
-// and keeps the first value of a wrong type as its error.
-type decoder struct {
-	release Release
-	err     error
-}
-
-// expect returns n if it is of the given kind, and otherwise nil. Every array that we read holds strings.
-func (d *decoder) expect(n *node, kind tomledit.Kind) *node {
-	if n == nil || n.isTable() && kind == tomledit.Table {
-		return n
-	}
-	if n.value == nil {
-		return nil
-	}
-	var err error
-	if n.value.Kind != kind {
-		err = n.errorf("%s must be %s, not %s", tomledit.FormatKey(n.key), kind, n.value.Kind)
-	} else if slices.ContainsFunc(n.value.Items, func(v *tomledit.Value) bool { return v.Kind != tomledit.String }) {
-		err = n.errorf("%s must hold only strings", tomledit.FormatKey(n.key))
-	}
-	if err == nil {
-		return n
-	}
-	if d.err == nil {
-		d.err = err
-	}
-	return nil
-}
-
-// field finds name in a table. 1.x takes the first of four spellings that is there.
-// 2.x ignores case and decodes every spelling in turn, so that the last one wins.
-func (d *decoder) field(table *node, name string, kind tomledit.Kind) *node {
-	if d.release.Major < 2 {
-		for _, k := range []string{name, strings.ToLower(name), strings.ToUpper(name), strings.ToLower(name[:1]) + name[1:]} {
-			if n := table.get(k); n != nil {
-				return d.expect(n, kind)
-			}
-		}
-		return nil
-	}
-	order := table.names() // a plugin's table is written out sorted, and decoded from that
-	if table != nil && table.value != nil && len(table.key) <= 1 {
-		order = table.value.Keys
-	}
-	var found *node
-	for _, k := range order {
-		if strings.EqualFold(k, name) {
-			found = found.overlaid(d.expect(table.get(k), kind))
-		}
-	}
-	return found
-}
-
-func (d *decoder) table(in *node, name string) *node { return d.field(in, name, tomledit.Table) }
-func (d *decoder) text(in *node, name string) *node  { return d.field(in, name, tomledit.String) }
-func (d *decoder) list(in *node, name string) []*node {
-	return d.field(in, name, tomledit.Array).items()
-}
-
-func (d *decoder) isTrue(in *node, name string) bool {
-	return d.field(in, name, tomledit.Bool).text() == "true"
 }

@@ -122,7 +122,8 @@ func (p *planner) setSandboxImage() error {
 
 // newSandboxKey says where to write a sandbox image when no key decides it yet.
 func (c *Config) newSandboxKey() (file string, key []string) {
-	r, main := c.source.release, c.files[0]
+	r := c.source.release
+	main := c.files[0]
 	plugins := []string{"plugins"}
 	if main.plugins != nil {
 		plugins = main.plugins.key // a second spelling could hide this one
@@ -134,7 +135,8 @@ func (c *Config) newSandboxKey() (file string, key []string) {
 		}
 		return main.name, slices.Concat(plugins, []string{c.criID(), "sandbox_image"})
 	}
-	if main.version == 2 && (r.AtLeast(2, 3, 0) || c.merged.version == 2) {
+	migratesMain := r.AtLeast(2, 3, 0) || c.merged.version == 2
+	if main.version == 2 && migratesMain {
 		return main.name, slices.Concat(plugins, []string{criPlugin, "sandbox_image"})
 	}
 	return main.name, slices.Concat(plugins, []string{criImages, "pinned_images", "sandbox"})
@@ -148,15 +150,18 @@ func (p *planner) create() error {
 	if err != nil {
 		return err
 	}
-	if p.now, err = p.now.With([]Change{{File: name, After: []byte(stub)}}); err != nil {
+	p.now, err = p.now.With([]Change{{File: name, After: []byte(stub)}})
+	if err != nil {
 		return err
 	}
 	if err := p.set(p.now.newSandboxKey()); err != nil {
 		return err
 	}
 	change := &p.changes[0]
-	change.File, change.Before = name, nil
-	change.Edits[0].File, change.Edits[0].CreatedFile = name, stub
+	change.File = name
+	change.Before = nil
+	change.Edits[0].File = name
+	change.Edits[0].CreatedFile = stub
 	return nil
 }
 
@@ -189,18 +194,13 @@ func (p *planner) set(name string, key []string) error {
 // enableCRI takes CRI out of every file's disabled_plugins, as no later file can do that for an earlier one.
 func (p *planner) enableCRI() error {
 	for len(p.now.criOff) > 0 {
-		off := p.now.criOff
-		name, key := off[0].file, off[0].key
-		err := p.edit(name, key, func(doc *tomledit.Document, _ *Edit) (_ *tomledit.Document, err error) {
-			for i, item := range slices.Backward(doc.Root.Get(key...).Items) {
-				if !slices.ContainsFunc(off, func(n *node) bool { return n.value == item }) {
-					continue
-				}
-				if doc, err = doc.DeleteItem(key, i); err != nil {
-					return nil, err
-				}
-			}
-			return doc, nil
+		turnsOff := map[*tomledit.Value]bool{}
+		for _, entry := range p.now.criOff {
+			turnsOff[entry.value] = true
+		}
+		first := p.now.criOff[0]
+		err := p.edit(first.file, first.key, func(doc *tomledit.Document, _ *Edit) (*tomledit.Document, error) {
+			return doc.DeleteItems(first.key, func(item *tomledit.Value) bool { return turnsOff[item] })
 		})
 		if err != nil {
 			return err
@@ -225,7 +225,8 @@ func (p *planner) edit(name string, key []string, apply func(*tomledit.Document,
 	}
 	e.Value = next.Root.Get(key...).Source
 	change := Change{File: name, Before: doc.Bytes(), After: next.Bytes(), Edits: []Edit{e}}
-	if p.now, err = p.now.With([]Change{change}); err != nil {
+	p.now, err = p.now.With([]Change{change})
+	if err != nil {
 		return fmt.Errorf("checking the edit of %s: %w", name, err)
 	}
 	p.changes = p.now.source.fold(p.changes, change)

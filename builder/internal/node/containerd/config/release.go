@@ -34,7 +34,10 @@ func (r Release) String() string { return fmt.Sprintf("%d.%d.%d", r.Major, r.Min
 
 // HasBackport reports whether r has a change that arrived in 1.6.patch16 and 1.7.patch17.
 func (r Release) HasBackport(patch16, patch17 int) bool {
-	return r.AtLeast(1, 7, patch17) || r.AtLeast(1, 6, patch16) && !r.AtLeast(1, 7, 0)
+	if r.AtLeast(1, 7, 0) {
+		return r.AtLeast(1, 7, patch17)
+	}
+	return r.AtLeast(1, 6, patch16)
 }
 
 // newestVersion returns the highest config version that r knows.

@@ -3,13 +3,16 @@ package config
 import (
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"maps"
+	"os"
 	"path"
 	"slices"
 	"strings"
 
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/rootfs"
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/tomledit"
 )
 
 const (
@@ -44,14 +47,25 @@ func (s source) read(name string) ([]byte, error) {
 	if err != nil {
 		return nil, fmt.Errorf("reading %s: %w", name, err)
 	}
-	data, ok := s.known[resolved]
-	if !ok {
-		if data, err = s.root.ReadFile(name); err != nil && !errors.Is(err, fs.ErrNotExist) {
-			return nil, fmt.Errorf("reading %s: %w", name, err)
-		}
-		s.known[resolved] = data
+	if data, ok := s.known[resolved]; ok {
+		return data, nil
 	}
+	data, err := readBounded(resolved)
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return nil, fmt.Errorf("reading %s: %w", name, err)
+	}
+	s.known[resolved] = data
 	return data, nil
+}
+
+// readBounded reads a file, but no more of it than the parser needs to refuse it.
+func readBounded(name string) ([]byte, error) {
+	f, err := os.Open(name)
+	if err != nil {
+		return nil, err
+	}
+	defer f.Close()
+	return io.ReadAll(io.LimitReader(f, tomledit.MaxSize+1))
 }
 
 // put makes later reads of name return data.
@@ -75,18 +89,26 @@ func (s source) files() ([]*file, error) {
 		queue[0].seenAs = templateTarget
 	}
 	var files []*file
-	for seen := map[string]bool{queue[0].seenAs: true}; len(queue) > 0; queue = queue[1:] {
+	size := 0
+	seen := map[string]bool{queue[0].seenAs: true}
+	for len(queue) > 0 {
 		next := queue[0]
+		queue = queue[1:]
 		data, err := s.read(next.name)
+		size += len(data)
+		isImport := next.by != nil
+		mayBeMissing := !isImport || s.template
 		switch {
 		case err != nil:
 			return nil, err
-		case data == nil && (next.by == nil || s.template):
+		case data == nil && mayBeMissing:
 			continue
 		case data == nil:
 			return nil, next.by.errorf("the import %s is missing, so containerd will not start: create it, or take it out of imports", next.name)
 		case len(seen) > maxFiles:
 			return nil, next.by.errorf("imports lead to more than %d files: look for a symlink that loops", maxFiles)
+		case isImport && size > tomledit.MaxSize:
+			return nil, next.by.errorf("with %s, the config and its imports are over the limit of %d MiB", next.name, tomledit.MaxSize>>20)
 		}
 		f, err := parseFile(next.name, data, s.release)
 		if err != nil {
@@ -100,7 +122,8 @@ func (s source) files() ([]*file, error) {
 			}
 			for _, name := range names {
 				if !seen[name] {
-					seen[name], queue = true, append(queue, wanted{name, name, entry})
+					seen[name] = true
+					queue = append(queue, wanted{name: name, seenAs: name, by: entry})
 				}
 			}
 		}
@@ -112,7 +135,8 @@ func (s source) files() ([]*file, error) {
 func (s source) expand(entry, dir string) ([]string, error) {
 	isGlob := strings.Contains(entry, "*")
 	// Older releases start a relative glob at their working directory, which systemd makes "/".
-	if path.IsAbs(entry) || isGlob && !s.release.HasBackport(29, 16) {
+	startsAtRoot := isGlob && !s.release.HasBackport(29, 16)
+	if path.IsAbs(entry) || startsAtRoot {
 		dir = "/"
 	}
 	name := path.Join(dir, entry)
@@ -128,7 +152,8 @@ func (s source) fold(changes []Change, next Change) []Change {
 	if i < 0 {
 		return append(changes, next)
 	}
-	changes[i].After, changes[i].Edits = next.After, append(changes[i].Edits, next.Edits...)
+	changes[i].After = next.After
+	changes[i].Edits = append(changes[i].Edits, next.Edits...)
 	return changes
 }
 

@@ -27,7 +27,8 @@ func Undo(root rootfs.Root, edits []Edit) (changes []Change, left []Edit, err er
 			return nil, nil, err
 		}
 		v := doc.Root.Get(e.Key...)
-		if !e.wrote(v) || v.Source == e.Previous || e.commentedIn(v) || e.outdatedIn(doc) {
+		isApplied := e.wrote(v) && v.Source != e.Previous
+		if !isApplied || e.commentedIn(v) || e.outdatedIn(doc) {
 			if !is(v, e.Previous) {
 				left = slices.Insert(left, 0, e)
 			}
@@ -64,17 +65,24 @@ func (e Edit) outdatedIn(doc *tomledit.Document) bool {
 }
 
 // revert returns the file without the edit, or nil if the file is to go.
-func (e Edit) revert(doc *tomledit.Document) (_ []byte, err error) {
-	if e.Previous != "" {
-		doc, err = doc.Replace(e.Key, e.Previous)
-	} else if doc, err = doc.Delete(e.Key); err == nil && e.AddedHeader {
-		doc, err = doc.DeleteHeader(e.Key[:len(e.Key)-1])
-	}
+func (e Edit) revert(doc *tomledit.Document) ([]byte, error) {
+	reverted, err := e.revertKey(doc)
 	if err != nil {
 		return nil, err
 	}
-	if e.CreatedFile != "" && string(doc.Bytes()) == e.CreatedFile {
+	if e.CreatedFile != "" && string(reverted.Bytes()) == e.CreatedFile {
 		return nil, nil
 	}
-	return doc.Bytes(), nil
+	return reverted.Bytes(), nil
+}
+
+func (e Edit) revertKey(doc *tomledit.Document) (*tomledit.Document, error) {
+	if e.Previous != "" {
+		return doc.Replace(e.Key, e.Previous)
+	}
+	withoutKey, err := doc.Delete(e.Key)
+	if err != nil || !e.AddedHeader {
+		return withoutKey, err
+	}
+	return withoutKey.DeleteHeader(e.Key[:len(e.Key)-1])
 }
