@@ -5,6 +5,7 @@ package builder
 import (
 	"archive/tar"
 	"bytes"
+	"fmt"
 	"net/http"
 	"os"
 	"path/filepath"
@@ -72,13 +73,13 @@ func TestLocalArchivesAreHeldToThePolicy(t *testing.T) {
 	r.check(err)
 	r.reg.Stop()
 
-	use := func(name string) {
-		r.opts.Spec.Images = []spec.Image{{Source: filepath.Join(dir, name), Aliases: []string{"example.com/app:1"}}}
+	use := func(source string) {
+		r.opts.Spec.Images = []spec.Image{{Source: fmt.Sprintf(source, dir), Aliases: []string{"example.com/app:1"}}}
 	}
-	for _, name := range []string{"saved", "copied", "bundle.tar"} {
-		use(name)
+	for _, source := range []string{"%s/saved", "oci:%s/copied:1", "%s/bundle.tar"} {
+		use(source)
 		if images := r.fetch().Images; len(images) != 1 || len(images[0].Signers) != 1 {
-			t.Errorf("%s gives %+v", name, images)
+			t.Errorf("%s gives %+v", source, images)
 		}
 		_, err = r.inspect(r.out, signer.Rule())
 		r.check(err)
@@ -90,7 +91,7 @@ func TestLocalArchivesAreHeldToThePolicy(t *testing.T) {
 	}
 
 	r.opts.Spec.Trust = []spec.TrustRule{signer.Rule()}
-	use("unsigned")
+	use("oci:%s/unsigned:1")
 	r.wantUntrusted(r.refuse("example.com/app", "has no signature"))
 }
 
