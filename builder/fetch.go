@@ -24,7 +24,7 @@ func Fetch(ctx context.Context, path string, opts FetchOptions) (*BundleInfo, er
 		return nil, err
 	}
 	defer out.Discard()
-	run, err := startFetch(ctx, opts, path)
+	run, err := startFetch(ctx, opts, path, out)
 	if err != nil {
 		return nil, err
 	}
@@ -35,7 +35,7 @@ func Fetch(ctx context.Context, path string, opts FetchOptions) (*BundleInfo, er
 		return nil, err
 	}
 	info.SHA256, info.Size, err = out.Save(ctx, run.Bundle)
-	// Layers are written while they arrive. If one came wrong and then right, start again from the cache.
+	// Layers are written while they arrive. If one came wrong and then right, start again with what has arrived.
 	if errors.Is(err, bundle.ErrCorrupt) && run.Wait() == nil && out.Reset() == nil {
 		info.SHA256, info.Size, err = out.Save(ctx, run.Bundle)
 	}
@@ -49,7 +49,7 @@ func Fetch(ctx context.Context, path string, opts FetchOptions) (*BundleInfo, er
 // After a failure w has a bundle that is cut short, which every reader refuses. It cannot take back a layer
 // that came wrong, so it then fails with [ErrDamagedBundle] even if a second try has put that layer in the cache.
 func FetchTo(ctx context.Context, w io.Writer, opts FetchOptions) error {
-	run, err := startFetch(ctx, opts, "")
+	run, err := startFetch(ctx, opts, "", nil)
 	if err != nil {
 		return err
 	}
@@ -62,17 +62,21 @@ func FetchTo(ctx context.Context, w io.Writer, opts FetchOptions) error {
 	return err
 }
 
-// startFetch begins the downloads for a bundle. If that goes to a file, output names it.
-func startFetch(ctx context.Context, opts FetchOptions, output string) (*fetch.Run, error) {
+// startFetch begins the downloads for a bundle. If that goes to a file, out is the one at path.
+func startFetch(ctx context.Context, opts FetchOptions, path string, out *bundle.Output) (*fetch.Run, error) {
 	settled, err := opts.settle()
 	if err != nil {
 		return nil, err
 	}
-	since, err := readSince(ctx, opts.Since, output)
+	since, err := readSince(ctx, opts.Since, path)
 	if err != nil {
 		return nil, err
 	}
-	run, err := fetch.Start(ctx, fetch.StartOptions{Options: settled, Since: since, CacheLasts: true, Progress: opts.meter("downloading")})
+	start := fetch.StartOptions{Options: settled, Since: since, CacheLasts: !opts.NoCache, Progress: opts.meter("downloading")}
+	if opts.NoCache {
+		start.Into = out
+	}
+	run, err := fetch.Start(ctx, start)
 	if err != nil {
 		return nil, err
 	}

@@ -1,6 +1,7 @@
 package builder
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -110,16 +111,15 @@ func TestFaultyRegistry(t *testing.T) {
 		"a wrong config":               {"/large/blobs/", forEver, answerWrong, "is corrupt"},
 		"endless redirects":            {layer, forEver, loop, "redirects more than"},
 	} {
-		t.Run(name, func(t *testing.T) {
+		try := func(t *testing.T, noCache bool) {
 			r := newFetchRig(t)
-			if d := r.addLarge(); c.path == layer {
-				c.path = d
-			}
+			r.opts.NoCache = noCache
+			path := cmp.Or(c.path, r.addLarge())
 			if strings.Contains(name, "stall") {
 				r.opts.tuning.Stall = 300 * time.Millisecond
 				r.opts.FirstByteTimeout = 300 * time.Millisecond
 			}
-			r.fault(c.path, c.times, c.fault)
+			r.fault(path, c.times, c.fault)
 			if c.refusal != "" {
 				_ = r.refuse("/large:1", c.refusal)
 				r.reg.Intercept(nil)
@@ -128,7 +128,11 @@ func TestFaultyRegistry(t *testing.T) {
 			if strings.Contains(r.log.String(), "cache's copy") {
 				t.Errorf("wrong bytes reached the cache:\n%s", &r.log)
 			}
-		})
+		}
+		t.Run(name, func(t *testing.T) { try(t, false) })
+		if c.path == layer {
+			t.Run(name+", with no cache", func(t *testing.T) { try(t, true) })
+		}
 	}
 }
 

@@ -21,6 +21,9 @@ type FetchOptions struct {
 	// CacheDir keeps downloads for later runs, and may be shared by runs at the same time.
 	// The default is PREBAKE_CACHE_DIR, or else "prebake" in the user's cache folder.
 	CacheDir string
+	// NoCache neither reads nor fills a cache, whatever CacheDir says. [Fetch] then downloads each layer
+	// straight to its place in a plain bundle, and so writes half as much.
+	NoCache bool
 	// Concurrency bounds the requests that run at once. The default is 16.
 	Concurrency int
 	// FirstByteTimeout is how long a registry may say nothing before its answer starts, as a proxy does while it

@@ -19,7 +19,7 @@ func (o FetchOptions) settle() (fetch.Options, error) {
 	if o.held != nil {
 		normal.Lock = o.held
 	}
-	cacheDir, err := cacheDirOr(o.CacheDir)
+	cacheDir, err := o.cacheDir()
 	if err != nil {
 		return fetch.Options{}, err
 	}
@@ -33,6 +33,13 @@ func (o FetchOptions) settle() (fetch.Options, error) {
 		Logger:           o.logger(),
 		Tuning:           o.tuning,
 	}, nil
+}
+
+func (o FetchOptions) cacheDir() (string, error) {
+	if o.NoCache {
+		return "", nil
+	}
+	return cacheDirOr(o.CacheDir)
 }
 
 // resolveSpec finds what the sources mean, and downloads no layer. The caller must close the plan.

@@ -197,7 +197,10 @@ func (r *run) fetchOnce(bundle, images string) {
 
 func (r *run) fetch(work, label, host string) {
 	crane, skopeo := testnode.Tool(r.b, "crane"), testnode.Tool(r.b, "skopeo")
+	noCache := work + " --no-cache"
 	if r.inTurn(work, func() {
+		r.hostSeconds(noCache, r.program+" fetch --no-cache -o out.tar --pause-image "+r.all(host)+"; sync")
+	}, func() {
 		r.hostSeconds(work, r.program+" fetch --cache-dir cache -o out.tar --pause-image "+r.all(host)+"; sync")
 	}, func() {
 		r.hostSeconds("crane", crane+" pull "+r.all(host)+" out.tar; sync")
@@ -205,6 +208,7 @@ func (r *run) fetch(work, label, host string) {
 		r.hostSeconds("skopeo", "for i in "+r.all(host)+"; do "+skopeo+" --insecure-policy copy -q --src-tls-verify=false docker://$i oci:out:${i##*/}; done; sync")
 	}) {
 		r.row(label, "s", work, "crane", "skopeo")
+		r.row("the same with `--no-cache`", "s", noCache, "crane", "skopeo")
 	}
 	delete(r.samples, "crane")
 	delete(r.samples, "skopeo")

@@ -86,6 +86,7 @@ func TestABundleOnStdoutIsOnlyTheBundle(t *testing.T) {
 		"prebake fetch -o /dev/stdout >out.tar",
 		"prebake fetch -o /dev/stdout --json | cat >out.tar",
 		"prebake fetch -o /dev/fd/1 >out.tar",
+		"prebake fetch -o /dev/stdout --no-cache | cat >out.tar",
 	} {
 		d.run(script, 0, sum)
 		if !bytes.Equal(d.read("out.tar"), d.read("plain.tar")) {
@@ -134,6 +135,14 @@ func TestAKilledFetchLeavesNothingBehind(t *testing.T) {
 
 	d.reg.Intercept(nil)
 	d.run(`prebake fetch -o out/next.tar; test "$(ls -A out)" = next.tar; test ! -e "$PREBAKE_CACHE_DIR/prebake-partial"`, 0)
+}
+
+func TestWithNoCacheAFullDiskIsTheBundles(t *testing.T) {
+	testnode.RequireRoot(t)
+	d := newDesk(t)
+	d.reg.Push("app:1", testregistry.Image(t, native, testregistry.Layer("large", 1<<20)))
+	d.run(`mkdir small; unshare --mount bash -ec 'mount -t tmpfs -o size=256k none small; prebake fetch --no-cache --json -o small/out.tar'`,
+		1, `writing "small/out.tar"`, "disk_full")
 }
 
 func TestAFilledCacheServesReadOnly(t *testing.T) {

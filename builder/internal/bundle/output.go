@@ -12,6 +12,8 @@ import (
 	"strings"
 
 	"github.com/klauspost/compress/zstd"
+	"github.com/opencontainers/go-digest"
+	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
 
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/outfile"
 )
@@ -42,6 +44,23 @@ func Create(path string) (*Output, error) {
 	return out, nil
 }
 
+// Reserve returns the places of some of b's layers, which are in the order of its file. The caller then puts them
+// there, and Save only reads them. A compressed file or a pipe has no such places, so the map is empty.
+func (o *Output) Reserve(ctx context.Context, b *Bundle, layers []ocispec.Descriptor) (map[digest.Digest]*outfile.Stretch, error) {
+	places := map[digest.Digest]*outfile.Stretch{}
+	if o.compress || !o.file.CanReserve() {
+		return places, nil
+	}
+	offsets, err := b.offsets(ctx)
+	if err != nil {
+		return nil, err
+	}
+	for _, layer := range layers {
+		places[layer.Digest] = o.file.Reserve(offsets[memberName(layer.Digest)], layer.Size)
+	}
+	return places, nil
+}
+
 // Save writes b and gives the file its name. It returns the file's checksum in hex, and its size.
 func (o *Output) Save(ctx context.Context, b *Bundle) (sum string, size int64, err error) {
 	write := writePlain
@@ -61,7 +80,7 @@ func (o *Output) Save(ctx context.Context, b *Bundle) (sum string, size int64, e
 	return hex.EncodeToString(hash.Sum(nil)), o.file.Size(), nil
 }
 
-// Reset empties the file after a failed Save, for another. It fails for a pipe.
+// Reset starts the file again after a failed Save, for another. It fails for a pipe.
 func (o *Output) Reset() error { return o.file.Reset() }
 
 // Discard removes the file, unless it was saved.

@@ -2,6 +2,7 @@ package bundle
 
 import (
 	"archive/tar"
+	"bytes"
 	"context"
 	"encoding/json"
 	"fmt"
@@ -15,39 +16,84 @@ import (
 // Write writes b as an OCI layout in a plain tar, checking each blob. The bytes depend only on
 // the description, in whatever order it is, and on which foreign manifests b.Blobs holds.
 func Write(ctx context.Context, w io.Writer, b *Bundle) error {
-	d := b.Sorted()
-	if err := d.Validate(); err != nil {
-		return err
-	}
-	described, err := d.index()
-	if err != nil {
-		return err
-	}
-	index, err := json.Marshal(described)
-	if err != nil {
-		return err
-	}
-	if len(index) > maxDescriptionSize {
-		return fmt.Errorf("the images have so many names that %s would be over the limit of %d MiB", ocispec.ImageIndexFile, maxDescriptionSize>>20)
-	}
-	metadata, layers, err := b.Contents(ctx)
+	files, blobs, err := b.members(ctx)
 	if err != nil {
 		return err
 	}
 	tw := tar.NewWriter(w)
-	if err := writeFile(tw, ocispec.ImageLayoutFile, []byte(`{"imageLayoutVersion":"`+ocispec.ImageLayoutVersion+`"}`)); err != nil {
-		return err
-	}
-	if err := writeFile(tw, ocispec.ImageIndexFile, index); err != nil {
-		return err
+	for _, file := range files {
+		if err := writeFile(tw, file.name, file.data); err != nil {
+			return err
+		}
 	}
 	buf := make([]byte, 256<<10)
-	for _, desc := range slices.Concat(metadata, d.Carried(layers)) {
+	for _, desc := range blobs {
 		if err := writeBlob(ctx, tw, b.Blobs, desc, buf); err != nil {
 			return err
 		}
 	}
 	return tw.Close()
+}
+
+// topFile is a member that is no blob.
+type topFile struct {
+	name string
+	data []byte
+}
+
+// members returns what the bundle's file holds, in order.
+func (b *Bundle) members(ctx context.Context) ([]topFile, []ocispec.Descriptor, error) {
+	d := b.Sorted()
+	if err := d.Validate(); err != nil {
+		return nil, nil, err
+	}
+	described, err := d.index()
+	if err != nil {
+		return nil, nil, err
+	}
+	index, err := json.Marshal(described)
+	if err != nil {
+		return nil, nil, err
+	}
+	if len(index) > maxDescriptionSize {
+		return nil, nil, fmt.Errorf("the images have so many names that %s would be over the limit of %d MiB", ocispec.ImageIndexFile, maxDescriptionSize>>20)
+	}
+	metadata, layers, err := b.Contents(ctx)
+	if err != nil {
+		return nil, nil, err
+	}
+	files := []topFile{
+		{ocispec.ImageLayoutFile, []byte(`{"imageLayoutVersion":"` + ocispec.ImageLayoutVersion + `"}`)},
+		{ocispec.ImageIndexFile, index},
+	}
+	return files, slices.Concat(metadata, d.Carried(layers)), nil
+}
+
+// offsets returns where [Write] puts the first byte of each member.
+func (b *Bundle) offsets(ctx context.Context) (map[string]int64, error) {
+	files, blobs, err := b.members(ctx)
+	if err != nil {
+		return nil, err
+	}
+	var headers []*tar.Header
+	for _, file := range files {
+		headers = append(headers, header(file.name, int64(len(file.data))))
+	}
+	for _, blob := range blobs {
+		headers = append(headers, header(memberName(blob.Digest), blob.Size))
+	}
+	const block = 512
+	offsets := map[string]int64{}
+	var end int64
+	for _, hdr := range headers {
+		var encoded bytes.Buffer // a long name takes more than one block
+		if err := tar.NewWriter(&encoded).WriteHeader(hdr); err != nil {
+			return nil, err
+		}
+		offsets[hdr.Name] = end + int64(encoded.Len())
+		end = offsets[hdr.Name] + (hdr.Size+block-1)/block*block
+	}
+	return offsets, nil
 }
 
 func header(name string, size int64) *tar.Header {

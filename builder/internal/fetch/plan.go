@@ -23,7 +23,8 @@ import (
 // Options say what to fetch, and how.
 type Options struct {
 	// Spec must be normalised.
-	Spec     spec.Spec
+	Spec spec.Spec
+	// CacheDir is empty for a cache that lasts only as long as the plan.
 	CacheDir string
 	AWS      ecrauth.Identity
 	// Connections and FirstByteTimeout are as in [registry.Options].
@@ -123,7 +124,7 @@ func wantedPlatforms(s spec.Spec) ([]ocispec.Platform, error) {
 }
 
 func openSession(ctx context.Context, opts Options) (*session, error) {
-	c, err := cache.Open(ctx, opts.CacheDir, opts.Logger)
+	c, err := openCache(ctx, opts)
 	if err != nil {
 		return nil, err
 	}
@@ -137,6 +138,13 @@ func openSession(ctx context.Context, opts Options) (*session, error) {
 		Tuning:           opts.Tuning.Tuning,
 	})
 	return &session{Options: opts, cache: c, client: client}, nil
+}
+
+func openCache(ctx context.Context, opts Options) (*cache.Cache, error) {
+	if opts.CacheDir == "" {
+		return cache.OpenTemporary(ctx, opts.Logger)
+	}
+	return cache.Open(ctx, opts.CacheDir, opts.Logger)
 }
 
 // resolveAll resolves sources that are written alike together. Pause is often in the list too, and a tag could move in between.

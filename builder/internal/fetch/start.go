@@ -11,6 +11,7 @@ import (
 
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/bundle"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/fetch/download"
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/outfile"
 )
 
 // StartOptions are the options of [Start].
@@ -20,6 +21,8 @@ type StartOptions struct {
 	Since *Since
 	// CacheLasts says that the cache will stay, so that its files may as well go to the disk at once.
 	CacheLasts bool
+	// Into, if set, takes the layers as they arrive, where its kind allows that. The cache then gets none.
+	Into *bundle.Output
 	// Progress is told how many of the bytes that the cache lacked have arrived.
 	Progress func(done, total int64)
 }
@@ -100,8 +103,13 @@ func (p *Plan) start(ctx context.Context, opts StartOptions) (*Run, error) {
 			queue = append(queue, origins.remote[layer.Digest])
 		}
 	}
+	places, err := reserve(ctx, opts.Into, b, queue)
+	if err != nil {
+		return nil, err
+	}
 	downloading := download.Start(ctx, queue, download.Options{
 		Cache:       p.session.cache,
+		Places:      places,
 		Connections: p.session.client.Connections(),
 		PartSize:    opts.Tuning.PartSize,
 		Lasting:     opts.CacheLasts,
@@ -111,6 +119,17 @@ func (p *Plan) start(ctx context.Context, opts StartOptions) (*Run, error) {
 		blobs[layer.Digest] = downloading
 	}
 	return &Run{Bundle: b, plan: p, download: downloading, saved: origins.saved}, nil
+}
+
+func reserve(ctx context.Context, out *bundle.Output, b *bundle.Bundle, queue []download.Layer) (map[digest.Digest]*outfile.Stretch, error) {
+	if out == nil {
+		return nil, nil
+	}
+	var layers []ocispec.Descriptor
+	for _, layer := range queue {
+		layers = append(layers, layer.Descriptor)
+	}
+	return out.Reserve(ctx, b, layers)
 }
 
 // delta returns nil if there is nothing to leave out, so that the bundle is a whole one that every release reads.

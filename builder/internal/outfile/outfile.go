@@ -20,6 +20,8 @@ type File struct {
 	partial *partial
 	// size bytes were written, and flushed of them handed to the disk.
 	size, flushed int64
+	// reserved are in the order of the file.
+	reserved []*Stretch
 }
 
 // Create starts a file. The caller must call [File.Discard] in the end.
@@ -83,8 +85,25 @@ func withoutPath(err error) error {
 
 const writebackStep = 8 << 20
 
-// Write implements [io.Writer].
+// Write implements [io.Writer]. It passes over what falls into a [Stretch].
 func (f *File) Write(p []byte) (int, error) {
+	done := 0
+	for done < len(p) {
+		length, reserved := f.ahead(len(p) - done)
+		step := f.write
+		if reserved {
+			step = f.passOver
+		}
+		n, err := step(p[done : done+length])
+		done += n
+		if err != nil {
+			return done, err
+		}
+	}
+	return done, nil
+}
+
+func (f *File) write(p []byte) (int, error) {
 	n, err := f.file.Write(p)
 	f.size += int64(n)
 	if err != nil {
@@ -98,7 +117,7 @@ func (f *File) Write(p []byte) (int, error) {
 	return n, nil
 }
 
-// Reset empties the file. It fails for one that is written directly.
+// Reset starts the file again, and keeps each [Stretch]. It fails for one that is written directly.
 func (f *File) Reset() error {
 	if f.partial == nil {
 		return writeError(f.path, errors.New("what was written cannot be taken back"))
@@ -107,6 +126,9 @@ func (f *File) Reset() error {
 	f.flushed = 0
 	if _, err := f.file.Seek(0, io.SeekStart); err != nil {
 		return err
+	}
+	if len(f.reserved) > 0 {
+		return nil
 	}
 	return f.file.Truncate(0)
 }

@@ -36,7 +36,7 @@ func newPartial(target string) (*partial, error) {
 func newNamedPartial(target string) (*partial, error) {
 	for {
 		hidden := hiddenName(filepath.Dir(target))
-		file, err := os.OpenFile(hidden, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o666)
+		file, err := os.OpenFile(hidden, os.O_RDWR|os.O_CREATE|os.O_EXCL, 0o666)
 		if err != nil {
 			return nil, err
 		}

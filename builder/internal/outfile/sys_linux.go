@@ -16,7 +16,7 @@ func StartWriteback(f *os.File, offset, length int64) {
 
 // createUnnamed fails if the file system has no such files, or if link could not name it later.
 func createUnnamed(dir string) (*os.File, error) {
-	f, err := os.OpenFile(dir, os.O_WRONLY|unix.O_TMPFILE, 0o666)
+	f, err := os.OpenFile(dir, os.O_RDWR|unix.O_TMPFILE, 0o666)
 	if err != nil {
 		return nil, err
 	}

@@ -13,6 +13,7 @@ func newFetch() *cobra.Command {
 	var output bundleOutput
 	var since string
 	var referrers bool
+	var noCache bool
 	cmd := &cobra.Command{
 		Use:   "fetch -o FILE [IMAGE...]",
 		Short: "Write the pause image and others to a bundle",
@@ -39,6 +40,7 @@ The result is the bundle's checksum, as sha256sum prints it. With -o /dev/stdout
 			}
 			opts.Since = since
 			opts.Referrers = referrers
+			opts.NoCache = noCache
 			var stop func()
 			opts.Reporting, stop = newReporting(cmd)
 			info, err := builder.Fetch(cmd.Context(), output.path, opts)
@@ -53,6 +55,8 @@ The result is the bundle's checksum, as sha256sum prints it. With -o /dev/stdout
 	output.register(cmd)
 	cmd.Flags().StringVar(&since, "since", "", "leave out the layers that the bundle or receipt `OLD` has")
 	cmd.Flags().BoolVar(&referrers, "referrers", false, "take along signatures, attestations and SBOMs, for push to pass on")
+	cmd.Flags().BoolVar(&noCache, "no-cache", false, "use no download cache, and write each layer only once, into the bundle")
+	cmd.MarkFlagsMutuallyExclusive("no-cache", "cache-dir")
 	addJSONFlag(cmd)
 	return cmd
 }

@@ -37,6 +37,8 @@ type Cache struct {
 	bundle.Dir
 	lock   *flock.Flock
 	logger *slog.Logger
+	// temporary says that the folder goes at Close.
+	temporary bool
 }
 
 // DefaultDir returns PREBAKE_CACHE_DIR, or else a folder in the user's cache.
@@ -58,6 +60,20 @@ func Open(ctx context.Context, dir string, logger *slog.Logger) (*Cache, error) 
 	if err := c.open(ctx); err != nil {
 		return nil, failure.MarkFullDisk(fmt.Errorf("opening the cache %q: %w", dir, err))
 	}
+	return c, nil
+}
+
+// OpenTemporary makes a cache in the temporary folder, for one run.
+func OpenTemporary(ctx context.Context, logger *slog.Logger) (*Cache, error) {
+	dir, err := os.MkdirTemp("", "prebake-")
+	if err != nil {
+		return nil, failure.MarkFullDisk(fmt.Errorf("making a temporary folder: %w", err))
+	}
+	c, err := Open(ctx, dir, logger)
+	if err != nil {
+		return nil, errors.Join(err, os.RemoveAll(dir))
+	}
+	c.temporary = true
 	return c, nil
 }
 
@@ -102,6 +118,9 @@ func WriteError(err error) error {
 func (c *Cache) Close() error {
 	if err := c.lock.Unlock(); err != nil {
 		return err
+	}
+	if c.temporary {
+		return os.RemoveAll(string(c.Dir))
 	}
 	alone, _ := c.lock.TryLock()
 	if alone {

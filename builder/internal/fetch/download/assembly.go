@@ -2,15 +2,12 @@ package download
 
 import (
 	"context"
-	"os"
 	"sync"
 
 	"github.com/opencontainers/go-digest"
 	"golang.org/x/sync/errgroup"
 
-	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/fetch/cache"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/fetch/registry"
-	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/outfile"
 )
 
 // assembly is one attempt at a blob. Parts arrive side by side, each into its place in a file,
@@ -18,7 +15,7 @@ import (
 type assembly struct {
 	transfer *transfer
 	blob     *registry.Blob
-	file     *os.File
+	file     sink
 
 	// probed is closed when the first answer has shown whether the server takes ranges.
 	probed chan struct{}
@@ -37,7 +34,7 @@ type assembly struct {
 const maxPartFactor = 4
 
 // assemble fills file with the blob, and returns the digest of what came.
-func assemble(ctx context.Context, t *transfer, blob *registry.Blob, file *os.File) (digest.Digest, error) {
+func assemble(ctx context.Context, t *transfer, blob *registry.Blob, file sink) (digest.Digest, error) {
 	a := &assembly{transfer: t, blob: blob, file: file, probed: make(chan struct{}), arrived: make(chan struct{}, 1)}
 	sum := t.Digest.Algorithm().Digester()
 	group, ctx := errgroup.WithContext(ctx)
@@ -95,10 +92,8 @@ func (a *assembly) fetch(ctx context.Context, p *part) error {
 	if err := a.blob.Fetch(ctx, p, buf[:]); err != nil {
 		return err
 	}
-	if a.transfer.download.opts.Lasting {
-		_, end := p.Lacking()
-		outfile.StartWriteback(a.file, start, end-start)
-	}
+	_, end := p.Lacking()
+	a.file.StartWriteback(start, end-start)
 	return nil
 }
 
@@ -171,7 +166,7 @@ func (p *part) Write(data []byte) (int, error) {
 	a := p.assembly
 	n, err := a.file.WriteAt(data, p.next)
 	if err != nil {
-		return n, cache.WriteError(err)
+		return n, err
 	}
 	a.mu.Lock()
 	p.next += int64(n)

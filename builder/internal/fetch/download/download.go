@@ -17,6 +17,7 @@ import (
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/bundle"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/fetch/cache"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/fetch/registry"
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/outfile"
 )
 
 // Layer is a blob to download.
@@ -32,6 +33,8 @@ const defaultPartSize = 4 << 20
 // Options are the options of [Start].
 type Options struct {
 	Cache *cache.Cache
+	// Places take the layers that they list, in place of the cache.
+	Places map[digest.Digest]*outfile.Stretch
 	// Connections bounds the parts that arrive at once. A part keeps its place while it waits to try again,
 	// so that a throttled download also slows down.
 	Connections int
@@ -64,7 +67,7 @@ func Start(ctx context.Context, layers []Layer, opts Options) *Download {
 	d := &Download{opts: opts, gate: &gate{free: opts.Connections}, transfers: map[digest.Digest]*transfer{}, finished: make(chan struct{})}
 	ctx, d.stop = context.WithCancel(ctx)
 	for rank, layer := range layers {
-		t := &transfer{Layer: layer, download: d, rank: rank, changed: make(chan struct{})}
+		t := &transfer{Layer: layer, download: d, rank: rank, place: opts.Places[layer.Digest], changed: make(chan struct{})}
 		if _, err := os.Stat(opts.Cache.Path(layer.Digest)); err != nil {
 			t.uncounted = layer.Size
 			d.total += layer.Size
@@ -109,7 +112,7 @@ func (d *Download) count(t *transfer, n int64) {
 	}
 }
 
-// Wait returns when every layer is in the cache, or the download has failed.
+// Wait returns when every layer has arrived, or the download has failed.
 func (d *Download) Wait() error {
 	<-d.finished
 	return d.err

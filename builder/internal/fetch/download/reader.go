@@ -4,31 +4,30 @@ import (
 	"context"
 	"fmt"
 	"io"
-	"os"
 
 	"github.com/opencontainers/go-digest"
 )
 
-// reader reads a blob from its partial file, and later from the cache.
+// reader reads a blob while it arrives, and after that.
 type reader struct {
 	ctx    context.Context
 	t      *transfer
 	offset int64
 	// attempt is the one whose bytes were read so far.
 	attempt int
-	cached  *os.File
+	whole   io.ReadCloser
 }
 
 // Checks implements [bundle.Checked]: a transfer gives out its last bytes only when the digest is right.
 func (r *reader) Checks() digest.Digest { return r.t.Digest }
 
 func (r *reader) Read(p []byte) (int, error) {
-	for r.cached == nil {
+	for r.whole == nil {
 		n, changed, err := r.readPartial(p)
 		if n > 0 || err != nil || len(p) == 0 {
 			return n, err
 		}
-		if r.cached != nil {
+		if r.whole != nil {
 			break
 		}
 		select {
@@ -44,7 +43,7 @@ func (r *reader) Read(p []byte) (int, error) {
 	if err := r.ctx.Err(); err != nil {
 		return 0, err
 	}
-	return r.cached.Read(p)
+	return r.whole.Read(p)
 }
 
 // readPartial reads what has arrived, or opens the finished blob, or returns a channel to wait on.
@@ -58,10 +57,7 @@ func (r *reader) readPartial(p []byte) (n int, changed <-chan struct{}, err erro
 	r.attempt = t.attempt
 	switch {
 	case t.complete:
-		r.cached, err = os.Open(t.download.opts.Cache.Path(t.Digest))
-		if err == nil {
-			_, err = r.cached.Seek(r.offset, io.SeekStart)
-		}
+		r.whole, err = t.openWhole(r.offset)
 	case r.offset < t.readable:
 		n, err = t.file.ReadAt(p[:min(int64(len(p)), t.readable-r.offset)], r.offset)
 		r.offset += int64(n)
@@ -70,8 +66,8 @@ func (r *reader) readPartial(p []byte) (n int, changed <-chan struct{}, err erro
 }
 
 func (r *reader) Close() error {
-	if r.cached == nil {
+	if r.whole == nil {
 		return nil
 	}
-	return r.cached.Close()
+	return r.whole.Close()
 }

@@ -5,18 +5,19 @@ import (
 	"errors"
 	"io"
 	"io/fs"
-	"os"
 	"sync"
 
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/bundle"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/fetch/registry"
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/outfile"
 )
 
-// transfer brings one blob into the cache.
+// transfer brings one blob into the cache, or else to its place.
 type transfer struct {
 	Layer
 	download *Download
 	rank     int
+	place    *outfile.Stretch
 	// uncounted is guarded by the download's lock.
 	uncounted int64
 
@@ -24,7 +25,7 @@ type transfer struct {
 	// changed is closed and replaced whenever a field below changes.
 	changed chan struct{}
 	// file holds the blob up to readable, while it arrives.
-	file     *os.File
+	file     sink
 	readable int64
 	// attempt counts the files that were thrown away, the last because of spoiled.
 	attempt  int
@@ -51,6 +52,9 @@ func (t *transfer) isComplete() bool {
 }
 
 func (t *transfer) run(ctx context.Context) error {
+	if t.place != nil {
+		return t.fetchUntilRight(ctx)
+	}
 	err := t.useCached(ctx)
 	if err == nil || ctx.Err() != nil {
 		return err
@@ -71,6 +75,10 @@ func (t *transfer) claimAndFetch(ctx context.Context) error {
 	if t.useCached(ctx) == nil {
 		return nil
 	}
+	return t.fetchUntilRight(ctx)
+}
+
+func (t *transfer) fetchUntilRight(ctx context.Context) error {
 	blob := t.From.Blob(t.Descriptor)
 	for {
 		again, err := t.fetch(ctx, blob)
@@ -105,7 +113,7 @@ func (t *transfer) useCached(ctx context.Context) error {
 
 // fetch makes one attempt at the blob. After wrong bytes it also returns where to try again, if anywhere.
 func (t *transfer) fetch(ctx context.Context, blob *registry.Blob) (again *registry.Blob, err error) {
-	file, err := t.download.opts.Cache.Create()
+	file, err := t.newSink()
 	if err != nil {
 		return nil, err
 	}
@@ -131,13 +139,13 @@ func (t *transfer) fetch(ctx context.Context, blob *registry.Blob) (again *regis
 
 // discard and commit end the use of file. The caller holds the lock.
 func (t *transfer) discard() {
-	t.download.opts.Cache.Discard(t.file)
+	t.file.discard()
 	t.file = nil
 	t.readable = 0
 }
 
 func (t *transfer) commit() error {
-	err := t.download.opts.Cache.Commit(t.file, t.Digest)
+	err := t.file.commit()
 	t.file = nil
 	t.readable = 0
 	t.complete = err == nil
