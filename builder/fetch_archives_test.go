@@ -217,6 +217,18 @@ func TestANameThatNoPodCouldUseIsNotDroppedInSilence(t *testing.T) {
 	}
 }
 
+// `oras copy --to-oci-layout` lists the manifests of an index beside it.
+func TestThePartsOfAnIndexAreNoImagesOfTheirOwn(t *testing.T) {
+	r := newFetchRig(t)
+	a := testarchive.Ctr(t, nameless(savedApp))
+	var index ocispec.Index
+	r.check(json.Unmarshal(a.Member(testarchive.BlobName(a.Index.Manifests[0].Digest)).Data, &index))
+	a.Index.Manifests = append(a.Index.Manifests, index.Manifests[1])
+	a.Saved = nil
+	r.useArchive(a, appName)
+	r.wantImages(savedApp)
+}
+
 // `tar --append` leaves two members of one name.
 func TestOfTwoListsTheLastCounts(t *testing.T) {
 	const endOfArchive = 1024

@@ -152,7 +152,7 @@ func (r *reader) images(ctx context.Context, entries []ocispec.Descriptor, src i
 			return nil, err
 		}
 	}
-	entries, err = r.withoutArtifacts(ctx, entries)
+	entries, err = r.withoutArtifacts(ctx, r.withoutParts(ctx, entries))
 	if err != nil {
 		return nil, err
 	}

@@ -93,6 +93,23 @@ func (r *reader) refuseArtifactManifest(ctx context.Context, entry ocispec.Descr
 	return nil
 }
 
+// withoutParts leaves out the entries that have no label and belong to another's index, as oras lists them.
+func (r *reader) withoutParts(ctx context.Context, entries []ocispec.Descriptor) []ocispec.Descriptor {
+	read := map[digest.Digest]bool{}
+	isPart := map[digest.Digest]bool{}
+	for _, entry := range entries {
+		if !bundle.IsIndex(entry.MediaType) || read[entry.Digest] {
+			continue
+		}
+		read[entry.Digest] = true
+		index, _ := bundle.ReadIndex(ctx, r.store, entry) // one that cannot be read is left for [bundle.Resolve] to refuse
+		for _, child := range index.Manifests {
+			isPart[child.Digest] = true
+		}
+	}
+	return slices.DeleteFunc(slices.Clone(entries), func(entry ocispec.Descriptor) bool { return isPart[entry.Digest] && label(entry) == "" })
+}
+
 // settleNames returns entries in which each name has one digest. Those that list a name once for each
 // platform become an index. Otherwise the last to claim a name has it, as with ctr and Docker.
 func (r *reader) settleNames(ctx context.Context, entries []ocispec.Descriptor) ([]ocispec.Descriptor, error) {
