@@ -67,7 +67,7 @@ func readTrustPolicy(file string) (*trustpolicy.Document, error) {
 	}
 	policy := &trustpolicy.Document{}
 	if err := json.Unmarshal(data, policy); err != nil {
-		return nil, err
+		return nil, fmt.Errorf("it is not a trust policy in JSON: %w", err)
 	}
 	return policy, policy.Validate()
 }
