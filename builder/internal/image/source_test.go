@@ -1,0 +1,33 @@
+package image
+
+import (
+	"strings"
+	"testing"
+)
+
+// FuzzNames holds a source to reading back as itself, and a name to meaning what CRI takes it for.
+func FuzzNames(f *testing.F) {
+	sum := "sha256:" + strings.Repeat("ab", 32)
+	for _, seed := range []string{
+		"busybox", "a/b:1", "localhost:5000/a@" + sum, "docker://example.com/a:1@" + sum, "index.docker.io/a", "[::1]:5000/a",
+		sum, "user:secret@example.com/a", "oci:dir:a:1", `oci-archive:C:\a.tar`, "./a b.tar", "a.tar", "oci://example.com/chart",
+	} {
+		f.Add(seed)
+	}
+	f.Fuzz(func(t *testing.T, typed string) {
+		source, err := ParseSource(typed)
+		if err != nil {
+			return
+		}
+		if again, err := ParseSource(source.String()); err != nil || again != source {
+			t.Fatalf("%q is %#v, but %q is %#v, %v", typed, source, source, again, err)
+		}
+		if source.Local() {
+			return
+		}
+		want, err := NormalizeName(strings.TrimPrefix(strings.TrimSpace(typed), "docker://"))
+		if got, _ := NormalizeName(source.String()); err != nil || got != want {
+			t.Fatalf("%q became %q, but CRI takes it for %q, %v", typed, got, want, err)
+		}
+	})
+}
