@@ -61,6 +61,9 @@ func Coverage(ctx context.Context, opts CoverageOptions) (*CoverageReport, error
 	if err != nil {
 		return nil, err
 	}
+	if slices.Contains(nodes.Platforms, spec.AllPlatforms) {
+		nodes.Platforms = nil
+	}
 	c, err := readCatalog(ctx, opts.Against)
 	if err != nil {
 		return nil, err

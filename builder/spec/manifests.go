@@ -51,7 +51,7 @@ type Skip struct {
 	Line   int    `json:"line"`
 	Object string `json:"object"`
 	// Reason is "policy_pattern", "placeholder", "template", "helm_test", "windows", "invalid_name", "no_tag",
-	// "chart" or "kustomization".
+	// "no_registry", "chart" or "kustomization".
 	Reason  string `json:"reason"`
 	Message string `json:"message"`
 }

@@ -45,6 +45,12 @@ func formOf(value string) (form, bool) {
 
 func isHost(part string) bool { return strings.ContainsAny(part, ".:") || part == "localhost" }
 
+// startsWithHost reports whether a value is a host, or a path on one.
+func startsWithHost(value string) bool {
+	first, _, _ := strings.Cut(value, "/")
+	return isHost(first)
+}
+
 // isWhole reports whether the value says which image of its repository it means.
 func (f form) isWhole() bool { return f.tag != "" || f.name.Digest != "" }
 
@@ -55,12 +61,21 @@ var (
 	otherHost = regexp.MustCompile(`(^|\.)(kubernetes\.io|x-k8s\.io|k8s\.io)$|^(www\.)?(github\.com|gitlab\.com|bitbucket\.org|golang\.org)$`)
 	// versionTag matches 1.2, v3, 2024-01-31, 7-alpine, a commit, or a usual word. It does not match a port.
 	versionTag = regexp.MustCompile(`\d\.\d|^v\d|^\d+[-_]\w|^[0-9a-f]{7,40}$|^(latest|stable|main|master|edge|nightly|alpine|slim|nonroot|debug)\b`)
+	windowsTag = regexp.MustCompile(`nanoserver|windows|ltsc20\d\d`)
 	number     = regexp.MustCompile(`^\d+$`)
 	mediaFile  = regexp.MustCompile(`\.(png|jpe?g|gif|svg|ico|webp|iso|img|qcow2|raw|vmdk|tar|gz|xz|ya?ml|json)$`)
 )
 
 // utilityImages are the official images that are often named with no tag.
 var utilityImages = []string{"busybox", "alpine", "bash", "nginx", "redis", "memcached", "postgres", "mysql", "mariadb", "mongo", "rabbitmq", "haproxy"}
+
+// officialImages are those of Docker Hub's library that clusters run, beside the utility images.
+var officialImages = strings.Fields(`
+	adminer almalinux amazoncorretto amazonlinux arangodb caddy cassandra centos chronograf clickhouse consul couchbase couchdb crate
+	debian docker drupal eclipse-mosquitto eclipse-temurin elasticsearch emqx fedora flink fluentd ghost golang gradle httpd influxdb
+	kapacitor kibana kong logstash matomo maven mediawiki mongo-express nats nats-streaming neo4j nextcloud node odoo openjdk oraclelinux
+	percona perl photon php phpmyadmin python redmine registry rockylinux ruby rust solr sonarqube spark storm telegraf tomcat traefik
+	ubuntu varnish vault wordpress zookeeper`)
 
 func (f form) isOnRegistry() bool { return f.host != "" && registryHost.MatchString(f.host) }
 
@@ -91,7 +106,7 @@ func (f form) isImage(key hint) bool {
 		return false
 	case f.isOnRegistry():
 		return true
-	case key == likelyImage && f.hasSlash:
+	case key == likelyImage && f.hasSlash, key == likelyImage && f.isOfficial():
 		return true
 	case !versionTag.MatchString(f.tag):
 		return false
@@ -104,4 +119,8 @@ func (f form) isImage(key hint) bool {
 
 func (f form) isUtility() bool {
 	return slices.Contains(utilityImages, strings.TrimPrefix(f.name.Repository, "docker.io/library/"))
+}
+
+func (f form) isOfficial() bool {
+	return f.isUtility() || slices.Contains(officialImages, strings.TrimPrefix(f.name.Repository, "docker.io/library/"))
 }

@@ -12,6 +12,8 @@ type role int
 const (
 	noRole role = iota
 	registryRole
+	// prefixRole is a registry if its value starts with a host, and otherwise nothing.
+	prefixRole
 	repositoryRole
 	// nameRole is "name" under a key that says "image".
 	nameRole
@@ -41,12 +43,16 @@ type meaning struct {
 	subject string
 	// isBase is whether the key says that something adds a tag, as baseImage does.
 	isBase bool
+	// isWindows is whether the key says that the image is for Windows nodes.
+	isWindows bool
 }
 
 var (
-	imageWords   = []string{"image", "images", "img", "imagename"}
-	likelyWords  = []string{"sidecar", "container", "containers", "helper", "init", "pause", "executor", "builder", "runner"}
-	fillerWords  = []string{"default", "base", "docker", "container", "related", "full", "override"}
+	imageWords  = []string{"image", "images", "img", "imagename"}
+	likelyWords = []string{"sidecar", "container", "containers", "helper", "init", "pause", "executor", "builder", "runner"}
+	fillerWords = []string{"default", "base", "docker", "container", "related", "full", "override", "new"}
+	// addressWords add nothing to the word before them: REPO_URL is a repository.
+	addressWords = []string{"url", "uri", "host", "path"}
 	foreignWords = []string{
 		"chart", "charts", "module", "taint", "taints", "label", "labels", "selector", "password", "token",
 		"exclude", "excluded", "ignore", "ignored", "deny", "denied", "blocked", "allowed", "allowlist", "whitelist", "pattern", "patterns", "regex",
@@ -58,6 +64,7 @@ var (
 	}
 	roleWords = map[string]role{
 		"registry": registryRole, "hub": registryRole,
+		"base": prefixRole, "prefix": prefixRole,
 		"repository": repositoryRole, "repo": repositoryRole,
 		"tag": tagRole, "version": versionRole,
 		"digest": digestRole, "sha": digestRole, "sha256": digestRole,
@@ -67,11 +74,19 @@ var (
 // meaningOf reads a key that stands under the key parent.
 func meaningOf(key, parent string) meaning {
 	words := wordsOf(key)
-	parentHint := hintOf(wordsOf(parent))
+	parentHint := hintOf(withoutAddressWord(wordsOf(parent)))
+	if len(words) == 0 && listsImages(parent) && parentHint == saysImage {
+		return meaning{role: imageRole, hint: saysImage}
+	}
 	if len(words) == 0 {
 		return meaning{hint: parentHint}
 	}
-	m := meaning{hint: hintOf(words), isBase: slices.Contains(words, "base")}
+	words = withoutAddressWord(words)
+	m := meaning{
+		hint:      hintOf(words),
+		isBase:    slices.Contains(words, "base"),
+		isWindows: slices.Contains(words, "windows") || slices.Contains(words, "win"),
+	}
 	last := words[len(words)-1]
 	if m.hint == notImage || parentHint == notImage {
 		return meaning{hint: notImage}
@@ -89,7 +104,7 @@ func meaningOf(key, parent string) meaning {
 	case last == "name" && parentHint == saysImage:
 		m.role = nameRole
 		words = words[:len(words)-1]
-	case m.hint == saysImage:
+	case m.hint == saysImage, m.hint == likelyImage && listsImages(parent):
 		m.role = imageRole
 	}
 	words = slices.DeleteFunc(words, func(word string) bool {
@@ -97,6 +112,23 @@ func meaningOf(key, parent string) meaning {
 	})
 	m.subject = strings.Join(words, " ")
 	return m
+}
+
+func withoutAddressWord(words []string) []string {
+	last := len(words) - 1
+	if last < 1 || !slices.Contains(addressWords, words[last]) {
+		return words
+	}
+	if before := roleWords[words[last-1]]; before == registryRole || before == repositoryRole {
+		return words[:last]
+	}
+	return words
+}
+
+// listsImages reports whether a key holds several images, as relatedImages does.
+func listsImages(key string) bool {
+	words := wordsOf(key)
+	return len(words) > 0 && words[len(words)-1] == "images"
 }
 
 // startsWithImage reports whether all that follows is the image's subject, as in RELATED_IMAGE_REGISTRY.

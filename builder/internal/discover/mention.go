@@ -2,7 +2,6 @@ package discover
 
 import (
 	"cmp"
-	"regexp"
 	"strings"
 
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/image"
@@ -14,13 +13,15 @@ type part struct {
 	meaning
 }
 
-// parts are the settings that make one name, such as a repository and a tag.
-type parts map[role]part
-
-// sharedParts are a registry and a tag that have no subject, and so serve every image beside or beneath them.
-type sharedParts struct {
-	registry string
-	tag      string
+func partOf(s setting, parent string) part {
+	p := part{setting: s, meaning: meaningOf(s.key, parent)}
+	if p.role == prefixRole {
+		p.role = noRole
+		if startsWithHost(p.value) && !strings.Contains(p.value, "://") {
+			p.role = registryRole
+		}
+	}
+	return p
 }
 
 // scanSettings finds the images that settings name, alone or together. It returns what they share with those beneath.
@@ -31,7 +32,7 @@ func (s *scanner) scanSettings(settings []setting, at scope) sharedParts {
 		if next.value == "" {
 			continue
 		}
-		p := part{setting: next, meaning: meaningOf(next.key, at.key)}
+		p := partOf(next, at.key)
 		switch {
 		case isUnrendered(p):
 			s.skipUnrendered(p, at)
@@ -49,11 +50,9 @@ func (s *scanner) scanSettings(settings []setting, at scope) sharedParts {
 			latest[p.subject][p.role] = p
 		}
 	}
-	shared := sharedParts{
-		registry: cmp.Or(latest[""][registryRole].value, at.shared.registry),
-		tag:      cmp.Or(latest[""][tagRole].value, at.shared.tag),
-	}
+	shared := at.shared.with(latest[""])
 	for _, name := range names {
+		name.borrowVersion(latest, at.kind)
 		s.scanParts(name, shared, at)
 	}
 	return shared
@@ -92,6 +91,10 @@ func (s *scanner) take(f form, p part, at scope) {
 		s.skip(Skip{Origin: origin, Reason: Pattern, Detail: f.written})
 		return
 	}
+	if p.isWindows || windowsTag.MatchString(f.tag) {
+		s.skip(Skip{Origin: origin, Reason: Windows})
+		return
+	}
 	s.mention(Image{Origin: origin, Name: f.name.String(), Kind: at.kind, Key: cmp.Or(p.key, at.key)})
 }
 
@@ -103,96 +106,42 @@ func (s *scanner) scanParts(name parts, shared sharedParts, at scope) {
 			delete(name, role)
 		}
 	}
+	// In a list of images, a name beside a repository only says which entry this is.
+	if listsImages(at.key) && name.has(repositoryRole) {
+		delete(name, nameRole)
+	}
 	main, ok := name.main()
 	if !ok {
 		return
 	}
-	main.value = name.join(main, shared)
-	f, ok := formOf(main.value)
+	f, ok := formOf(name.join(main, shared))
 	if !ok || f.isSomethingElse() {
 		return
 	}
 	keyHint := name.hint(main, f)
-	if f.isWhole() {
-		if f.isImage(keyHint) {
-			s.take(f, main, at)
+	// "agent" and "v1" alone make a name that Docker Hub does not have. A program adds the registry.
+	lacksRegistry := !f.hasSlash && !f.isOfficial() && !strings.ContainsAny(main.value, ":@")
+	switch {
+	case !f.isWhole():
+		if keyHint == saysImage && !at.inPattern {
+			s.scanUntagged(f, name, at)
 		}
-		return
+	case !f.isImage(keyHint):
+	case lacksRegistry:
+		s.skip(Skip{Origin: at.origin(main.line), Reason: NoRegistry, Detail: f.written})
+	default:
+		s.take(f, main, at)
 	}
-	if keyHint != saysImage || at.inPattern {
-		return
-	}
-	// With no tag, an "image" means :latest, but a repository or a base waits for a tag that a program adds.
-	meansLatest := main.role == imageRole && !main.isBase
+}
+
+// scanUntagged takes an "image" to mean :latest. But a repository or a base waits for a tag that a program adds.
+func (s *scanner) scanUntagged(f form, name parts, at scope) {
+	main, _ := name.main()
+	meansLatest := main.role == imageRole && !main.isBase && !name.has(repositoryRole)
 	isDistinctive := f.hasSlash || f.isUtility()
 	if meansLatest && isDistinctive {
 		s.take(f, main, at)
 	} else if f.hasSlash {
 		s.skip(Skip{Origin: at.origin(main.line), Reason: NoTag, Detail: f.written})
 	}
-}
-
-// hint returns how strongly the parts together say that they are an image.
-func (name parts) hint(main part, f form) hint {
-	// Under "image" or "sidecar", a name or a repository is that of the image.
-	if main.hint >= likelyImage {
-		return saysImage
-	}
-	// Charts and modules have a repository and a version. Images have a tag.
-	if name[tagRole].value != "" && f.hasSlash {
-		return likelyImage
-	}
-	return main.hint
-}
-
-// main returns the part that says which image it is.
-func (name parts) main() (part, bool) {
-	for _, role := range []role{imageRole, nameRole, repositoryRole} {
-		p, ok := name[role]
-		isSwitch := p.value == "true" || p.value == "false"
-		if ok && !isSwitch {
-			return p, true
-		}
-	}
-	return part{}, false
-}
-
-var hexDigest = regexp.MustCompile(`^[0-9a-f]{64}$`)
-
-// join returns the name that the parts make with main.
-func (name parts) join(main part, shared sharedParts) string {
-	joined := main.value
-	if main.role != repositoryRole {
-		joined = prefixed(name[repositoryRole].value, joined)
-	}
-	joined = prefixed(cmp.Or(name[registryRole].value, shared.registry), joined)
-
-	suffixes := []string{cmp.Or(name[tagRole].value, name[versionRole].value, shared.tag), name[digestRole].value}
-	for _, suffix := range suffixes {
-		f, ok := formOf(joined)
-		switch {
-		case !ok || suffix == "" || f.name.Digest != "":
-		case hexDigest.MatchString(suffix):
-			joined += "@sha256:" + suffix
-		case strings.HasPrefix(strings.TrimPrefix(suffix, "@"), "sha256:"):
-			joined += "@" + strings.TrimPrefix(suffix, "@")
-		case f.tag == "":
-			joined += ":" + strings.TrimPrefix(suffix, ":")
-		}
-	}
-	return joined
-}
-
-// prefixed puts a registry or a repository before a name, unless that has a host, or starts with it already.
-func prefixed(prefix, name string) string {
-	prefix = strings.TrimSuffix(prefix, "/")
-	first, _, hasSlash := strings.Cut(name, "/")
-	hasHost := hasSlash && isHost(first)
-	if prefix == "" || hasHost || strings.HasPrefix(name, prefix+"/") {
-		return name
-	}
-	if _, ok := formOf(prefix + "/" + name); !ok {
-		return name // a URL, or a setting that only happens to be called "registry"
-	}
-	return prefix + "/" + name
 }

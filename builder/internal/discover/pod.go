@@ -20,7 +20,8 @@ func isPodSpec(n node) bool {
 func (s *scanner) scanContainer(container node, architectures []string, at scope) {
 	name := container.get("image")
 	isSplit := name.is(yaml.MappingNode) && !name.isTemplate()
-	if !name.exists() || isSplit {
+	hasTagBeside := container.get("tag").exists() || container.get("imageTag").exists()
+	if !name.exists() || isSplit || hasTagBeside {
 		// A patch, or a resource that an operator completes.
 		s.walk(container, at)
 		return

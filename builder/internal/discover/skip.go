@@ -14,6 +14,7 @@ const (
 	Windows     Reason = "windows"
 	InvalidName Reason = "invalid_name"
 	NoTag       Reason = "no_tag"
+	NoRegistry  Reason = "no_registry"
 	Chart       Reason = "chart"
 	Kustomize   Reason = "kustomization"
 )
@@ -50,6 +51,8 @@ func (s Skip) cause() string {
 		return "it does not run on Linux nodes, but on Windows"
 	case NoTag:
 		return fmt.Sprintf("%q may be an image, but nothing beside it gives a tag: add it yourself if it is", s.Detail)
+	case NoRegistry:
+		return fmt.Sprintf("%q may be an image, but nothing beside it gives a registry: add it yourself if it is", s.Detail)
 	case Chart:
 		return fmt.Sprintf("this is a Helm chart, whose images show only once it is rendered: pipe `helm template %s` to `prebake images -`", s.Detail)
 	case Kustomize:

@@ -6,6 +6,7 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/image"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/input"
 )
 
@@ -153,9 +154,25 @@ func (s *scanner) walkMapping(n node, at scope) {
 		}
 	}
 	at.shared = s.scanSettings(settings, at)
+	at.shared = at.shared.with(globalParts(n))
 	for _, e := range nested {
 		s.walkEntry(e, architectures, at.under(e.key))
 	}
+}
+
+// globalParts returns the registry and the tag under "global", which a chart's values give all their images.
+func globalParts(values node) parts {
+	global := parts{}
+	for _, e := range values.get("global").entries() {
+		if e.value.text() == "" || len(e.value.text()) > image.MaxNameLength {
+			continue
+		}
+		p := partOf(settingOf(e.key, e.value), "global")
+		if p.subject == "" && p.role != repositoryRole {
+			global[p.role] = p
+		}
+	}
+	return global
 }
 
 func (s *scanner) walkEntry(e entry, architectures []string, at scope) {

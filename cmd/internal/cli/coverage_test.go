@@ -82,6 +82,7 @@ images: [{source: ~/app:1, aliases: example.com/app:1}, {source: ~/gpu:1, platfo
 		{"amd64.tar", "~/app:1", onARM, 1, "for linux/arm64\n"},
 		{"amd64.tar --platform amd64", "~/absent:1", onARM, 0, "runs only on arm64"},
 		{"amd64.tar --platform arm64", "~/app:1", "", 1, "for linux/arm64\n"},
+		{"both.tar --platform all", "~/app:1", "", 0, "has 1 of 1"},
 		{"prebake.lock", "~/gpu:1", "", 0, "Platforms were not checked"},
 		{"prebake.lock", "example.com/app:1", "", 1, "A lock holds no aliases"},
 		{"both.tar", "'${APP}'", "", 1, "unrendered"},
