@@ -34,6 +34,9 @@ func Fetch(ctx context.Context, path string, opts FetchOptions) (*BundleInfo, er
 	if err != nil {
 		return nil, err
 	}
+	if warning := namesWarning(len(info.Images), countNames(info.Images)); warning != "" {
+		opts.logger().Warn(warning)
+	}
 	info.SHA256, info.Size, err = out.Save(ctx, run.Bundle)
 	// Layers are written while they arrive. If one came wrong and then right, start again with what has arrived.
 	if errors.Is(err, bundle.ErrCorrupt) && run.Wait() == nil && out.Reset() == nil {
@@ -109,6 +112,14 @@ func readSince(ctx context.Context, path, output string) (*fetch.Since, error) {
 		}
 	}
 	return since, nil
+}
+
+func countNames(images []BundleImage) int {
+	names := 0
+	for _, image := range images {
+		names += len(image.Names)
+	}
+	return names
 }
 
 func sameFile(a, b string) bool {

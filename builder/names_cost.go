@@ -1,0 +1,23 @@
+package builder
+
+import (
+	"fmt"
+	"time"
+)
+
+const (
+	// nameCost is the CPU time that CRI spends on each name at every start of containerd. docs/performance.md has the method.
+	nameCost = 2 * time.Millisecond
+	// plainNames are those that any image has: by tag, and by digest.
+	plainNames = 2
+)
+
+// namesWarning says what the names of images cost beyond their plain ones, or returns "" if that is under a second.
+func namesWarning(images, names int) string {
+	cost := time.Duration(names-plainNames*images) * nameCost
+	if cost < time.Second {
+		return ""
+	}
+	return fmt.Sprintf("these images have %d names, which add about %s to every start of containerd, and no pod starts meanwhile: "+
+		"list in eks_regions only the regions that the AMI is copied to, and drop the aliases that no pod uses", names, cost.Round(time.Second))
+}
