@@ -117,7 +117,7 @@ func TestAnImageWithNoNameIsNotDroppedInSilence(t *testing.T) {
 	a := testarchive.NewDocker(t, nameless(savedApp), nameless(savedOther))
 	a.Index.Manifests = a.Index.Manifests[:1]
 	r.useArchive(a, appName)
-	_ = r.refuse("holds 2 images")
+	_ = r.refuse("holds 2 images", a.Index.Manifests[0].Digest.String()+" (which has no name)")
 
 	file := r.useArchive(testarchive.OldDocker(t, savedApp, nameless(savedOther)))
 	r.wantImages(savedApp)

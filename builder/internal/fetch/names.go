@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/opencontainers/go-digest"
 	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
@@ -98,7 +99,8 @@ func sortedSet(names []string) []string {
 func (s *Source) named(pauseName string) ([]bundle.Image, error) {
 	mustBeOne := s.Pause || len(s.entry.Aliases) > 0
 	if count := len(namesByDigest(s.images)); mustBeOne && count > 1 {
-		return nil, fmt.Errorf("it holds %d images, and a pause source or one with aliases must be one: select it, as in oci-archive:FILE:NAME", count)
+		return nil, fmt.Errorf("it holds %d images, and a pause source or one with aliases must be one: select it, as in oci-archive:FILE:NAME, from %.2000s",
+			count, choices(s.images))
 	}
 	if s.Pause && len(s.images) == 0 {
 		return nil, errors.New("it is for other platforms, and pause must be for every one")
@@ -118,6 +120,19 @@ func (s *Source) named(pauseName string) ([]bundle.Image, error) {
 		images = append(images, held)
 	}
 	return images, nil
+}
+
+// choices lists what would select each of images.
+func choices(images []bundle.Image) string {
+	var list []string
+	for _, held := range images {
+		choice := title(held)
+		if len(held.Names) == 0 {
+			choice += " (which has no name)"
+		}
+		list = append(list, choice)
+	}
+	return strings.Join(list, ", ")
 }
 
 func (s *Source) namesOf(held bundle.Image, pauseName string) ([]string, error) {
