@@ -176,6 +176,27 @@ func TestOneNameForEachPlatform(t *testing.T) {
 	}
 }
 
+func TestAnImageForAnotherPlatformIsLeftOutBesideOneThatFits(t *testing.T) {
+	for _, tool := range testarchive.Tools() {
+		t.Run(tool.Name, func(t *testing.T) {
+			r := newFetchRig(t)
+			r.useArchive(tool.Save(t, savedApp, forARM(savedOther)))
+			r.wantImages(savedApp)
+			r.wantWarning("leaving out " + otherName)
+		})
+	}
+}
+
+func TestDamageStopsOnlyTheImageThatItIsIn(t *testing.T) {
+	r := newFetchRig(t)
+	a := testarchive.Podman(t, savedApp, savedOther)
+	a.Member(a.Saved[1].Layers[0]).Data[0]++
+	file := r.useArchive(a)
+	_ = r.refuse(a.Saved[1].Layers[0], "is corrupt")
+	r.opts.Spec.Images[0].Source = "docker-archive:" + file + ":" + appName
+	r.wantImages(savedApp)
+}
+
 func TestTheLastToClaimANameHasIt(t *testing.T) {
 	rebuilt := savedOther
 	rebuilt.Names = savedApp.Names

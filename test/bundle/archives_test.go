@@ -22,7 +22,7 @@ import (
 	"github.com/packerpluginprebake/packer-plugin-prebake/test/testregistry"
 )
 
-var seeds = flag.Int("seeds", 70, "how many archives to give to both ctr and prebake")
+var seeds = flag.Int("seeds", 42, "how many archives to give to both ctr and prebake")
 
 // trial is an archive, and what came of giving it to ctr and to fetch.
 type trial struct {

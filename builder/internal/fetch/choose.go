@@ -15,7 +15,7 @@ import (
 )
 
 // chooseImages returns the images of a source's origin that are for any of its platforms, and checks that they have those.
-// Like ctr, it passes over an archive's manifests for other platforms, as long as each platform gets some image.
+// Like ctr, it passes over an archive's images for other platforms, as long as each platform gets some image.
 func (s *session) chooseImages(ctx context.Context, source *Source) ([]bundle.Image, error) {
 	var chosen []bundle.Image
 	var misfits []misfit
@@ -33,7 +33,7 @@ func (s *session) chooseImages(ctx context.Context, source *Source) ([]bundle.Im
 			case err == nil:
 				image.Platforms = append(image.Platforms, platform)
 				served[platforms.Format(platform)] = true
-			case errors.Is(err, bundle.ErrPlatform) && bundle.IsManifest(image.Target.MediaType):
+			case errors.Is(err, bundle.ErrPlatform):
 				misfits = append(misfits, misfit{image: image, platform: platforms.Format(platform), err: err})
 			default:
 				return nil, source.about(image, err)
@@ -54,7 +54,7 @@ func (s *session) chooseImages(ctx context.Context, source *Source) ([]bundle.Im
 	return chosen, nil
 }
 
-// misfit is a single manifest that is not for a platform.
+// misfit is an image that is not for a platform.
 type misfit struct {
 	image    bundle.Image
 	platform string

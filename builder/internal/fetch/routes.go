@@ -2,6 +2,7 @@ package fetch
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"io/fs"
@@ -79,8 +80,12 @@ func (o layerOrigins) add(ctx context.Context, source *Source, image bundle.Imag
 			switch {
 			case description.LeavesOut(layer.Digest):
 			case source.Local():
-				if err := bundle.Probe(ctx, blobs, layer.Descriptor); err != nil {
+				err := bundle.Probe(ctx, blobs, layer.Descriptor)
+				if errors.Is(err, fs.ErrNotExist) {
 					return source.lacks("a layer", platform, err)
+				}
+				if err != nil {
+					return err
 				}
 				o.local[layer.Digest] = blobs
 				o.saved[source] = append(o.saved[source], layer)

@@ -152,6 +152,7 @@ func (r *reader) convert(ctx context.Context, image savedImage) (ocispec.Descrip
 }
 
 // checkPlainLayers holds layers to their diff IDs, since this format has no other digest for them.
+// One that fails is refused when it is opened, so that it does not stop the archive's other images.
 func (r *reader) checkPlainLayers(ctx context.Context, entry ocispec.Descriptor, members []string) error {
 	resolved, err := bundle.ReadImage(ctx, r.store, entry)
 	if err != nil {
@@ -159,7 +160,8 @@ func (r *reader) checkPlainLayers(ctx context.Context, entry ocispec.Descriptor,
 	}
 	for i, layer := range resolved.WithDiffIDs() {
 		if layer.MediaType == ocispec.MediaTypeImageLayer && layer.Digest != layer.DiffID {
-			return fmt.Errorf("layer %.200q is %w: it has the digest %s, and its image's config says %s", members[i], bundle.ErrCorrupt, layer.Digest, layer.DiffID)
+			r.store.flaws[layer.Digest] = fmt.Errorf("layer %.200q is %w: it has the digest %s, and its image's config says %s",
+				members[i], bundle.ErrCorrupt, layer.Digest, layer.DiffID)
 		}
 	}
 	return nil

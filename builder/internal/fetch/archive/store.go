@@ -21,6 +21,8 @@ type store struct {
 	described map[string]ocispec.Descriptor
 	members   map[digest.Digest]string
 	documents map[digest.Digest][]byte
+	// flaws say why a member is not to be used.
+	flaws map[digest.Digest]error
 }
 
 func newStore(files bundle.Files) *store {
@@ -29,11 +31,15 @@ func newStore(files bundle.Files) *store {
 		described: map[string]ocispec.Descriptor{},
 		members:   map[digest.Digest]string{},
 		documents: map[digest.Digest][]byte{},
+		flaws:     map[digest.Digest]error{},
 	}
 }
 
 // Open implements [bundle.Blobs].
 func (s *store) Open(ctx context.Context, blob ocispec.Descriptor) (io.ReadCloser, error) {
+	if flaw := s.flaws[blob.Digest]; flaw != nil {
+		return nil, flaw
+	}
 	if data, ok := s.documents[blob.Digest]; ok {
 		return io.NopCloser(bytes.NewReader(data)), nil
 	}
