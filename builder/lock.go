@@ -59,7 +59,7 @@ func Lock(ctx context.Context, opts FetchOptions) (*LockResult, error) {
 	var set strings.Builder
 	fmt.Fprintln(&set, r.Description.PauseName)
 	for _, image := range r.Description.Images {
-		fmt.Fprintln(&set, image.Target.Digest, image.Pause, image.Pin, image.Unpack, strings.Join(image.Names, " "))
+		fmt.Fprintln(&set, image.Target.Digest, image.Pause, image.Fingerprint(), strings.Join(image.Names, " "))
 	}
 	result.Digest = digest.FromString(set.String()).String()
 	return result, r.Close()

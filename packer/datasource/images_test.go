@@ -1,9 +1,12 @@
 package datasource
 
 import (
+	"fmt"
 	"io"
 	"log"
 	"net/http/httptest"
+	"os"
+	"path/filepath"
 	"strings"
 	"testing"
 
@@ -46,6 +49,16 @@ func TestExecute(t *testing.T) {
 	out, err = execute(map[string]any{"adopt_pause": true, "images": ref, "platforms": "linux/arm64"})
 	if err != nil || out.GetAttr("pause_image").AsString() != "" || out.GetAttr("digests").AsValueMap()[ref].AsString() != digest.String() {
 		t.Errorf("an adopted pause: %#v, %v", out, err)
+	}
+	for setting, manifest := range map[string]string{"manifests": "containers: [{image: '%s'}]", "manifests_all": "agentImage: '%s'"} {
+		file := filepath.Join(t.TempDir(), "operator.yaml")
+		if err := os.WriteFile(file, fmt.Appendf(nil, manifest, ref), 0o644); err != nil {
+			t.Fatal(err)
+		}
+		out, err = execute(map[string]any{"adopt_pause": true, setting: []string{file}, "platforms": "linux/arm64"})
+		if err != nil || out.GetAttr("digests").AsValueMap()[ref].AsString() != digest.String() {
+			t.Errorf("%s: %#v, %v", setting, out, err)
+		}
 	}
 	if _, err = execute(map[string]any{"pause_image": ref, "platforms": "linux/amd64"}); err == nil || !strings.Contains(err.Error(), "linux/arm64") {
 		t.Errorf("a missing platform: %v", err)

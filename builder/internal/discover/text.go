@@ -153,7 +153,7 @@ func textSettings(text string) []setting {
 
 func lineSettings(line string, number int) []setting {
 	var settings []setting
-	key, previous := "", ""
+	var key, previous string
 	isPlainSeparator := func(r rune) bool { return r != '=' && isSeparator(r) }
 	for word := range strings.FieldsFuncSeq(strings.ReplaceAll(line, "=", " = "), isPlainSeparator) {
 		switch {

@@ -2,6 +2,8 @@
 // settings, and the hosts of ECR and EKS. It reads no file and uses no network.
 package image
 
+import "fmt"
+
 // Settings say how a node treats an image. They travel whole from the spec to the bundle to the receipt.
 type Settings struct {
 	// Pin keeps kubelet from collecting the image, and keeps a copy for repair.
@@ -21,6 +23,12 @@ const MaxImages = 2000
 // Merge returns the settings of an image that two sources turn out to share. It gets what either asks for.
 func (s Settings) Merge(other Settings) Settings {
 	return Settings{Pin: s.Pin || other.Pin, Unpack: s.Unpack || other.Unpack}
+}
+
+// Fingerprint is what the settings add to the digest of a set of images. AMIs are tagged with that digest,
+// so a new setting must add nothing while it has its default.
+func (s Settings) Fingerprint() string {
+	return fmt.Sprint(s.Pin, s.Unpack)
 }
 
 // Enabled returns the names of the settings that are on.
