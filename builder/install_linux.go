@@ -5,33 +5,42 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
+	"io"
 	"runtime"
 	"slices"
 	"strings"
 
-	"github.com/aymanbagabas/go-udiff"
 	"github.com/containerd/platforms"
 
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/bundle"
-	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node"
-	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/containerd/config"
-	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/receipt"
-	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/reconcile"
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/install"
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/spec"
 )
 
 // Install puts the bundle in a file into the node's containerd, makes its pause image the sandbox image,
 // proves that, and adds the guard. It needs root and no network.
 //
-// It replaces an earlier bake, and a second run changes nothing. If it fails before the proof is complete,
-// the node's images and config are as they were. A running containerd is restarted only if its config changed.
+// It replaces an earlier bake of the same group, and a second run changes nothing. If it fails before the proof is
+// complete, the node's images and config are as they were. A running containerd is restarted only if its config changed.
 func Install(ctx context.Context, file string, opts InstallOptions) (InstallResult, error) {
-	return install(ctx, opts, func(ctx context.Context, scratch string) (*bundle.Bundle, func() error, error) {
-		f, err := bundle.Open(ctx, file, bundle.OpenOptions{SpoolDir: scratch, SHA256: opts.SHA256})
+	return installSource(ctx, opts, func(ctx context.Context, opening install.Opening) (*install.Source, error) {
+		f, err := bundle.Open(ctx, file, bundle.OpenOptions{SpoolDir: opening.Scratch, SHA256: opts.SHA256})
 		if err != nil {
-			return nil, nil, err
+			return nil, err
 		}
-		return &f.Bundle, f.Close, nil
+		return &install.Source{Bundle: &f.Bundle, NamesPause: namesPause(f.Description), Close: f.Close}, nil
+	})
+}
+
+// InstallFrom is [Install] for a bundle that is read from a stream, in flat memory. Layers are unpacked while
+// they arrive, unless opts.SHA256 must be checked first. A stream that is cut short changes nothing.
+func InstallFrom(ctx context.Context, r io.Reader, opts InstallOptions) (InstallResult, error) {
+	return installSource(ctx, opts, func(ctx context.Context, opening install.Opening) (*install.Source, error) {
+		s, err := bundle.OpenStream(ctx, "stdin", r, bundle.OpenOptions{SpoolDir: opening.Scratch, SHA256: opts.SHA256})
+		if err != nil {
+			return nil, err
+		}
+		return &install.Source{Bundle: &s.Bundle, NamesPause: namesPause(s.Description), Arriving: opts.SHA256 == "", Wait: s.Wait, Close: s.Close}, nil
 	})
 }
 
@@ -54,88 +63,99 @@ func Bake(ctx context.Context, fetch FetchOptions, opts InstallOptions) (Install
 			strings.Join(fetch.Spec.Platforms, " and "), runtime.GOARCH)
 	}
 	fetch.Spec.Platforms = own
-	return install(ctx, opts, func(ctx context.Context, scratch string) (*bundle.Bundle, func() error, error) {
-		fetch.CacheDir = cmp.Or(fetch.CacheDir, scratch)
-		return openRemote(ctx, fetch)
+	return installSource(ctx, opts, func(ctx context.Context, opening install.Opening) (*install.Source, error) {
+		if opening.KeepsPause && isDefaultPause(fetch.Spec.Pause) {
+			fetch.Spec.Pause = spec.Pause{Adopt: true} // so that none is fetched
+		}
+		inScratch := fetch.CacheDir == ""
+		fetch.CacheDir = cmp.Or(fetch.CacheDir, opening.Scratch)
+		b, done, err := openRemote(ctx, fetch)
+		if err != nil {
+			return nil, err
+		}
+		return &install.Source{Bundle: b, NamesPause: namesPause(b.Description), Arriving: inScratch, Close: done}, nil
 	})
 }
 
-func install(ctx context.Context, opts InstallOptions, open func(context.Context, string) (*bundle.Bundle, func() error, error)) (InstallResult, error) {
-	target, err := newTarget(opts.Node, opts.Reporting)
-	if err = cmp.Or(opts.Validate(), err); err != nil {
+func isDefaultPause(p spec.Pause) bool {
+	return cmp.Or(p.Source, spec.DefaultPauseImage) == spec.DefaultPauseImage &&
+		cmp.Or(p.Name, spec.DefaultPauseName) == spec.DefaultPauseName &&
+		len(p.Aliases)+len(p.EKSRegions) == 0
+}
+
+// namesPause reports whether a bundle's spec said anything of the pause image that is not the default.
+func namesPause(d bundle.Description) bool {
+	repository, _, _ := strings.Cut(spec.DefaultPauseImage, ":")
+	isAlias := func(name string) bool {
+		return name != spec.DefaultPauseName && name != spec.DefaultPauseImage && !strings.HasPrefix(name, repository+"@")
+	}
+	isChosen := func(image bundle.Image) bool {
+		return image.Pause && (image.Source != spec.DefaultPauseImage || slices.ContainsFunc(image.Names, isAlias))
+	}
+	return d.PauseName != spec.DefaultPauseName || slices.ContainsFunc(d.Images, isChosen)
+}
+
+func installSource(ctx context.Context, opts InstallOptions, open install.Opener) (InstallResult, error) {
+	if err := opts.Validate(); err != nil {
 		return InstallResult{}, err
 	}
-	out, err := reconcile.Install(ctx, target, reconcile.Request{
-		Open: open, Verify: verifyMode(opts.Verify), NoGuard: opts.NoGuard, Binary: opts.GuardBinary,
-		DockershimSocket: opts.DockershimSocket, DryRun: opts.DryRun, Progress: opts.meter("installing"),
-	})
+	target, err := newTarget(opts.Node, opts.Reporting)
+	if err != nil {
+		return InstallResult{}, err
+	}
+	out, err := install.Install(ctx, target, open, opts.settle())
 	if err != nil {
 		return InstallResult{}, err
 	}
 	return InstallResult{
-		Flavor: Flavor(out.Node.Flavor), Containerd: out.Node.Release.String(), Snapshotter: out.Node.Snapshotter(),
-		PauseName: out.Receipt.PauseName, Images: installedImages(out.Receipt.Images), Edits: fileEdits(out.Changes),
-		Guard: out.Receipt.Guard, Changed: out.Changed, Restarted: out.Restarted, DryRun: opts.DryRun,
-		Verified: verifyResult(out.Proof), Warnings: append([]string{}, out.Warnings...),
+		Flavor:      Flavor(out.Node.Kind.Name()),
+		Containerd:  out.Node.Release.String(),
+		Snapshotter: out.Node.Snapshotter(),
+		PauseName:   out.Receipt.PauseName,
+		Images:      installedImages(out.Images),
+		Released:    releasedImages(out.Released),
+		Edits:       fileEdits(out.Changes),
+		Guard:       out.Receipt.Guard,
+		Changed:     out.Changed,
+		Restarted:   out.Restarted,
+		DryRun:      opts.DryRun,
+		Verified:    verifyResult(out.Proof),
+		Warnings:    append([]string{}, out.Warnings...),
 	}, nil
 }
 
-// Verify asks CRI whether the configured sandbox image is present and pinned, then starts a sandbox on the
-// host's network, sees that its process stays alive, and removes it. The node need not have been baked.
-// If containerd is not running, it is started privately and stopped again.
-func Verify(ctx context.Context, opts VerifyOptions) (VerifyResult, error) {
+// Forget stops guarding and pinning images, and frees their kept copy. Unless pruned, they stay in containerd until
+// kubelet collects them. Any one of an image's names releases all of them, and a source releases all of its images.
+func Forget(ctx context.Context, images []string, opts ForgetOptions) (ForgetResult, error) {
 	target, err := newTarget(opts.Node, opts.Reporting)
-	if err = cmp.Or(opts.Mode.Validate(), err); err != nil {
-		return VerifyResult{}, err
+	if err != nil {
+		return ForgetResult{}, err
 	}
-	proof, err := reconcile.Verify(ctx, target, verifyMode(opts.Mode))
-	return verifyResult(proof), err
+	if len(images) == 0 && opts.Group == "" {
+		return ForgetResult{Images: []InstalledImage{}, Released: []ReleasedImage{}}, nil
+	}
+	out, err := install.Forget(ctx, target, install.Forgetting{Names: images, Group: opts.Group, Prune: opts.Prune})
+	result := ForgetResult{Images: installedImages(out.Entries), Released: releasedImages(out.Released)}
+	for i := range result.Images {
+		result.Images[i].Pinned = false
+	}
+	return result, err
 }
 
-func newTarget(n Node, r Reporting) (reconcile.Target, error) {
-	if err := n.Flavor.Validate(); err != nil {
-		return reconcile.Target{}, err
+// Uninstall removes the guard, our pins and the kept copy, and reverts those config keys that still hold
+// our value. The images stay. Unless forced, it refuses to go back to a config on which pods may not start.
+func Uninstall(ctx context.Context, opts UninstallOptions) (UninstallResult, error) {
+	target, err := newTarget(opts.Node, opts.Reporting)
+	if err != nil {
+		return UninstallResult{}, err
 	}
-	if os.Geteuid() != 0 {
-		return reconcile.Target{}, errors.New("containerd's socket and store are root's: run this as root, as with sudo")
+	out, err := install.Uninstall(ctx, target, opts.Force)
+	if err != nil {
+		return UninstallResult{}, err
 	}
-	if n.Flavor == FlavorAuto {
-		n.Flavor = ""
+	result := UninstallResult{Changed: out.Baked, Edits: fileEdits(out.Changes), Restarted: out.Restarted, Left: []string{}}
+	for _, edit := range out.Left {
+		result.Left = append(result.Left, edit.String())
 	}
-	root, err := node.NewRoot(n.Root)
-	return reconcile.Target{
-		Options: node.Options{Root: root, Config: n.Config, Address: n.Address, Flavor: node.Flavor(n.Flavor)},
-		Log:     r.logger(),
-	}, err
-}
-
-func verifyMode(m VerifyMode) reconcile.Mode { return reconcile.Mode(cmp.Or(m, VerifyAuto)) }
-
-func verifyResult(p reconcile.Proof) VerifyResult {
-	return VerifyResult{
-		Proved: cmp.Or(VerifyMode(p.Proved), VerifyNone), SandboxImage: p.SandboxImage, Pinned: p.Pinned,
-		Unproved: append([]string{}, p.Unproved...),
-	}
-}
-
-func installedImages(images []receipt.Image) []InstalledImage {
-	list := []InstalledImage{}
-	for _, i := range images {
-		list = append(list, InstalledImage{
-			Source: i.Source, Digest: i.Target().Digest.String(), ID: i.ID().String(), Names: i.Names,
-			Pause: i.Pause, Pinned: i.Pin, Unpacked: i.Unpack, Size: i.Size(),
-		})
-	}
-	return list
-}
-
-// fileEdits shows no lines of context: a config's other lines may hold a registry's password.
-func fileEdits(changes []config.Change) []FileEdit {
-	edits := []FileEdit{}
-	for _, c := range changes {
-		before := string(c.Before)
-		diff, _ := udiff.ToUnified(c.File, c.File, before, udiff.Lines(before, string(c.After)), 0)
-		edits = append(edits, FileEdit{File: c.File, Diff: diff})
-	}
-	return edits
+	return result, nil
 }

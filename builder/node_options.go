@@ -1,9 +1,15 @@
 package builder
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
+
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/distro"
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/install"
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/verify"
 )
 
 // Flavor is a kind of node. It decides what rewrites containerd's config at boot.
@@ -18,10 +24,19 @@ const (
 	FlavorGeneric   Flavor = "generic"
 )
 
+// Flavors returns every flavour, FlavorAuto first.
+func Flavors() []Flavor {
+	flavors := []Flavor{FlavorAuto}
+	for _, name := range distro.Names() {
+		flavors = append(flavors, Flavor(name))
+	}
+	return flavors
+}
+
 // Validate returns an error if f is not a flavour.
 func (f Flavor) Validate() error {
-	if !slices.Contains([]Flavor{"", FlavorAuto, FlavorAL2023, FlavorAL2, FlavorUbuntuEKS, FlavorGeneric}, f) {
-		return fmt.Errorf("unknown flavor %q: use auto, al2023, al2, ubuntu-eks or generic", f)
+	if f != "" && !slices.Contains(Flavors(), f) {
+		return fmt.Errorf("unknown flavor %q: use auto, or one of %s", f, strings.Join(distro.Names(), ", "))
 	}
 	return nil
 }
@@ -32,7 +47,9 @@ type VerifyMode string
 const (
 	// VerifyAuto, like the empty string, is VerifySandbox where a sandbox can start, and else VerifyImage.
 	VerifyAuto VerifyMode = "auto"
-	// VerifySandbox checks the image, then starts a sandbox and sees that its process stays alive.
+	// VerifyContainers is VerifySandbox, and has CRI create a container from every baked image, with no pull.
+	VerifyContainers VerifyMode = "containers"
+	// VerifySandbox checks the image, then starts a sandbox and sees the pause program run and stay.
 	VerifySandbox VerifyMode = "sandbox"
 	// VerifyImage asks CRI whether the sandbox image is present and pinned.
 	VerifyImage VerifyMode = "image"
@@ -42,10 +59,14 @@ const (
 
 // Validate returns an error if m is not a mode.
 func (m VerifyMode) Validate() error {
-	if !slices.Contains([]VerifyMode{"", VerifyAuto, VerifySandbox, VerifyImage, VerifyNone}, m) {
-		return fmt.Errorf("unknown verify mode %q: use auto, sandbox, image or none", m)
+	if !slices.Contains([]VerifyMode{"", VerifyAuto, VerifyContainers, VerifySandbox, VerifyImage, VerifyNone}, m) {
+		return fmt.Errorf("unknown verify mode %q: use auto, containers, sandbox, image or none", m)
 	}
 	return nil
+}
+
+func (m VerifyMode) settle() verify.Mode {
+	return verify.Mode(cmp.Or(m, VerifyAuto))
 }
 
 // Node says which node to work on. The zero value is this machine, as its containerd.service runs it.
@@ -75,63 +96,33 @@ type InstallOptions struct {
 	DryRun bool
 	// SHA256 makes [Install] refuse a bundle file with any other checksum.
 	SHA256 string
+	// Group makes the bake replace only the images of that group. The default is "default".
+	// A named group keeps the node's guard and other settings, and its pause image unless the spec names one.
+	Group string
+	// Prune deletes the images that the bake releases, unless a container uses them or someone else pinned them.
+	Prune bool
+	// Snapshotters are those to unpack into, for a node that switches to one at boot. The default is the config's.
+	Snapshotters []string
+	// GuardPath is where the node gets the guard's program. The default is the last bake's, else /usr/local/bin/prebake.
+	GuardPath string
+}
+
+func (o InstallOptions) settle() install.Options {
+	return install.Options{
+		Verify:           o.Verify.settle(),
+		NoGuard:          o.NoGuard,
+		GuardBinary:      o.GuardBinary,
+		GuardPath:        o.GuardPath,
+		DockershimSocket: o.DockershimSocket,
+		DryRun:           o.DryRun,
+		Group:            o.Group,
+		Prune:            o.Prune,
+		Snapshotters:     o.Snapshotters,
+		Progress:         o.meter("installing"),
+	}
 }
 
 // Validate returns every mistake in the options that shows without looking at the node.
 func (o InstallOptions) Validate() error {
-	return errors.Join(o.Flavor.Validate(), o.Verify.Validate())
-}
-
-// InstallResult says what [Install] or [Bake] did, or in a dry run would do.
-type InstallResult struct {
-	Flavor Flavor `json:"flavor"`
-	// Containerd is the version of the node's containerd.
-	Containerd  string           `json:"containerd"`
-	Snapshotter string           `json:"snapshotter"`
-	PauseName   string           `json:"pause_name"`
-	Images      []InstalledImage `json:"images"`
-	// Edits are the changes to containerd's config files and to the templates that they come from.
-	Edits []FileEdit `json:"edits"`
-	// Guard is whether the node will restore its images by itself.
-	Guard bool `json:"guard"`
-	// Changed is false if the node was already as asked.
-	Changed bool `json:"changed"`
-	// Restarted is whether containerd.service was restarted.
-	Restarted bool         `json:"restarted"`
-	DryRun    bool         `json:"dry_run"`
-	Verified  VerifyResult `json:"verified"`
-	Warnings  []string     `json:"warnings"`
-}
-
-// InstalledImage is an image on the node.
-type InstalledImage struct {
-	Source string `json:"source"`
-	// Digest is that of the registry's index or manifest.
-	Digest string `json:"digest"`
-	// ID is the digest of the image's config, by which CRI knows it.
-	ID       string   `json:"id"`
-	Names    []string `json:"names"`
-	Pause    bool     `json:"pause"`
-	Pinned   bool     `json:"pinned"`
-	Unpacked bool     `json:"unpacked"`
-	// Size is the compressed size in bytes.
-	Size int64 `json:"size"`
-}
-
-// FileEdit is a change to one file.
-type FileEdit struct {
-	File string `json:"file"`
-	// Diff is in unified format.
-	Diff string `json:"diff"`
-}
-
-// VerifyResult says what was proved.
-type VerifyResult struct {
-	// Proved is VerifySandbox, VerifyImage or VerifyNone.
-	Proved       VerifyMode `json:"proved"`
-	SandboxImage string     `json:"sandbox_image"`
-	// Pinned is whether CRI reports the sandbox image as pinned.
-	Pinned bool `json:"pinned"`
-	// Unproved says, a sentence each, what could not be proved here and why.
-	Unproved []string `json:"unproved"`
+	return errors.Join(o.Flavor.Validate(), o.Verify.Validate(), o.settle().Validate())
 }

@@ -6,14 +6,25 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
+
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/failure"
 )
 
-var errNotLinux = fmt.Errorf("%w: nodes run Linux: fetch a bundle here, and install it there", errors.ErrUnsupported)
+var errNotLinux = failure.UnsupportedNode.Mark(fmt.Errorf("%w: nodes run Linux: fetch a bundle here, and install it there", errors.ErrUnsupported))
 
 // Install works only on Linux.
 func Install(context.Context, string, InstallOptions) (InstallResult, error) {
 	return InstallResult{}, errNotLinux
 }
+
+// InstallFrom works only on Linux.
+func InstallFrom(context.Context, io.Reader, InstallOptions) (InstallResult, error) {
+	return InstallResult{}, errNotLinux
+}
+
+// List works only on Linux.
+func List(context.Context, ListOptions) (ListResult, error) { return ListResult{}, errNotLinux }
 
 // Bake works only on Linux.
 func Bake(context.Context, FetchOptions, InstallOptions) (InstallResult, error) {

@@ -13,6 +13,10 @@ type VerifyOptions struct {
 type DiagnoseOptions struct {
 	Node
 	Reporting
+	// Deep also hashes every blob, and compares every unpacked file with its layer.
+	Deep bool
+	// Strict makes a node with a warning unhealthy too.
+	Strict bool
 }
 
 // Severity says how bad a finding is.
@@ -37,7 +41,7 @@ type Finding struct {
 
 // Diagnosis is the result of [Diagnose].
 type Diagnosis struct {
-	// Healthy is true if no finding is an error.
+	// Healthy is true if no finding is an error, or in a strict check, if there is none at all.
 	Healthy bool `json:"healthy"`
 	// Baked is whether the node has a receipt.
 	Baked bool `json:"baked"`
@@ -52,15 +56,61 @@ type Diagnosis struct {
 	LastRepair time.Time `json:"last_repair,omitzero"`
 	// Findings has the errors first.
 	Findings []Finding `json:"findings"`
+	// Images counts the baked images, and WholeImages those that were seen to be as baked.
+	Images      int `json:"images"`
+	WholeImages int `json:"whole_images"`
 }
+
+// ListOptions are the options of [List].
+type ListOptions struct {
+	Node
+	Reporting
+}
+
+// ListResult is the result of [List].
+type ListResult struct {
+	Images []ListedImage `json:"images"`
+}
+
+// ListedImage is a baked image, as it was just seen.
+type ListedImage struct {
+	InstalledImage
+	// Name is the one by which people know it.
+	Name string `json:"name"`
+	// SizeOnDisk is what its blobs and unpacked files take in containerd's store, with those that it shares.
+	SizeOnDisk int64      `json:"size_on_disk"`
+	State      ImageState `json:"state"`
+}
+
+// ImageState is how a baked image stands in containerd's store.
+type ImageState string
+
+const (
+	// ImageWhole is as it was baked.
+	ImageWhole ImageState = "whole"
+	// ImageIncomplete starts, but has lost something, such as its pin.
+	ImageIncomplete ImageState = "incomplete"
+	// ImageBroken is there, and a container could not start from it.
+	ImageBroken ImageState = "broken"
+	// ImageAbsent was deleted. If it is pinned, a repair brings it back.
+	ImageAbsent ImageState = "absent"
+	// ImageMoved has a name that someone has pointed at another image.
+	ImageMoved ImageState = "moved"
+	// ImageUnchecked has its records, and files that cannot be seen from here.
+	ImageUnchecked ImageState = "unchecked"
+)
 
 // RepairOptions are the options of [Repair].
 type RepairOptions struct {
 	Node
 	Reporting
 	// StartHook makes it containerd's start hook: it restores only the pause image, gives up after
-	// 15 seconds, and does nothing while an install is under way.
+	// 15 seconds, and does nothing while an install commits.
 	StartHook bool
+	// StopHook makes it the hook that follows a failure of containerd: it only sets aside a database that cannot be read.
+	StopHook bool
+	// Deep also hashes every blob, the kept ones too, and compares every unpacked file with its layer.
+	Deep bool
 }
 
 // RepairResult lists the images that needed a repair.
@@ -88,18 +138,24 @@ type WatchOptions struct {
 type ForgetOptions struct {
 	Node
 	Reporting
+	// Group spares the other groups' wish for an image. With no images named, it releases all of that group but pause.
+	Group string
+	// Prune is as in [InstallOptions].
+	Prune bool
 }
 
-// ForgetResult lists the images that were released.
+// ForgetResult lists the images that were forgotten.
 type ForgetResult struct {
 	Images []InstalledImage `json:"images"`
+	// Released are those that no other group wants.
+	Released []ReleasedImage `json:"released"`
 }
 
 // UninstallOptions are the options of [Uninstall].
 type UninstallOptions struct {
 	Node
 	Reporting
-	// Force goes back to the old sandbox image even if the node does not have it.
+	// Force goes back to the old config even if pods may not start on it.
 	Force bool
 }
 

@@ -31,10 +31,18 @@ type Config struct {
 	Root string `mapstructure:"root" guest:"flag"`
 	// The kind of node: `auto` (the default), `al2023`, `al2`, `ubuntu-eks` or `generic`.
 	Flavor string `mapstructure:"flavor" guest:"flag"`
-	// What to prove: `sandbox`, `image`, `none`, or `auto` (the default), which starts a sandbox wherever one can start.
+	// What to prove: `containers`, `sandbox`, `image`, `none`, or `auto` (the default), which starts a sandbox wherever one can start.
 	Verify string `mapstructure:"verify" guest:"flag"`
 	// Leave out the systemd units that restore lost images.
 	NoGuard bool `mapstructure:"no_guard" guest:"flag"`
+	// Where the guard's program goes, for a guest whose `/usr` is read-only. The default is `/usr/local/bin/prebake`.
+	GuardPath string `mapstructure:"guard_path" guest:"flag"`
+	// Replace only the images of this group, and keep those of earlier bakes. The default is `default`.
+	Group string `mapstructure:"group" guest:"flag"`
+	// Delete the images of an earlier bake that this one releases.
+	Prune bool `mapstructure:"prune" guest:"flag"`
+	// The snapshotters to unpack into, such as `["soci"]` for a node that switches to it at boot.
+	Snapshotter []string `mapstructure:"snapshotter" guest:"flag"`
 	// Make `/var/run/dockershim.sock` a link to containerd's socket after every boot.
 	DockershimSocket bool `mapstructure:"dockershim_socket" guest:"flag"`
 	// Show the config's diff and the planned imports, and change nothing. Packer still goes on to make its image.

@@ -45,6 +45,10 @@ type FlatConfig struct {
 	Flavor                   *string                 `mapstructure:"flavor" guest:"flag" cty:"flavor" hcl:"flavor"`
 	Verify                   *string                 `mapstructure:"verify" guest:"flag" cty:"verify" hcl:"verify"`
 	NoGuard                  *bool                   `mapstructure:"no_guard" guest:"flag" cty:"no_guard" hcl:"no_guard"`
+	GuardPath                *string                 `mapstructure:"guard_path" guest:"flag" cty:"guard_path" hcl:"guard_path"`
+	Group                    *string                 `mapstructure:"group" guest:"flag" cty:"group" hcl:"group"`
+	Prune                    *bool                   `mapstructure:"prune" guest:"flag" cty:"prune" hcl:"prune"`
+	Snapshotter              []string                `mapstructure:"snapshotter" guest:"flag" cty:"snapshotter" hcl:"snapshotter"`
 	DockershimSocket         *bool                   `mapstructure:"dockershim_socket" guest:"flag" cty:"dockershim_socket" hcl:"dockershim_socket"`
 	DryRun                   *bool                   `mapstructure:"dry_run" guest:"flag" cty:"dry_run" hcl:"dry_run"`
 	ReportFile               *string                 `mapstructure:"report_file" cty:"report_file" hcl:"report_file"`
@@ -101,6 +105,10 @@ func (*FlatConfig) HCL2Spec() map[string]hcldec.Spec {
 		"flavor":                     &hcldec.AttrSpec{Name: "flavor", Type: cty.String, Required: false},
 		"verify":                     &hcldec.AttrSpec{Name: "verify", Type: cty.String, Required: false},
 		"no_guard":                   &hcldec.AttrSpec{Name: "no_guard", Type: cty.Bool, Required: false},
+		"guard_path":                 &hcldec.AttrSpec{Name: "guard_path", Type: cty.String, Required: false},
+		"group":                      &hcldec.AttrSpec{Name: "group", Type: cty.String, Required: false},
+		"prune":                      &hcldec.AttrSpec{Name: "prune", Type: cty.Bool, Required: false},
+		"snapshotter":                &hcldec.AttrSpec{Name: "snapshotter", Type: cty.List(cty.String), Required: false},
 		"dockershim_socket":          &hcldec.AttrSpec{Name: "dockershim_socket", Type: cty.Bool, Required: false},
 		"dry_run":                    &hcldec.AttrSpec{Name: "dry_run", Type: cty.Bool, Required: false},
 		"report_file":                &hcldec.AttrSpec{Name: "report_file", Type: cty.String, Required: false},

@@ -20,7 +20,6 @@ import (
 //
 //	go test ./test/e2e -full -run 'TestDamage/prebake/2.4/alone/layer-emptied-app'
 func TestDamage(t *testing.T) {
-	skipUnlessSampling(t)
 	t.Parallel()
 	matrix := damageMatrix()
 	ways := []way{withPrebake, asAL2023}

@@ -18,7 +18,7 @@ func TestEachRepairIsOneLine(t *testing.T) {
 	r.Must("systemctl stop containerd; " + mountVolume + "; systemctl start containerd")
 	r.awaitJournal("restored " + r.app)
 	r.equal("the journal", r.Must("journalctl -o cat | grep -e ^restored -e ^warning -e ^prebake:"),
-		"restored "+pauseName+`: the image was missing; "prebake forget `+pauseName+"\" releases the image\n"+
+		"restored "+pauseName+": the image was missing\n"+
 			"restored "+r.app+`: the image was missing; "prebake forget `+r.app+`" releases the image`)
 	r.Await("prebake doctor --json | grep '\"repairs\": 2'")
 
@@ -125,7 +125,7 @@ func TestPauseIsReplacedAboveASharedBaseAndUnderDeadContainers(t *testing.T) {
 	r.Must(emptyPause + "; find /var/lib/containerd -name base-file -exec truncate -s 0 {} +")
 	r.Boot()
 	r.mustRunPod()
-	r.contains(r.journal(), "/base-file is damaged")
+	r.contains(r.journal(), "/base-file")
 	r.contains(r.Must(ctr+"containers ls -q"), placeholder)
 }
 
@@ -140,19 +140,14 @@ func TestBakingAgainMendsAKeptBlob(t *testing.T) {
 	r.mustRunPod(r.app)
 }
 
-func TestARepairRemovesNothingThatIsInUse(t *testing.T) {
+func TestARepairUnderARunningPodLeavesItRunning(t *testing.T) {
 	r := booted(t, "2.4")
-	r.bake("")
+	r.bake("--no-guard")
 	pod := r.startPod()
 	r.Must("find /var/lib/containerd -path '*/fs/variant' -exec truncate -s 0 {} +")
-	r.refuses("prebake repair", "/variant is damaged", pod)
+	r.contains(r.Run("prebake repair").Stderr, "restored "+pauseName+": /variant was damaged")
 	r.equal("ready pods", r.Must("crictl pods -q --state ready"), pod)
-
-	// The guard keeps trying, and succeeds once the pod has gone.
-	r.Must("systemctl restart prebake-guard")
-	r.awaitJournal("cannot restore " + pauseName)
-	r.Must("sleep 1.5; crictl stopp " + pod)
-	r.awaitJournal("restored " + pauseName + ": /variant was damaged")
+	r.equal("empty files", r.Must("find /var/lib/containerd -path '*/fs/variant' -empty"), "")
 }
 
 func TestForget(t *testing.T) {

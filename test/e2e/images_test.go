@@ -148,13 +148,12 @@ func TestSpaceIsCheckedFirst(t *testing.T) {
 	r.contains(strings.Join(r.bake(large).Warnings, ""), "kubelet can never collect them")
 }
 
-func TestTheKeptCopyCostsNoSpaceButPauses(t *testing.T) {
+func TestTheKeptLayersCostNoSpaceButPauses(t *testing.T) {
 	r := booted(t, "2.4")
-	for _, image := range r.bake(r.app).Images {
-		links := "stat -c %h /var/lib/prebake/blobs/sha256/" + strings.TrimPrefix(image.ID, "sha256:")
-		want := map[bool]string{true: "1", false: "2"}[image.Pause]
-		r.equal(image.Source+": links", r.Must(links), want)
-		r.Must("systemctl stop prebake-guard; crictl rmi " + image.Source + "; " + collect + "; prebake repair")
-		r.equal(image.Source+": links after a repair", r.Must(links), want)
-	}
+	r.bake(r.app)
+	// Only a layer is this large. The application's is a hard link, and that of pause a file of its own.
+	const links = "find /var/lib/prebake/blobs -type f -size +100k -printf '%n\n' | sort | xargs"
+	r.equal("links", r.Must(links), "1 2")
+	r.Must("systemctl stop prebake-guard; crictl rmi --all; " + collect + "; prebake repair")
+	r.equal("links after a repair", r.Must(links), "1 2")
 }

@@ -57,7 +57,6 @@ func jobs() []job {
 //
 //	go test ./test/e2e -full -run 'TestPowerCuts/second-install/2.4/07'
 func TestPowerCuts(t *testing.T) {
-	skipUnlessSampling(t)
 	t.Parallel()
 	versions := []string{"1.7", "2.4"}
 	for j, job := range jobs() {

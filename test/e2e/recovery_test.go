@@ -21,20 +21,11 @@ import (
 
 // What the damage matrix and the power cuts share: their images, and the judge of a node that boots after harm.
 
-// sampleByDefault makes a run without -full try a few cases of each.
-const sampleByDefault = false
-
 var (
 	full     = flag.Bool("full", false, "run every case of TestDamage and TestPowerCuts, not a sample")
 	seed     = flag.Uint64("seed", 1, "picks the sample of TestDamage, and the moments of TestPowerCuts")
 	patience = flag.Duration("patience", 2*time.Minute, "how long a node may take to recover")
 )
-
-func skipUnlessSampling(t *testing.T) {
-	if !*full && !sampleByDefault {
-		t.Skip("this runs with -full")
-	}
-}
 
 // A release is an image as a public registry has it, with an index on top.
 type release struct {

@@ -3,26 +3,26 @@
 package node
 
 import (
-	"bytes"
 	"context"
 	"debug/elf"
 	"fmt"
 	"os"
-	"os/exec"
 	"path"
-	"path/filepath"
+	"regexp"
+	"strconv"
 	"strings"
-	"syscall"
 
-	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/containerd"
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/failure"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/containerd/config"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/rootfs"
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/systemd"
 )
 
 // command is containerd's command line.
 type command struct {
-	binary                       string
-	image                        string // the running program, which an upgrade may have replaced on disk
+	binary string
+	// running is the program as the process has it, which an upgrade may have replaced on disk.
+	running                      string
 	config, address, root, state string
 }
 
@@ -37,7 +37,8 @@ func parseCommand(binary string, args []string, dir string) command {
 		if !joined && i+1 < len(args) {
 			value = args[i+1]
 		}
-		if value = trimScheme(value); value != "" && !path.IsAbs(value) {
+		value = trimScheme(value)
+		if value != "" && !path.IsAbs(value) {
 			value = path.Join(dir, value)
 		}
 		*flags[name] = value
@@ -45,61 +46,85 @@ func parseCommand(binary string, args []string, dir string) command {
 	return c
 }
 
-func trimScheme(address string) string { return strings.TrimPrefix(address, "unix://") }
+func trimScheme(address string) string {
+	return strings.TrimPrefix(address, "unix://")
+}
 
 // processCommand returns the command line of a process, if that is a containerd among our own files.
 func processCommand(pid int) (command, bool) {
 	proc := fmt.Sprintf("/proc/%d/", pid)
-	cmdline, _ := os.ReadFile(proc + "cmdline")
 	binary, _ := os.Readlink(proc + "exe")
 	binary = strings.TrimSuffix(binary, " (deleted)")
-	if !strings.HasPrefix(path.Base(binary), "containerd") {
+	program := path.Base(binary)
+	if !strings.HasPrefix(program, "containerd") || strings.HasPrefix(program, "containerd-shim") {
 		return command{}, false
 	}
+	cmdline, _ := os.ReadFile(proc + "cmdline")
 	dir, _ := os.Readlink(proc + "cwd")
 	c := parseCommand(binary, strings.Split(string(cmdline), "\x00")[1:], dir)
-	c.image = proc + "exe"
+	c.running = proc + "exe"
 	return c, true
 }
 
-// LookPath returns where the node has a program, or "".
-func LookPath(root rootfs.Root, name string) string {
-	dirs := containerd.SystemPath + ":/opt/bin:/snap/bin"
-	if root == rootfs.Host {
-		dirs = os.Getenv("PATH") + ":" + dirs
+// daemonAmong returns the containerd that is a process or, behind a wrapper, one of its descendants.
+func daemonAmong(pid int) int {
+	if _, ok := processCommand(pid); ok || pid == 0 {
+		return pid
 	}
-	for _, dir := range filepath.SplitList(dirs) {
-		if info, err := root.Stat(path.Join(dir, name)); err == nil && path.IsAbs(dir) && info.Mode().IsRegular() && info.Mode()&0o111 != 0 {
-			return path.Join(dir, name)
+	children, _ := os.ReadFile(fmt.Sprintf("/proc/%d/task/%[1]d/children", pid))
+	for word := range strings.FieldsSeq(string(children)) {
+		child, _ := strconv.Atoi(word)
+		if daemon := daemonAmong(child); daemon != 0 {
+			return daemon
 		}
 	}
-	return ""
+	return 0
 }
 
-// output runs one of the node's programs, chrooted if the node is a tree.
-func output(ctx context.Context, root rootfs.Root, program string, args ...string) (string, error) {
-	cmd := exec.CommandContext(ctx, program, args...)
-	cmd.Dir = "/"
-	if root != rootfs.Host {
-		cmd.SysProcAttr = &syscall.SysProcAttr{Chroot: string(root)}
+// unitCommand reads containerd's command line from its unit. It refuses one that hides the command line in a wrapper.
+func unitCommand(root rootfs.Root) (command, error) {
+	unit, err := systemd.ReadCommand(root, Service)
+	if err != nil || len(unit.Args) == 0 {
+		return command{}, err
 	}
-	var stderr bytes.Buffer
-	cmd.Stderr = &stderr
-	out, err := cmd.Output()
-	if said := strings.TrimSpace(stderr.String()); err != nil && said != "" {
-		err = fmt.Errorf("%w: %s", err, said)
+	args := unit.Args
+	if path.Base(args[0]) == "env" {
+		assignment := regexp.MustCompile(`^\w+=`)
+		args = args[1:]
+		for len(args) > 0 && assignment.MatchString(args[0]) {
+			args = args[1:]
+		}
 	}
-	return strings.TrimSpace(string(out)), err
+	if len(args) == 0 || path.Base(args[0]) != "containerd" {
+		return command{}, fmt.Errorf("it starts containerd through %s", unit.Args[0])
+	}
+	binary := args[0]
+	if !path.IsAbs(binary) || !root.Exists(binary) {
+		binary = ""
+	}
+	if isScript(root, binary) {
+		return command{binary: binary}, fmt.Errorf("it starts containerd through the script %s", binary)
+	}
+	return parseCommand(binary, args[1:], unit.Dir), nil
+}
+
+func isScript(root rootfs.Root, program string) bool {
+	return program != "" && machine(root, program) == elf.EM_NONE
 }
 
 func release(ctx context.Context, root rootfs.Root, binary string) (config.Release, error) {
-	// With binfmt_misc a foreign containerd may well run, but we would install the wrong images and guard.
-	if theirs, ours := machine(root, binary), machine(rootfs.Host, "/proc/self/exe"); root != rootfs.Host && theirs != elf.EM_NONE && theirs != ours {
-		return config.Release{}, fmt.Errorf("the tree's %s is for %s and cannot run here, on %s: bake it on a machine of its own architecture", binary, theirs, ours)
+	if root != rootfs.Host {
+		// With binfmt_misc a foreign containerd may well run, but we would install the wrong images and guard.
+		theirs := machine(root, binary)
+		ours := machine(rootfs.Host, "/proc/self/exe")
+		if theirs != elf.EM_NONE && theirs != ours {
+			err := fmt.Errorf("the tree's %s is for %s and cannot run here, on %s: bake it on a machine of its own architecture", binary, theirs, ours)
+			return config.Release{}, failure.UnsupportedNode.Mark(err)
+		}
 	}
-	version, err := output(ctx, root, binary, "--version")
+	version, err := root.Output(ctx, binary, "--version")
 	if err != nil {
-		return config.Release{}, fmt.Errorf("the node's %s cannot run here: %w", binary, err)
+		return config.Release{}, failure.UnsupportedNode.Mark(fmt.Errorf("the node's %s cannot run here: %w", binary, err))
 	}
 	return config.ParseRelease(version)
 }
@@ -114,4 +139,14 @@ func machine(root rootfs.Root, program string) elf.Machine {
 	}
 	defer f.Close()
 	return f.Machine
+}
+
+// KubeletRelease returns kubelet's version, if it can be had.
+func (n *Node) KubeletRelease(ctx context.Context) (config.Release, bool) {
+	out, err := n.Root.Output(ctx, n.Root.LookPath("kubelet"), "--version")
+	if err != nil {
+		return config.Release{}, false
+	}
+	release, err := config.ParseRelease(strings.TrimPrefix(out, "Kubernetes "))
+	return release, err == nil
 }

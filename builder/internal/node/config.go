@@ -3,95 +3,94 @@
 package node
 
 import (
+	"bytes"
+	"errors"
 	"fmt"
-	"regexp"
+	"io/fs"
 	"slices"
 
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/containerd/config"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/rootfs"
 )
 
-// The templates that bootstrap.sh copies over containerd's config.
-const (
-	al2Template    = "/etc/eks/containerd/containerd-config.toml"
-	ubuntuDir      = "/usr/local/share/eks"
-	ubuntuTemplate = ubuntuDir + "/containerd-config.toml"
-	nvidiaTemplate = ubuntuDir + "/nvidia-runtime-config.toml"
-)
-
-// PlanConfig returns the changes that make containerd use a sandbox image now.
+// PlanConfig returns the changes that make containerd use a sandbox image, now and after the node's boot.
 func (n *Node) PlanConfig(sandboxImage string) ([]config.Change, error) {
-	if n.StandIn != nil {
-		return nil, nil
+	var changes []config.Change
+	if !n.StandIn {
+		live, err := n.Config.Plan(sandboxImage)
+		if err != nil {
+			return nil, err
+		}
+		changes = live
 	}
-	return n.Config.Plan(sandboxImage)
+	templates, err := n.PlanTemplates(sandboxImage)
+	return appendOtherFiles(changes, templates), err
 }
 
-// PlanTemplates returns the changes that make it use that image after bootstrap too.
-// Files that the config's own changes cover, such as a drop-in that both import, are left out.
-func (n *Node) PlanTemplates(sandboxImage string, covered []config.Change) ([]config.Change, error) {
-	templates := map[Flavor][]string{AL2: {al2Template}, UbuntuEKS: {ubuntuTemplate, nvidiaTemplate}}[n.Flavor]
-	all := slices.Clone(covered)
+// PlanTemplates returns the changes that make it use that image after the node's boot.
+func (n *Node) PlanTemplates(sandboxImage string) ([]config.Change, error) {
+	templates, err := n.Kind.Templates(n.Root)
+	if err != nil {
+		return nil, err
+	}
+	var all []config.Change
 	for _, template := range templates {
-		if !n.Root.Exists(template) {
-			if template == nvidiaTemplate {
-				continue
-			}
-			return nil, fmt.Errorf("the flavor %s renders containerd's config from %s, which this node lacks: if nothing rewrites the config at boot, pass --flavor generic", n.Flavor, template)
-		}
 		changes, err := config.PlanTemplate(n.Root, template, n.Release, sandboxImage)
 		if err != nil {
 			return nil, err
 		}
-		for _, change := range changes {
-			if !slices.ContainsFunc(all, func(c config.Change) bool { return c.File == change.File }) {
-				all = append(all, change)
-			}
+		all = appendOtherFiles(all, changes)
+	}
+	return all, nil
+}
+
+// appendOtherFiles leaves out a file that is changed already, such as a drop-in that two configs import.
+func appendOtherFiles(changes, more []config.Change) []config.Change {
+	for _, change := range more {
+		sameFile := func(other config.Change) bool { return other.File == change.File }
+		if !slices.ContainsFunc(changes, sameFile) {
+			changes = append(changes, change)
 		}
 	}
-	return all[len(covered):], nil
+	return changes
 }
 
-// BootWarnings says what at boot may still undo or bypass a bake.
-func (n *Node) BootWarnings() []string {
-	if n.Flavor == AL2023 && !n.AwaitsNodeadm() && !regexp.MustCompile(`^localhost/kubernetes/pause(:latest)?$`).MatchString(n.Config.SandboxImage.Value) {
-		return []string{fmt.Sprintf("nodeadm wrote the sandbox image %q (%s), and will again at boot: remove it from the NodeConfig's spec.containerd.config",
-			n.Config.SandboxImage.Value, n.Config.SandboxImage.Where())}
-	}
-	if n.Flavor != UbuntuEKS {
-		return nil
-	}
-	const helper = ubuntuDir + "/pull-sandbox-image.sh"
-	script, _ := n.Root.ReadFile(helper)
-	script = regexp.MustCompile(`(?m)^\s*#.*$`).ReplaceAll(script, nil)
-	pull := regexp.MustCompile(`\bpull\b|content\s+fetch|pull-image`).FindIndex(script)
-	look := regexp.MustCompile(`\b(images?|i)\s+(ls|list|check)\b|\binspecti\b|crictl\b.*\bimages\b`).FindIndex(script)
-	if pull != nil && (look == nil || look[0] > pull[0]) {
-		return []string{helper + " pulls the sandbox image without first looking for it, so bootstrap would still ask a registry: make it exit early if the image is present"}
-	}
-	return nil
-}
-
-// Apply makes changes, each file at once. With reverse, it takes them back.
-func Apply(root rootfs.Root, changes []config.Change, reverse bool) error {
-	if reverse {
-		changes = slices.Clone(changes)
-		slices.Reverse(changes)
-	}
+// Apply makes changes, each file at once. It stops at a file that someone has changed since they were planned.
+func Apply(root rootfs.Root, changes []config.Change) error {
 	for _, change := range changes {
-		data := change.After
-		if reverse {
-			data = change.Before
-		}
-		var err error
-		if data == nil {
-			_, err = root.Remove(change.File)
-		} else {
-			_, err = root.WriteFile(change.File, data, 0o644)
-		}
-		if err != nil {
+		if err := swap(root, change.File, change.Before, change.After); err != nil {
 			return err
 		}
 	}
 	return nil
+}
+
+// Revert takes back as many of changes as were made.
+func Revert(root rootfs.Root, changes []config.Change) error {
+	for _, change := range slices.Backward(changes) {
+		if err := swap(root, change.File, change.After, change.Before); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// ErrChangedMeanwhile means that a file no longer holds what a change was planned on.
+var ErrChangedMeanwhile = errors.New("someone else has changed it meanwhile, and their edit stays: run this again")
+
+// swap replaces one contents of a file with another. Nil stands for no file.
+func swap(root rootfs.Root, file string, from, to []byte) error {
+	current, err := root.ReadFile(file)
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	if !bytes.Equal(current, from) && !bytes.Equal(current, to) {
+		return fmt.Errorf("writing %s: %w", file, ErrChangedMeanwhile)
+	}
+	if to == nil {
+		_, err = root.Remove(file)
+	} else {
+		_, err = root.WriteFile(file, to, 0o644)
+	}
+	return err
 }

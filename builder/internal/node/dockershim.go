@@ -47,7 +47,8 @@ func (n *Node) WhyNoDockershim() string {
 		return ""
 	}
 	link, _ := n.Root.Path(DockershimLink)
-	if socket, _ := n.Root.Path(n.Address); link != socket {
+	socket, _ := n.Root.Path(n.Address)
+	if link != socket {
 		return fmt.Sprintf("/var%s is not a link to %s", DockershimLink, n.Address)
 	}
 	return ""

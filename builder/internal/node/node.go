@@ -1,6 +1,9 @@
 //go:build linux
 
-// Package node knows a node's files: its flavour, how it runs containerd, and the systemd units that we add.
+// Package node finds out what a node is: its kind, and how it runs containerd.
+//
+// The packages beneath it are the node's side of the line, which uses no network. reconcile holds the loop that
+// observes, compares, plans and applies; install, guard, doctor and verify are its users.
 package node
 
 import (
@@ -10,26 +13,32 @@ import (
 	"fmt"
 	"path"
 	"path/filepath"
+	"strings"
 	"time"
 
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/failure"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/containerd"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/containerd/config"
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/distro"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/rootfs"
 )
 
-const defaultConfig = "/etc/containerd/config.toml"
+const (
+	defaultConfig  = "/etc/containerd/config.toml"
+	defaultAddress = "/run/containerd/containerd.sock"
+)
 
 // Options are what the user says of a node. What is empty is found out.
 type Options struct {
 	Root            rootfs.Root
 	Config, Address string
-	Flavor          Flavor
+	Flavor          string
 }
 
 // Node is a node as it is at one moment. Paths are as the node sees them.
 type Node struct {
 	Root    rootfs.Root
-	Flavor  Flavor
+	Kind    distro.Kind
 	Binary  string
 	Release config.Release
 	Config  *config.Config
@@ -37,8 +46,10 @@ type Node struct {
 	Address, DataRoot, State string
 	// Running is whether something listens at Address.
 	Running bool
-	// StandIn, if not nil, is the text behind Config: the real file will only be written at boot.
-	StandIn []byte
+	// Unwritten, if set, is the config that the node has yet to write at boot.
+	Unwritten *distro.BootConfig
+	// StandIn means that Config is that of Unwritten, and not the file on the disk.
+	StandIn bool
 
 	pid int
 }
@@ -47,6 +58,11 @@ type Node struct {
 type ConfigError struct{ error }
 
 func (e ConfigError) Unwrap() error { return e.error }
+
+// UnitError means that containerd is stopped, and that its unit does not say for certain which config it will read.
+type UnitError struct{ error }
+
+func (e UnitError) Unwrap() []error { return []error{failure.UnsupportedNode, e.error} }
 
 // NewRoot returns the root for a mounted tree, or for this machine if dir is "".
 func NewRoot(dir string) (rootfs.Root, error) {
@@ -60,98 +76,169 @@ func NewRoot(dir string) (rootfs.Root, error) {
 	if err != nil {
 		return "", fmt.Errorf("opening the tree %q: %w", dir, err)
 	}
-	if root := rootfs.Root(abs); root.Exists("/etc") {
-		return root, nil
+	root := rootfs.Root(abs)
+	if !root.Exists("/etc") {
+		return "", fmt.Errorf("%q has no /etc, so it is not a machine's root: mount the root volume there", dir)
 	}
-	return "", fmt.Errorf("%q has no /etc, so it is not a machine's root: mount the root volume there", dir)
+	return root, nil
+}
+
+// Absolute returns the options with whole paths. A user's are relative to where they stand; a tree's, to its top.
+func (o Options) Absolute() (Options, error) {
+	for _, name := range []*string{&o.Config, &o.Address} {
+		given := trimScheme(*name)
+		if given == "" {
+			continue
+		}
+		if o.Root != rootfs.Host {
+			given = path.Join("/", given)
+		}
+		whole, err := filepath.Abs(given)
+		if err != nil {
+			return Options{}, err
+		}
+		*name = whole
+	}
+	return o, nil
 }
 
 // Inspect finds out how the node runs containerd: from the process if there is one, else from its unit.
 func Inspect(ctx context.Context, opts Options) (*Node, error) {
-	n := &Node{Root: opts.Root, Flavor: opts.Flavor}
-	var err error
-	if n.Flavor == "" {
-		if n.Flavor, err = Detect(n.Root); err != nil {
-			return nil, err
-		}
+	kind, err := kindOf(opts)
+	if err != nil {
+		return nil, err
 	}
-	// A user's paths are relative to where they stand; a tree's, to its top.
-	for _, name := range []*string{&opts.Config, &opts.Address} {
-		if *name, err = Absolute(n.Root, *name); err != nil {
-			return nil, err
-		}
+	opts, err = opts.Absolute()
+	if err != nil {
+		return nil, err
 	}
-
-	command, pid := n.findCommand(ctx, opts)
+	n := &Node{Root: opts.Root, Kind: kind}
+	command, pid, err := n.findCommand(ctx, opts)
+	if err != nil {
+		return nil, err
+	}
 	if err := n.load(ctx, command, opts); err != nil {
 		return nil, err
 	}
-	if n.Root == rootfs.Host {
-		n.pid, err = containerd.Listener(ctx, n.Address)
-		if n.Running = err == nil; err != nil && !errors.Is(err, containerd.ErrNotRunning) {
-			return nil, fmt.Errorf("reaching containerd: %w", err)
-		}
-		if running, ok := processCommand(n.pid); ok && n.pid != pid { // the config led to another daemon
-			if err := n.load(ctx, running, opts); err != nil {
-				return nil, err
-			}
-		}
+	if err := n.findDaemon(ctx, pid, opts); err != nil {
+		return nil, err
 	}
-	if n.AwaitsNodeadm() && !n.Running && opts.Config == "" {
-		return n, n.useNodeadmStandIn(command, opts)
+
+	n.Unwritten = kind.Unwritten(n.Root, n.Release)
+	if !n.AwaitsBootConfig() || n.Running || opts.Config != "" {
+		return n, nil
 	}
+	standIn, err := n.Config.With([]config.Change{{File: n.Config.Path, After: n.Unwritten.Text}})
+	if err != nil {
+		return nil, err
+	}
+	n.StandIn = true
+	n.setConfig(standIn, command, opts)
 	return n, nil
 }
 
+func kindOf(opts Options) (distro.Kind, error) {
+	if opts.Flavor == "" {
+		return distro.Detect(opts.Root)
+	}
+	return distro.Named(opts.Flavor)
+}
+
 // findCommand returns containerd's command line, and the process that it was read from, if any.
-func (n *Node) findCommand(ctx context.Context, opts Options) (command, int) {
-	fits := func(c command) bool { return opts.Config == "" || cmp.Or(c.config, defaultConfig) == opts.Config }
-	unit := unitCommand(n.Root)
+func (n *Node) findCommand(ctx context.Context, opts Options) (command, int, error) {
+	fits := func(c command) bool {
+		return opts.Config == "" || cmp.Or(c.config, defaultConfig) == opts.Config
+	}
+	// runningAt reads the process, if it is the daemon that the user means.
+	runningAt := func(pid int) (command, bool) {
+		running, found := processCommand(pid)
+		isMeant := opts.Address != "" || fits(running)
+		return running, found && isMeant
+	}
+
+	unit, unitErr := unitCommand(n.Root)
 	if n.Root == rootfs.Host {
-		pid, _ := containerd.Listener(ctx, cmp.Or(opts.Address, unit.address, "/run/containerd/containerd.sock"))
+		pid, _ := containerd.Listener(ctx, cmp.Or(opts.Address, unit.address, defaultAddress))
 		if pid == 0 && opts.Address == "" && n.Booted() {
-			pid = servicePID(ctx)
+			pid = daemonAmong(servicePID(ctx))
 		}
-		if running, ok := processCommand(pid); ok && (opts.Address != "" || fits(running)) {
-			return running, pid
+		if running, ok := runningAt(pid); ok {
+			return running, pid, nil
 		}
+	}
+	if unitErr != nil && opts.Config == "" {
+		if unit.binary != "" { // a program that cannot run at all has a plainer reason
+			if _, err := release(ctx, n.Root, unit.binary); err != nil {
+				return command{}, 0, err
+			}
+		}
+		return command{}, 0, UnitError{fmt.Errorf("%s does not say for certain which config containerd reads, as %w: start containerd first, or name the file with --config", Service, unitErr)}
 	}
 	if !fits(unit) {
-		return command{binary: unit.binary}, 0
+		return command{binary: unit.binary}, 0, nil
 	}
-	return unit, 0
+	return unit, 0, nil
 }
 
-// Absolute resolves a path that the user gave. An empty one stays empty.
-func Absolute(root rootfs.Root, name string) (string, error) {
-	if name = trimScheme(name); name == "" {
-		return "", nil
-	} else if root != rootfs.Host {
-		return path.Join("/", name), nil
+// findDaemon looks who listens at the config's socket. If that is not the process that was read, it reads that one.
+func (n *Node) findDaemon(ctx context.Context, known int, opts Options) error {
+	if n.Root != rootfs.Host {
+		return nil
 	}
-	return filepath.Abs(name)
-}
-
-func (n *Node) load(ctx context.Context, command command, opts Options) (err error) {
-	if n.Binary = cmp.Or(command.binary, LookPath(n.Root, "containerd")); n.Binary == "" {
-		return errors.New("containerd is not installed on this node: run prebake after the step that installs it")
+	pid, err := containerd.Listener(ctx, n.Address)
+	if errors.Is(err, containerd.ErrNotRunning) {
+		return nil
 	}
-	if n.Release, err = release(ctx, n.Root, cmp.Or(command.image, n.Binary)); err != nil {
-		return err
-	}
-	config, err := config.Load(n.Root, cmp.Or(opts.Config, command.config, defaultConfig), n.Release)
 	if err != nil {
-		return ConfigError{err}
+		return fmt.Errorf("reaching containerd: %w", err)
 	}
-	n.setConfig(config, command, opts)
+	n.Running = true
+	n.pid = pid
+	if running, ok := processCommand(pid); ok && pid != known {
+		return n.load(ctx, running, opts)
+	}
 	return nil
 }
 
-func (n *Node) setConfig(config *config.Config, command command, opts Options) {
-	n.Config = config
-	n.Address = path.Join("/", cmp.Or(opts.Address, command.address, trimScheme(config.Address.Value)))
-	n.DataRoot = path.Join("/", cmp.Or(command.root, config.Root.Value))
-	n.State = path.Join("/", cmp.Or(command.state, config.State.Value))
+func (n *Node) load(ctx context.Context, command command, opts Options) error {
+	n.Binary = cmp.Or(command.binary, n.Root.LookPath("containerd"))
+	if n.Binary == "" {
+		return failure.UnsupportedNode.Mark(errors.New("containerd is not installed on this node: run prebake after the step that installs it"))
+	}
+	release, err := release(ctx, n.Root, cmp.Or(command.running, n.Binary))
+	if err != nil {
+		return err
+	}
+	n.Release = release
+	loaded, err := config.Load(n.Root, cmp.Or(opts.Config, command.config, defaultConfig), release)
+	if err != nil {
+		return ConfigError{err}
+	}
+	n.setConfig(loaded, command, opts)
+	return nil
+}
+
+func (n *Node) setConfig(loaded *config.Config, command command, opts Options) {
+	n.Config = loaded
+	n.Address = path.Join("/", cmp.Or(opts.Address, command.address, trimScheme(loaded.Address.Value)))
+	n.DataRoot = path.Join("/", cmp.Or(command.root, loaded.Root.Value))
+	n.State = path.Join("/", cmp.Or(command.state, loaded.State.Value))
+}
+
+// AwaitsBootConfig reports whether the config on the disk is one that the boot will replace, and says nothing of that.
+func (n *Node) AwaitsBootConfig() bool {
+	if n.Unwritten == nil {
+		return false
+	}
+	return n.StandIn || !strings.HasPrefix(n.Config.SandboxImage.Value, strings.TrimSuffix(n.Unwritten.SandboxImage, ":latest"))
+}
+
+// SandboxImage is the one that pods will start from.
+func (n *Node) SandboxImage() string {
+	if n.AwaitsBootConfig() {
+		return n.Unwritten.SandboxImage
+	}
+	return n.Config.SandboxImage.Value
 }
 
 // Snapshotter is the one that pods of the default runtime use.
@@ -159,11 +246,20 @@ func (n *Node) Snapshotter() string {
 	return cmp.Or(n.Config.RuntimeSnapshotter.Value, n.Config.Snapshotter.Value)
 }
 
+// ServesCRI reports whether the config has CRI on.
+func (n *Node) ServesCRI() bool {
+	return n.Config.CRIDisabled.Value == ""
+}
+
 // Stale returns a config file that changed after the daemon started, or "".
 func (n *Node) Stale(c *containerd.Client) string {
 	started := c.Started()
+	if started.IsZero() {
+		return ""
+	}
 	for _, file := range n.Config.Files {
-		if info, err := n.Root.Stat(file); err == nil && !started.IsZero() && info.ModTime().After(started) && info.ModTime().Before(time.Now()) {
+		info, err := n.Root.Stat(file)
+		if err == nil && info.ModTime().After(started) && info.ModTime().Before(time.Now()) {
 			return file
 		}
 	}
@@ -171,23 +267,30 @@ func (n *Node) Stale(c *containerd.Client) string {
 }
 
 // CanPin reports whether CRI reports pins, which is what makes kubelet respect them.
-func (n *Node) CanPin() bool { return n.since(22, 3) }
+func (n *Node) CanPin() bool {
+	return n.Release.HasBackport(22, 3)
+}
 
 // SeesLabelChanges reports whether CRI notices a new pin on an existing name without a restart.
-func (n *Node) SeesLabelChanges() bool { return n.since(25, 10) }
+func (n *Node) SeesLabelChanges() bool {
+	return n.Release.HasBackport(25, 10)
+}
 
-// since reports whether containerd has what arrived in these patch releases of 1.6 and 1.7.
-func (n *Node) since(patch16, patch17 int) bool {
-	return n.Release.AtLeast(1, 7, patch17) || n.Release.AtLeast(1, 6, patch16) && !n.Release.AtLeast(1, 7, 0)
+// Store returns containerd's store as it lies on the disk.
+func (n *Node) Store() containerd.Stopped {
+	dataRoot, _ := n.Root.Path(n.DataRoot) // a path that cannot be resolved holds no store
+	return containerd.Stopped{Root: n.Root, DataRoot: dataRoot}
 }
 
 // Connect returns a client of the running containerd, or else of a private one on the same store.
-// For the latter the caller must hold the install lock alone.
+// For the latter the caller must hold the run lock.
 func (n *Node) Connect(ctx context.Context) (*containerd.Client, error) {
 	if n.Running {
-		return containerd.Connect(ctx, n.Address)
+		return containerd.Connect(ctx, n.Address, n.DataRoot)
 	}
-	return containerd.Start(ctx, containerd.Launch{
-		Root: n.Root, Binary: n.Binary, Config: n.Config.Path, Instead: n.StandIn, DataRoot: n.DataRoot, State: n.State,
-	})
+	launch := containerd.Launch{Root: n.Root, Binary: n.Binary, Config: n.Config.Path, DataRoot: n.DataRoot, State: n.State}
+	if n.StandIn {
+		launch.Instead = n.Unwritten.Text
+	}
+	return containerd.Start(ctx, launch)
 }

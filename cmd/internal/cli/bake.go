@@ -18,6 +18,9 @@ Layers are unpacked while they arrive. It leaves no cache unless --cache-dir ask
   sudo prebake bake -f prebake.yaml
   sudo prebake bake --adopt-pause registry.k8s.io/kube-proxy:v1.34.3`,
 		RunE: func(cmd *cobra.Command, args []string) error {
+			if err := checkInstallFlags(opts); err != nil {
+				return err
+			}
 			fetch, err := flags.options(cmd, args)
 			if err != nil {
 				return err

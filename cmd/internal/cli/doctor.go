@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"errors"
 	"fmt"
 	"io"
 
@@ -9,20 +10,30 @@ import (
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder"
 )
 
+const deepUsage = "also hash every blob, and compare every unpacked file with its layer"
+
 func newDoctor() *cobra.Command {
 	var opts builder.DiagnoseOptions
+	var metrics bool
 	cmd := &cobra.Command{
 		Use:   "doctor",
 		Short: "Say why this node cannot, or soon will not, start a pod",
 		Long: `Look at a node, baked or not, with containerd up or down, and change nothing. Each finding has a stable id,
-a severity, the evidence and the fix. It exits 1 if any is an error; warnings alone exit 0.`,
+a severity, the evidence and the fix. It exits 1 if any is an error; warnings alone exit 0.
+
+It looks that every baked image's files and folders are there, and hashes the pause image. With --deep, and after
+an unclean shutdown, it hashes every blob and compares every unpacked file.`,
 		Example: `  sudo prebake doctor
+  sudo prebake doctor --deep --strict
   sudo prebake doctor --json | jq -r '.findings[].id'`,
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			opts.Logger = newLogger(cmd.ErrOrStderr())
 			result, err := builder.Diagnose(cmd.Context(), opts)
-			if err == nil {
+			if metrics {
+				// A check that could not run is an unhealthy node too.
+				err = errors.Join(err, result.WriteMetrics(cmd.OutOrStdout()))
+			} else if err == nil {
 				err = report(cmd, result, printDiagnosis)
 			}
 			if err == nil && !result.Healthy {
@@ -32,6 +43,10 @@ a severity, the evidence and the fix. It exits 1 if any is an error; warnings al
 		},
 	}
 	addNodeFlags(cmd, &opts.Node)
+	cmd.Flags().BoolVar(&opts.Deep, "deep", false, deepUsage)
+	cmd.Flags().BoolVar(&opts.Strict, "strict", false, "count a warning as unhealthy too, and exit 1")
+	cmd.Flags().BoolVar(&metrics, "metrics", false, "print the diagnosis in Prometheus's text format")
+	cmd.MarkFlagsMutuallyExclusive("metrics", "json")
 	return cmd
 }
 

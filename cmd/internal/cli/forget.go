@@ -1,8 +1,10 @@
 package cli
 
 import (
+	"errors"
 	"fmt"
 	"io"
+	"slices"
 
 	"github.com/spf13/cobra"
 
@@ -12,25 +14,39 @@ import (
 func newForget() *cobra.Command {
 	var opts builder.ForgetOptions
 	cmd := &cobra.Command{
-		Use:   "forget [flags] IMAGE...",
+		Use:   "forget [flags] [IMAGE...]",
 		Short: "Stop guarding and pinning an image, and free its kept copy",
-		Long: `Release baked images, by any of their names. They stay in containerd until kubelet collects them or
-you delete them. A pin that someone else had set stays.`,
-		Example: `  sudo prebake forget registry.k8s.io/kube-proxy:v1.34.3`,
-		Args:    cobra.MinimumNArgs(1),
+		Long: `Release baked images, by any of their names or by their source, or release a whole group. Without --prune
+they stay in containerd until kubelet collects them. A pin that someone else had set stays.`,
+		Example: `  sudo prebake forget registry.k8s.io/kube-proxy:v1.34.3
+  sudo prebake forget --group payments --prune`,
+		Args: func(_ *cobra.Command, args []string) error {
+			if len(args) == 0 && opts.Group == "" {
+				return errors.New("name at least one image, or a group with --group")
+			}
+			return nil
+		},
 		RunE: func(cmd *cobra.Command, args []string) error {
 			opts.Logger = newLogger(cmd.ErrOrStderr())
 			result, err := builder.Forget(cmd.Context(), args, opts)
 			if err != nil {
 				return err
 			}
-			return report(cmd, result, func(w io.Writer, r builder.ForgetResult) {
-				for _, image := range r.Images {
-					fmt.Fprintln(w, "released", image.Source)
-				}
-			})
+			return report(cmd, result, printForget)
 		},
 	}
 	addNodeFlags(cmd, &opts.Node)
+	cmd.Flags().StringVar(&opts.Group, "group", "", "release the group `NAME`, or with images named, only that group's wish for them")
+	addPruneFlag(cmd, &opts.Prune)
 	return cmd
+}
+
+func printForget(w io.Writer, r builder.ForgetResult) {
+	printReleased(w, r.Released, false)
+	for _, image := range r.Images {
+		isReleased := func(released builder.ReleasedImage) bool { return released.ID == image.ID }
+		if !slices.ContainsFunc(r.Released, isReleased) {
+			fmt.Fprintf(w, "%s has left the group %s, and stays for another\n", image.Source, image.Group)
+		}
+	}
 }

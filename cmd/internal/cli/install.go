@@ -18,17 +18,23 @@ func newInstall() *cobra.Command {
 		Long: `Import, unpack and pin a bundle's images, keep a copy outside containerd's root, make its pause image
 containerd's sandbox image, prove that a sandbox starts, and add the guard. It needs root and no network.
 
-It replaces an earlier bake, and a second run changes nothing. If it fails, the node's images and config
-are as they were.`,
+It replaces an earlier bake of the same group, and a second run changes nothing. If it fails, the node's images
+and config are as they were. FILE may be a delta, and - reads it from stdin.`,
 		Example: `  sudo prebake install images.tar
   sudo prebake install --dry-run images.tar
+  sudo prebake install --group payments --prune payments.tar
+  aws s3 cp s3://example/images.tar - | sudo prebake install -
   sudo prebake install --root /mnt/ami --sha256 "$(cat images.sha256)" images.tar.zst`,
 		Args: cobra.ExactArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
+			if err := checkInstallFlags(opts); err != nil {
+				return err
+			}
 			var stop func()
 			opts.Reporting, stop = newReporting(cmd)
-			result, err := builder.Install(cmd.Context(), args[0], opts)
-			if stop(); err != nil {
+			result, err := installFile(cmd, args[0], opts)
+			stop()
+			if err != nil {
 				return err
 			}
 			return report(cmd, result, printInstall)
@@ -37,6 +43,13 @@ are as they were.`,
 	addInstallFlags(cmd, &opts)
 	cmd.Flags().StringVar(&opts.SHA256, "sha256", "", "refuse a file whose checksum is not `SUM`")
 	return cmd
+}
+
+func installFile(cmd *cobra.Command, file string, opts builder.InstallOptions) (builder.InstallResult, error) {
+	if file == "-" {
+		return builder.InstallFrom(cmd.Context(), cmd.InOrStdin(), opts)
+	}
+	return builder.Install(cmd.Context(), file, opts)
 }
 
 func printInstall(w io.Writer, r builder.InstallResult) {
@@ -58,13 +71,36 @@ func printInstall(w io.Writer, r builder.InstallResult) {
 		}
 		fmt.Fprintln(w, strings.TrimSpace(fmt.Sprintf("%s %s (%s) %s", verb, image.Source, image.Digest, strings.Join(traits, ", "))))
 	}
-	guard := map[bool]string{true: "guard on", false: "no guard"}[r.Guard]
+	printReleased(w, r.Released, r.DryRun)
+	guard := "no guard"
+	if r.Guard && r.DryRun {
+		guard = "with a guard"
+	} else if r.Guard {
+		guard = "guard on"
+	}
 	fmt.Fprintf(w, "node: %s, containerd %s, %s, %s\n", r.Flavor, r.Containerd, r.Snapshotter, guard)
 	if !r.Changed {
 		fmt.Fprintln(w, "nothing needed changing")
 	}
 	if !r.DryRun {
 		printProof(w, r.Verified)
+	}
+}
+
+func printReleased(w io.Writer, images []builder.ReleasedImage, dryRun bool) {
+	release, prune := "released", "released and deleted"
+	if dryRun {
+		release, prune = "would release", "would release and delete"
+	}
+	for _, image := range images {
+		switch {
+		case image.Deleted:
+			fmt.Fprintf(w, "%s %s (%s)\n", prune, image.Source, image.Digest)
+		case image.Spared != "":
+			fmt.Fprintf(w, "%s %s (%s), which stays, as %s\n", release, image.Source, image.Digest, image.Spared)
+		default:
+			fmt.Fprintf(w, "%s %s (%s)\n", release, image.Source, image.Digest)
+		}
 	}
 }
 

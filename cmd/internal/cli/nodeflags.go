@@ -2,6 +2,7 @@ package cli
 
 import (
 	"os"
+	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -33,16 +34,20 @@ func addNodeFlags(cmd *cobra.Command, n *builder.Node) {
 	f.StringVar(&n.Address, "address", "", "containerd's `SOCKET` (default: from its config)")
 	f.StringVar(&n.Root, "root", "", "work on the tree mounted at `DIR`, which is not booted")
 	n.Flavor = builder.FlavorAuto
-	f.Var(choice[builder.Flavor]{&n.Flavor}, "flavor", "the `KIND` of node: auto, al2023, al2, ubuntu-eks or generic")
-	completeWith(cmd, "flavor", "auto", "al2023", "al2", "ubuntu-eks", "generic")
+	var flavors []string
+	for _, flavor := range builder.Flavors() {
+		flavors = append(flavors, string(flavor))
+	}
+	f.Var(choice[builder.Flavor]{&n.Flavor}, "flavor", "the `KIND` of node: "+strings.Join(flavors, ", "))
+	completeWith(cmd, "flavor", flavors...)
 	_ = cmd.MarkFlagDirname("root")
 	addJSONFlag(cmd)
 }
 
 func addVerifyFlag(cmd *cobra.Command, mode *builder.VerifyMode) {
 	*mode = builder.VerifyAuto
-	cmd.Flags().Var(choice[builder.VerifyMode]{mode}, "verify", "`WHAT` to prove: sandbox, image, none, or auto for a sandbox wherever one can start")
-	completeWith(cmd, "verify", "auto", "sandbox", "image", "none")
+	cmd.Flags().Var(choice[builder.VerifyMode]{mode}, "verify", "`WHAT` to prove: containers, sandbox, image, none, or auto for a sandbox wherever one can start")
+	completeWith(cmd, "verify", "auto", "containers", "sandbox", "image", "none")
 }
 
 // addInstallFlags adds what install and bake share.
@@ -52,6 +57,22 @@ func addInstallFlags(cmd *cobra.Command, opts *builder.InstallOptions) {
 	f := cmd.Flags()
 	f.BoolVar(&opts.NoGuard, "no-guard", false, "add no systemd units to restore the images")
 	f.BoolVar(&opts.DockershimSocket, "dockershim-socket", false, "link /var/run/dockershim.sock to containerd's socket at every boot")
-	f.BoolVar(&opts.DryRun, "dry-run", false, "print the config's diff and the planned imports, and change nothing")
+	f.BoolVar(&opts.DryRun, "dry-run", false, "print the config's diff, the planned imports and what would be released, and change nothing")
+	f.StringVar(&opts.Group, "group", "", "replace only the images of the group `NAME`, and keep the others (default: default)")
+	addPruneFlag(cmd, &opts.Prune)
+	f.StringArrayVar(&opts.Snapshotters, "snapshotter", nil, "unpack into `NAME`, such as soci, for a node that switches to it at boot (repeats)")
+	f.StringVar(&opts.GuardPath, "guard-path", "", "put the guard's program at `FILE` (default: as in the last bake, else /usr/local/bin/prebake)")
 	opts.GuardBinary, _ = os.Executable() // without it, the library looks on PATH
+}
+
+func addPruneFlag(cmd *cobra.Command, prune *bool) {
+	cmd.Flags().BoolVar(prune, "prune", false, "delete the images that this releases, unless a container uses them or someone else pinned them")
+}
+
+// checkInstallFlags makes a mistake in them wrong usage.
+func checkInstallFlags(opts builder.InstallOptions) error {
+	if err := opts.Validate(); err != nil {
+		return usageError{err}
+	}
+	return nil
 }

@@ -16,11 +16,13 @@ func newRepair() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "repair",
 		Short: "Restore what is missing from local disk",
-		Long: `Restore the pinned images of a bake from the kept copy. On an EKS node that was never baked, restore the
+		Long: `Restore the images of a bake from the kept copy. On an EKS node that was never baked, restore the
 pause image from /etc/eks/pause.tar. It uses no network, never starts or restarts containerd, and never
-moves back a name that someone has pointed at another image.`,
+moves back a name that someone has pointed at another image.
+
+An image is reported as restored only after it has been observed again. It exits 1 if any cannot be mended.`,
 		Example: `  sudo prebake repair
-  sudo prebake repair --watch`,
+  sudo prebake repair --deep`,
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			opts.Logger = newLogger(cmd.ErrOrStderr())
@@ -32,7 +34,7 @@ moves back a name that someone has pointed at another image.`,
 				return err
 			}
 			return errors.Join(err, report(cmd, result, func(w io.Writer, r builder.RepairResult) {
-				if !opts.StartHook { // in the journal, the log's one line for each repair is enough
+				if !opts.StartHook && !opts.StopHook { // in the journal, the log's one line for each repair is enough
 					printRepairs(w, r)
 				}
 			}))
@@ -41,7 +43,9 @@ moves back a name that someone has pointed at another image.`,
 	addNodeFlags(cmd, &opts.Node)
 	cmd.Flags().BoolVar(&watch, "watch", false, "keep running, and repair after each change, as prebake-guard.service does")
 	cmd.Flags().BoolVar(&opts.StartHook, "start-hook", false, "restore only the pause image, within 15 seconds and without waiting for an install")
-	cmd.MarkFlagsMutuallyExclusive("watch", "start-hook")
+	cmd.Flags().BoolVar(&opts.StopHook, "stop-hook", false, "only set aside a database that containerd cannot read, as its unit does after a failure")
+	cmd.Flags().BoolVar(&opts.Deep, "deep", false, deepUsage)
+	cmd.MarkFlagsMutuallyExclusive("watch", "start-hook", "stop-hook", "deep")
 	cmd.MarkFlagsMutuallyExclusive("watch", "json")
 	return cmd
 }

@@ -15,7 +15,8 @@ func newUninstall() *cobra.Command {
 		Use:   "uninstall",
 		Short: "Remove the guard and our pins, and undo our edits",
 		Long: `Remove the guard, our pins and the kept copy, and revert each config key that still holds our value.
-The images stay in containerd. It refuses to go back to a sandbox image that the node does not have.`,
+The images stay in containerd. It refuses to go back to a sandbox image that the node does not have,
+and to restart containerd under running pods onto a change that it has never read.`,
 		Example: `  sudo prebake uninstall
   sudo prebake uninstall --force`,
 		Args: cobra.NoArgs,
@@ -29,7 +30,7 @@ The images stay in containerd. It refuses to go back to a sandbox image that the
 		},
 	}
 	addNodeFlags(cmd, &opts.Node)
-	cmd.Flags().BoolVar(&opts.Force, "force", false, "go back to the old sandbox image even if it is absent")
+	cmd.Flags().BoolVar(&opts.Force, "force", false, "go back to the old config even if pods may not start on it")
 	return cmd
 }
 
@@ -38,5 +39,9 @@ func printUninstall(w io.Writer, r builder.UninstallResult) {
 	for _, edit := range r.Left {
 		fmt.Fprintln(w, "not undone, as someone has changed it since:", edit)
 	}
-	fmt.Fprintln(w, map[bool]string{true: "uninstalled", false: "this node was not baked"}[r.Changed])
+	if r.Changed {
+		fmt.Fprintln(w, "uninstalled")
+	} else {
+		fmt.Fprintln(w, "this node was not baked")
+	}
 }

@@ -15,7 +15,8 @@ func newVerify() *cobra.Command {
 		Use:   "verify",
 		Short: "Prove through CRI that this node can start a sandbox",
 		Long: `Ask CRI whether the configured sandbox image is present and pinned. Then start a sandbox on the host's
-network, see that its process stays alive, and remove it. It needs no CNI, and pulls nothing.
+network, see the pause program run and stay, and remove it. It needs no CNI, and pulls nothing.
+With --verify containers, CRI also creates a container from every baked image.
 If containerd is not running, it is started privately and stopped again.`,
 		Example: `  sudo prebake verify
   sudo prebake verify --verify image --json`,
@@ -35,8 +36,13 @@ If containerd is not running, it is started privately and stopped again.`,
 }
 
 func printProof(w io.Writer, r builder.VerifyResult) {
-	state := map[bool]string{true: "present and pinned", false: "present, not pinned"}[r.Pinned]
+	state := "present, not pinned"
+	if r.Pinned {
+		state = "present and pinned"
+	}
 	switch r.Proved {
+	case builder.VerifyContainers:
+		fmt.Fprintf(w, "proved: %s is %s, a sandbox ran from it, and a container was created from each baked image (%d)\n", r.SandboxImage, state, r.Containers)
 	case builder.VerifySandbox:
 		fmt.Fprintf(w, "proved: %s is %s, and a sandbox ran from it\n", r.SandboxImage, state)
 	case builder.VerifyImage:

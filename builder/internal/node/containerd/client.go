@@ -10,6 +10,9 @@ import (
 	"fmt"
 	"net"
 	"os"
+	"path"
+	"path/filepath"
+	"strings"
 	"syscall"
 
 	containerd "github.com/containerd/containerd/v2/client"
@@ -32,8 +35,10 @@ type Client struct {
 	images  cri.ImageServiceClient
 	runtime cri.RuntimeServiceClient
 	root    rootfs.Root
-	pid     int
-	daemon  *daemon // if it is a private one
+	// dataRoot is containerd's root, as the node sees it.
+	dataRoot string
+	pid      int
+	daemon   *daemon // if it is a private one
 }
 
 // Listener returns the process that listens on a socket: 0 if it is in another PID namespace.
@@ -41,7 +46,8 @@ func Listener(ctx context.Context, address string) (pid int, err error) {
 	conn, err := new(net.Dialer).DialContext(ctx, "unix", address)
 	if errors.Is(err, syscall.ENOENT) || errors.Is(err, syscall.ECONNREFUSED) {
 		return 0, fmt.Errorf("%w at %s", ErrNotRunning, address)
-	} else if err != nil {
+	}
+	if err != nil {
 		return 0, err
 	}
 	defer conn.Close()
@@ -50,14 +56,18 @@ func Listener(ctx context.Context, address string) (pid int, err error) {
 		return 0, err
 	}
 	var cred *unix.Ucred
-	if e := raw.Control(func(fd uintptr) { cred, err = unix.GetsockoptUcred(int(fd), unix.SOL_SOCKET, unix.SO_PEERCRED) }); e != nil || err != nil {
-		return 0, errors.Join(e, err)
+	var credErr error
+	err = raw.Control(func(fd uintptr) {
+		cred, credErr = unix.GetsockoptUcred(int(fd), unix.SOL_SOCKET, unix.SO_PEERCRED)
+	})
+	if err != nil || credErr != nil {
+		return 0, errors.Join(err, credErr)
 	}
 	return int(cred.Pid), nil
 }
 
-// Connect connects to the containerd that runs on this machine.
-func Connect(ctx context.Context, address string) (*Client, error) {
+// Connect connects to the containerd that runs on this machine, and keeps its store in dataRoot.
+func Connect(ctx context.Context, address, dataRoot string) (*Client, error) {
 	pid, err := Listener(ctx, address)
 	if err != nil {
 		return nil, err
@@ -69,8 +79,12 @@ func Connect(ctx context.Context, address string) (*Client, error) {
 	}
 	conn := api.Conn().(*grpc.ClientConn)
 	return &Client{
-		api: api, images: cri.NewImageServiceClient(conn), runtime: cri.NewRuntimeServiceClient(conn),
-		root: rootfs.Host, pid: pid,
+		api:      api,
+		images:   cri.NewImageServiceClient(conn),
+		runtime:  cri.NewRuntimeServiceClient(conn),
+		root:     rootfs.Host,
+		dataRoot: dataRoot,
+		pid:      pid,
 	}, nil
 }
 
@@ -83,22 +97,39 @@ func (c *Client) Close() error {
 	return err
 }
 
-// Private reports whether we started this containerd.
-func (c *Client) Private() bool { return c.daemon != nil }
-
-// local returns our path to a folder that the daemon named. It fails if we see something else there,
-// as in a container, or after a volume was mounted in another namespace.
+// local returns our path to a folder that the daemon named, which need not exist. It reports false if we see
+// something else there, as in a container, or after a volume was mounted in another namespace.
 func (c *Client) local(dir string) (string, bool) {
-	path, err := c.root.Path(dir)
+	ours, err := c.root.Path(dir)
 	if err != nil {
 		return "", false
 	}
-	ours, err := os.Stat(path)
-	if err != nil {
-		return "", false
+	if c.pid == 0 { // its view is hidden from us, but its lock shows whether the root is the one that it uses
+		inRoot := strings.HasPrefix(dir+"/", c.dataRoot+"/")
+		return ours, inRoot && isLocked(filepath.Join(c.dataRoot, metadataFile))
 	}
-	theirs, err := c.view().Stat(dir)
-	return path, err == nil && os.SameFile(ours, theirs)
+	for {
+		theirs, err := c.view().Stat(dir)
+		if err == nil {
+			mine, err := c.root.Stat(dir)
+			return ours, err == nil && os.SameFile(mine, theirs)
+		}
+		if dir == path.Dir(dir) {
+			return "", false
+		}
+		dir = path.Dir(dir)
+	}
+}
+
+// files returns where we find the daemon's files, and whether we see them at all.
+func (c *Client) files() (files, bool) {
+	dataRoot, visible := c.local(c.dataRoot)
+	return files{root: c.root, dataRoot: dataRoot}, visible
+}
+
+func (c *Client) sharesOurView() bool {
+	_, same := c.local("/")
+	return same && c.root == rootfs.Host
 }
 
 // view is the file system as the daemon sees it.

@@ -8,13 +8,18 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
 	"sync"
 
 	"github.com/containerd/containerd/v2/core/content"
 	"github.com/containerd/errdefs"
+	"github.com/opencontainers/go-digest"
 	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
 
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/bundle"
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/rootfs"
 )
 
 // chunkSize is how much moves at a time, to the daemon and between goroutines.
@@ -40,13 +45,47 @@ func (s *stager) importBlob(ctx context.Context, job *blobJob) error {
 	return nil
 }
 
-// write streams a blob to the daemon, which hashes it and refuses the commit if the digest is wrong.
+// needsFile reports whether a blob's bytes must be sent, whatever containerd has on record. It removes a bad file,
+// as containerd would take any that is there for the blob.
+func (s *stager) needsFile(ctx context.Context, blob ocispec.Descriptor) (bool, error) {
+	if !s.seesFiles {
+		return false, nil
+	}
+	dir := ContentDir(s.store.dataRoot)
+	if _, err := os.Lstat(dir.Path(blob.Digest)); errors.Is(err, fs.ErrNotExist) {
+		// containerd makes this folder only once.
+		return true, rootfs.MkdirAll(filepath.Join(string(dir), "ingest"), 0o755)
+	}
+	_, err := s.api.ContentStore().Info(ctx, blob.Digest)
+	if ignoreNotFound(err) != nil {
+		return false, err
+	}
+	unrecorded := err != nil // so no observation has looked at it
+	if soundFile(ctx, dir, blob, unrecorded || s.Damaged[blob.Digest]) {
+		return false, nil
+	}
+	if ctx.Err() != nil {
+		return false, context.Cause(ctx)
+	}
+	return true, os.RemoveAll(dir.Path(blob.Digest))
+}
+
+// write streams a blob to the daemon, which hashes it.
 func (s *stager) write(ctx context.Context, job *blobJob) error {
-	left := job.desc.Size
-	defer func() { s.advance(left) }()
+	var sent int64
+	defer func() { s.advance(job.desc.Size - sent) }()
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	w, err := s.api.ContentStore().Writer(ctx, content.WithRef("prebake-"+rand.Text()), content.WithDescriptor(job.desc))
+
+	needsFile, err := s.needsFile(ctx, job.desc)
+	if err != nil {
+		return err
+	}
+	announced := job.desc
+	if needsFile && job.desc.Digest.Algorithm() == digest.Canonical { // containerd must be told of any other
+		announced.Digest = "" // or a record of it would end the import, at its start or at its commit
+	}
+	w, err := s.api.ContentStore().Writer(ctx, content.WithRef("prebake-"+rand.Text()), content.WithDescriptor(announced))
 	if err != nil {
 		return err
 	}
@@ -56,32 +95,48 @@ func (s *stager) write(ctx context.Context, job *blobJob) error {
 		return err
 	}
 	if status.Offset < job.desc.Size { // else another namespace has it, and shares it
-		r, err := s.From.Open(ctx, job.desc)
+		sent, err = s.send(ctx, w, job.desc)
 		if err != nil {
 			return err
 		}
-		defer r.Close()
-		chunk := chunks.Get().(*[chunkSize]byte)
-		defer chunks.Put(chunk)
-		for left > 0 {
-			n, err := io.ReadFull(r, chunk[:min(left, chunkSize)])
-			if errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) {
-				return fmt.Errorf("%w: it ends early", bundle.ErrCorrupt)
-			} else if err != nil {
-				return err
-			}
-			if _, err := w.Write(chunk[:n]); err != nil {
-				return err
-			}
-			left -= int64(n)
-			s.advance(int64(n))
-		}
 	}
-	err = w.Commit(ctx, job.desc.Size, job.desc.Digest, content.WithLabels(job.labels))
+	err = w.Commit(ctx, job.desc.Size, announced.Digest, content.WithLabels(job.labels))
 	if errdefs.IsFailedPrecondition(err) {
 		return fmt.Errorf("%w: %w", bundle.ErrCorrupt, err)
 	}
+	// containerd names a file by the hash that it worked out, so other bytes have gone to another file.
+	committed := err == nil || errdefs.IsAlreadyExists(err)
+	if needsFile && committed && !soundFile(ctx, ContentDir(s.store.dataRoot), job.desc, false) {
+		return fmt.Errorf("%w: its bytes have another digest", bundle.ErrCorrupt)
+	}
 	return err
+}
+
+// send copies a blob to w, and returns how much of it went.
+func (s *stager) send(ctx context.Context, w io.Writer, blob ocispec.Descriptor) (int64, error) {
+	r, err := s.From.Open(ctx, blob)
+	if err != nil {
+		return 0, err
+	}
+	defer r.Close()
+	chunk := chunks.Get().(*[chunkSize]byte)
+	defer chunks.Put(chunk)
+	var sent int64
+	for sent < blob.Size {
+		n, err := io.ReadFull(r, chunk[:min(blob.Size-sent, chunkSize)])
+		if errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) {
+			return sent, fmt.Errorf("%w: it ends early", bundle.ErrCorrupt)
+		}
+		if err != nil {
+			return sent, err
+		}
+		if _, err := w.Write(chunk[:n]); err != nil {
+			return sent, err
+		}
+		sent += int64(n)
+		s.advance(int64(n))
+	}
+	return sent, nil
 }
 
 // label adds labels to a blob, and keeps its others.
@@ -101,17 +156,7 @@ func labelPaths(labels map[string]string) []string {
 	return paths
 }
 
-// DiscardBlobs deletes damaged blobs, files included, so that they can be imported again.
-func (c *Client) DiscardBlobs(ctx context.Context, blobs []ocispec.Descriptor) error {
-	for _, blob := range blobs {
-		if err := ignoreNotFound(c.api.ContentStore().Delete(ctx, blob.Digest)); err != nil {
-			return fmt.Errorf("deleting the damaged blob %s: %w", blob.Digest, err)
-		}
-	}
-	// Until the collector has run, the store would take the damaged file for a new import.
-	l, err := c.Lease(ctx)
-	if err != nil {
-		return err
-	}
-	return l.Release(ctx, true)
+// ReleaseSnapshots lets the collector take the snapshots that an image's config holds.
+func (c *Client) ReleaseSnapshots(ctx context.Context, config ocispec.Descriptor, snapshotter string) error {
+	return c.label(ctx, config, map[string]string{snapshotRef(snapshotter): ""})
 }

@@ -5,6 +5,7 @@ package containerd
 import (
 	"context"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -31,7 +32,9 @@ func (c *Client) AwaitCRI(ctx context.Context) error {
 			return nil
 		case status.Code(err) == codes.Unimplemented:
 			return fmt.Errorf("containerd does not serve CRI%s", c.pluginErrors(ctx, ".cri"))
-		case !strings.Contains(err.Error(), "not initialized") || Sleep(ctx, 10*time.Millisecond) != nil:
+		}
+		starting := strings.Contains(err.Error(), "not initialized") // CRI gives this no code of its own
+		if !starting || Sleep(ctx, 10*time.Millisecond) != nil {
 			return fmt.Errorf("waiting for containerd's CRI: %w", c.explain(err))
 		}
 	}
@@ -56,6 +59,21 @@ func (c *Client) AwaitImage(ctx context.Context, name string, patience time.Dura
 			return image, err
 		}
 	}
+}
+
+// criNames returns each name that CRI knows, with its image's ID.
+func (c *Client) criNames(ctx context.Context) (map[string]digest.Digest, error) {
+	list, err := c.images.ListImages(ctx, &cri.ListImagesRequest{})
+	if err != nil {
+		return nil, fmt.Errorf("asking CRI for its images: %w", err)
+	}
+	names := map[string]digest.Digest{}
+	for _, image := range list.Images {
+		for _, name := range slices.Concat(image.RepoTags, image.RepoDigests) {
+			names[name] = digest.Digest(image.Id)
+		}
+	}
+	return names, nil
 }
 
 // Sleep waits for d, or returns why ctx ended.

@@ -16,17 +16,15 @@ import (
 	"syscall"
 	"time"
 
+	bolt "go.etcd.io/bbolt"
 	"golang.org/x/sys/unix"
 
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/rootfs"
 )
 
 // runDir holds a private daemon's socket and state. It is fixed, so that the next run finds the
-// shim of a killed one; the install lock keeps two runs from sharing it.
+// shim of a killed one; the run lock keeps two runs from sharing it.
 const runDir = "/run/prebake"
-
-// SystemPath is where systemd looks for programs, whatever sudo has left of our own PATH.
-const SystemPath = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
 // Launch describes a private daemon. Paths are as the node sees them.
 type Launch struct {
@@ -55,10 +53,9 @@ func Start(ctx context.Context, launch Launch) (*Client, error) {
 	if err != nil {
 		return nil, err
 	}
-	if db, err := openMetadata(dataRoot); err != nil { // else it would wait for the lock for ever
+	// If another daemon has the store, ours would wait for it for ever.
+	if err := readDatabase(filepath.Join(dataRoot, metadataFile), func(*bolt.Tx) error { return nil }); err != nil {
 		return nil, err
-	} else if db != nil {
-		_ = db.Close()
 	}
 	fd, err := unix.MemfdCreate("containerd.log", unix.MFD_CLOEXEC)
 	if err != nil {
@@ -106,10 +103,10 @@ func (d *daemon) spawn() error {
 		}
 	}
 	dir, err := d.Root.Path(runDir)
-	if err == nil {
-		err = rootfs.MkdirAll(dir, 0o711)
-	}
 	if err != nil {
+		return err
+	}
+	if err := rootfs.MkdirAll(dir, 0o711); err != nil {
 		return err
 	}
 	config := d.Config
@@ -121,13 +118,13 @@ func (d *daemon) spawn() error {
 	}
 	// Containers outlive a stopped containerd. A daemon that cannot see their shims would record them as dead.
 	state := runDir + "/state"
-	if tasks, _ := d.Root.Glob(path.Join(d.State, "io.containerd.runtime.*/*/*")); len(tasks) > 0 {
+	if hasTasks(d.Root, d.State) {
 		state = d.State
 	}
 	d.cmd = &exec.Cmd{
 		Path: d.Binary,
 		Args: []string{d.Binary, "--config", config, "--root", d.DataRoot, "--state", state, "--address", runDir + "/containerd.sock"},
-		Env:  []string{"PATH=" + path.Dir(d.Binary) + ":" + SystemPath + ":" + os.Getenv("PATH")},
+		Env:  []string{"PATH=" + path.Dir(d.Binary) + ":" + rootfs.SystemPath + ":" + os.Getenv("PATH")},
 		Dir:  "/", Stdout: d.log, Stderr: d.log, SysProcAttr: attr,
 	}
 	return d.cmd.Start()
@@ -139,20 +136,25 @@ func mountChroot(root rootfs.Root) error {
 		return fmt.Errorf("making a mount namespace, which needs CAP_SYS_ADMIN: %w", err)
 	}
 	for _, dir := range []string{"/proc", "/sys", "/dev", "/run"} {
-		target, err := root.Path(dir)
-		if err == nil {
-			err = rootfs.MkdirAll(target, 0o755)
-		}
-		if err == nil && dir == "/run" {
-			err = unix.Mount("tmpfs", target, "tmpfs", 0, "mode=755")
-		} else if err == nil {
-			err = unix.Mount(dir, target, "", unix.MS_BIND|unix.MS_REC, "")
-		}
-		if err != nil {
+		if err := mountInTree(root, dir); err != nil {
 			return fmt.Errorf("mounting %s in the tree: %w", dir, err)
 		}
 	}
 	return nil
+}
+
+func mountInTree(root rootfs.Root, dir string) error {
+	target, err := root.Path(dir)
+	if err != nil {
+		return err
+	}
+	if err := rootfs.MkdirAll(target, 0o755); err != nil {
+		return err
+	}
+	if dir == "/run" {
+		return unix.Mount("tmpfs", target, "tmpfs", 0, "mode=755")
+	}
+	return unix.Mount(dir, target, "", unix.MS_BIND|unix.MS_REC, "")
 }
 
 func (d *daemon) connect(ctx context.Context) (*Client, error) {
@@ -163,10 +165,11 @@ func (d *daemon) connect(ctx context.Context) (*Client, error) {
 		address = fmt.Sprintf("/proc/%d/root%s", d.cmd.Process.Pid, address)
 	}
 	for {
-		c, err := Connect(ctx, address)
+		c, err := Connect(ctx, address, d.DataRoot)
 		if err == nil {
-			if _, err = c.api.Version(ctx); err == nil {
-				c.root, c.daemon = d.Root, d
+			if _, err := c.api.Version(ctx); err == nil {
+				c.root = d.Root
+				c.daemon = d
 				return c, nil
 			}
 			_ = c.Close()
@@ -196,7 +199,7 @@ func LastWords(log string) string {
 
 // explain adds a private daemon's last words to an error that its death caused.
 func (c *Client) explain(err error) error {
-	if c.daemon != nil && !alive(c.pid) {
+	if c.daemon != nil && !readProcess(c.pid).alive() {
 		return fmt.Errorf("%w; containerd exited: %s", err, c.daemon.lastWords())
 	}
 	return err
@@ -218,7 +221,7 @@ func (d *daemon) cleanUp() error {
 	var err error
 	if d.Root == rootfs.Host {
 		// With a task left, a rootfs may be mounted in there, and the next run needs to find it.
-		if tasks, _ := d.Root.Glob(runDir + "/state/io.containerd.runtime.*/*/*"); len(tasks) == 0 {
+		if !hasTasks(d.Root, runDir+"/state") {
 			err = os.RemoveAll(runDir)
 		}
 	}

@@ -4,7 +4,6 @@ package containerd
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -16,39 +15,44 @@ import (
 	"github.com/containerd/errdefs/pkg/errgrpc"
 )
 
-// ErrInUse means that a damaged snapshot cannot be replaced.
-var ErrInUse = errors.New("its snapshot is still used")
-
-// DiscardSnapshots removes the damaged top of a chain, given lowest first, so that it can be unpacked again.
+// discard removes a damaged snapshot and all that lies on it, or else nothing.
 //
-// A snapshot with children cannot be removed, and after a power cut every sandbox of the last boot is such
-// a child. The snapshots of CRI's dead containers of this very image go too, as CRI never starts one again.
-// The containers themselves stay for kubelet to remove. Any other child is ErrInUse, and nothing is removed.
-func (c *Client) DiscardSnapshots(ctx context.Context, snapshotter string, chain []string) error {
-	service := c.api.SnapshotService(snapshotter)
-	var children []string
-	onTop := map[string]bool{}
-	err := service.Walk(ctx, func(_ context.Context, info snapshots.Info) error {
-		if slices.Contains(chain, info.Parent) && !slices.Contains(chain, info.Name) {
-			children = append(children, info.Name)
-			onTop[info.Name] = info.Parent == chain[len(chain)-1]
-		}
-		return nil
+// Layers of images go if expendable says so. The snapshots of CRI's dead containers go too, as CRI never starts
+// one again; the containers themselves stay for kubelet to remove.
+func (c *Client) discard(ctx context.Context, snapshotter, name string, expendable func(layer string) bool) error {
+	if err := c.DropStaleLeases(ctx); err != nil { // and with them our own half-made snapshots
+		return err
+	}
+	children := map[string][]snapshots.Info{}
+	err := c.walkSnapshots(ctx, snapshotter, func(info snapshots.Info) {
+		children[info.Parent] = append(children[info.Parent], info)
 	})
 	if err != nil {
 		return err
 	}
-	for _, child := range children {
-		if ours := strings.HasPrefix(child, viewPrefix); !ours && (!onTop[child] || !c.deadContainer(ctx, child)) {
-			return fmt.Errorf("%w by %s: remove that container or image, then run prebake repair", ErrInUse, child)
+	doomed := []string{name}
+	for i := 0; i < len(doomed); i++ {
+		for _, child := range children[doomed[i]] {
+			if !c.canDiscard(ctx, child, expendable) {
+				return fmt.Errorf("its snapshot cannot be replaced while %s uses it: remove that container or image, then run prebake repair", child.Name)
+			}
+			doomed = append(doomed, child.Name)
 		}
 	}
-	for _, name := range slices.Backward(slices.Concat(chain, children)) {
-		if err := ignoreNotFound(service.Remove(ctx, name)); err != nil {
+	for _, name := range slices.Backward(doomed) {
+		err := c.api.SnapshotService(snapshotter).Remove(ctx, name)
+		if ignoreNotFound(err) != nil {
 			return fmt.Errorf("removing the snapshot %s: %w", name, err)
 		}
 	}
 	return nil
+}
+
+func (c *Client) canDiscard(ctx context.Context, info snapshots.Info, expendable func(string) bool) bool {
+	if info.Kind == snapshots.KindCommitted {
+		return expendable(info.Name)
+	}
+	return strings.HasPrefix(info.Name, viewPrefix) || c.deadContainer(ctx, info.Name)
 }
 
 // deadContainer reports whether a snapshot belongs to a container of CRI's that has no process. Both have one name.
@@ -57,9 +61,9 @@ func (c *Client) deadContainer(ctx context.Context, id string) bool {
 	if err != nil || container.Labels["io.cri-containerd.kind"] == "" {
 		return false
 	}
-	t, err := c.api.TaskService().Get(ctx, &tasks.GetRequest{ContainerID: id})
+	found, err := c.api.TaskService().Get(ctx, &tasks.GetRequest{ContainerID: id})
 	if err != nil {
 		return errdefs.IsNotFound(errgrpc.ToNative(err))
 	}
-	return t.Process.Status == task.Status_STOPPED
+	return found.Process.Status == task.Status_STOPPED
 }

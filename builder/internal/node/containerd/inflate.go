@@ -46,21 +46,32 @@ func readAhead(source io.Reader) *aheadReader {
 	r := &aheadReader{filled: make(chan filledChunk, 3), stop: make(chan struct{})}
 	go func() {
 		defer close(r.filled)
-		for err := error(nil); err == nil; {
-			buffer, n := chunks.Get().(*[chunkSize]byte), 0
-			for n < chunkSize && err == nil {
-				var more int
-				more, err = source.Read(buffer[n:])
-				n += more
-			}
+		for {
+			chunk := fillChunk(source)
 			select {
-			case r.filled <- filledChunk{buffer, buffer[:n], err}:
+			case r.filled <- chunk:
 			case <-r.stop:
+				return
+			}
+			if chunk.err != nil {
 				return
 			}
 		}
 	}()
 	return r
+}
+
+// fillChunk keeps the source's own error, which io.ReadFull would rewrite.
+func fillChunk(source io.Reader) filledChunk {
+	chunk := filledChunk{buffer: chunks.Get().(*[chunkSize]byte)}
+	filled := 0
+	for filled < chunkSize && chunk.err == nil {
+		var n int
+		n, chunk.err = source.Read(chunk.buffer[filled:])
+		filled += n
+	}
+	chunk.unread = chunk.buffer[:filled]
+	return chunk
 }
 
 func (r *aheadReader) Read(p []byte) (int, error) {

@@ -15,46 +15,68 @@ import (
 // ownerLabel names the process that holds a lease, so that a later one can drop what a killed one left.
 const ownerLabel = "prebake.owner"
 
-// Lease holds what is staged against garbage collection, until records refer to it.
+// Lease holds what is staged against garbage collection, until records refer to it. It is for one goroutine.
 type Lease struct {
 	*Client
-	lease leases.Lease
+	id string // empty until there is something to hold
 }
 
-// Lease takes a lease. It expires by itself in case nothing of ours ever runs again.
-func (c *Client) Lease(ctx context.Context) (*Lease, error) {
-	l, err := c.api.LeasesService().Create(ctx, leases.WithRandomID(), leases.WithExpiration(24*time.Hour),
-		leases.WithLabel(ownerLabel, ownIdentity()))
-	if err != nil {
-		return nil, fmt.Errorf("taking a lease in containerd: %w", err)
+// NewLease returns a lease that is taken in containerd only once it has something to hold.
+func (c *Client) NewLease() *Lease {
+	return &Lease{Client: c}
+}
+
+// context takes the lease if need be, and returns a context in which containerd adds all that is made to it.
+func (l *Lease) context(ctx context.Context) (context.Context, error) {
+	if l.id == "" {
+		// It expires by itself in case nothing of ours ever runs again.
+		taken, err := l.api.LeasesService().Create(ctx, leases.WithRandomID(), leases.WithExpiration(24*time.Hour),
+			leases.WithLabel(ownerLabel, ownIdentity()))
+		if err != nil {
+			return nil, fmt.Errorf("taking a lease in containerd: %w", err)
+		}
+		l.id = taken.ID
 	}
-	return &Lease{c, l}, nil
+	return leases.WithLease(ctx, l.id), nil
 }
 
-// Release drops the lease, even if ctx is done. With collect, it also waits until containerd
-// has deleted all that nothing refers to.
-func (l *Lease) Release(ctx context.Context, collect bool) error {
+// Release drops the lease, even if ctx is done. It can then be used afresh.
+func (l *Lease) Release(ctx context.Context) error {
+	return l.drop(ctx)
+}
+
+// Discard is like [Lease.Release], but also waits until containerd has deleted what only the lease held.
+func (l *Lease) Discard(ctx context.Context) error {
+	return l.drop(ctx, leases.SynchronousDelete)
+}
+
+func (l *Lease) drop(ctx context.Context, opts ...leases.DeleteOpt) error {
+	if l.id == "" {
+		return nil
+	}
 	ctx, cancel := CleanupContext(ctx)
 	defer cancel()
-	var opts []leases.DeleteOpt
-	if collect {
-		opts = append(opts, leases.SynchronousDelete)
-	}
-	return ignoreNotFound(l.api.LeasesService().Delete(ctx, l.lease, opts...))
+	err := l.api.LeasesService().Delete(ctx, leases.Lease{ID: l.id}, opts...)
+	l.id = ""
+	return ignoreNotFound(err)
 }
-
-// On returns the same lease, reached through another connection.
-func (l *Lease) On(c *Client) *Lease { return &Lease{c, l.lease} }
 
 // Hold keeps a blob, and all that it refers to, for as long as the lease lasts.
 func (l *Lease) Hold(ctx context.Context, blob ocispec.Descriptor) error {
-	return l.api.LeasesService().AddResource(ctx, l.lease, leases.Resource{Type: "content", ID: blob.Digest.String()})
+	return l.hold(ctx, leases.Resource{Type: "content", ID: blob.Digest.String()})
+}
+
+func (l *Lease) hold(ctx context.Context, resource leases.Resource) error {
+	if _, err := l.context(ctx); err != nil {
+		return err
+	}
+	return l.api.LeasesService().AddResource(ctx, leases.Lease{ID: l.id}, resource)
 }
 
 // holdSnapshot keeps a snapshot and its parents, and reports whether it exists. It holds first and
 // looks second, as the collector may be about to take the snapshots of an image that was just deleted.
 func (l *Lease) holdSnapshot(ctx context.Context, snapshotter, name string) (bool, error) {
-	if err := l.api.LeasesService().AddResource(ctx, l.lease, leases.Resource{Type: "snapshots/" + snapshotter, ID: name}); err != nil {
+	if err := l.hold(ctx, leases.Resource{Type: "snapshots/" + snapshotter, ID: name}); err != nil {
 		return false, err
 	}
 	_, err := l.api.SnapshotService(snapshotter).Stat(ctx, name)
@@ -63,15 +85,20 @@ func (l *Lease) holdSnapshot(ctx context.Context, snapshotter, name string) (boo
 
 // DropStaleLeases drops our leases whose process is gone.
 func (c *Client) DropStaleLeases(ctx context.Context) error {
-	list, err := c.api.LeasesService().List(ctx, fmt.Sprintf("labels.%q", ownerLabel))
-	for _, l := range list {
-		if gone(l.Labels[ownerLabel]) {
-			if err := (&Lease{c, l}).Release(ctx, true); err != nil {
-				return err
-			}
+	ours, err := c.api.LeasesService().List(ctx, fmt.Sprintf("labels.%q", ownerLabel))
+	if err != nil {
+		return err
+	}
+	for _, lease := range ours {
+		if !gone(lease.Labels[ownerLabel]) {
+			continue
+		}
+		stale := &Lease{Client: c, id: lease.ID}
+		if err := stale.Discard(ctx); err != nil {
+			return err
 		}
 	}
-	return err
+	return nil
 }
 
 // CleanupContext outlives the cancellation of ctx, but not for ever.

@@ -3,110 +3,152 @@
 package containerd
 
 import (
-	"bufio"
+	"context"
 	"encoding/binary"
 	"errors"
 	"fmt"
-	"io/fs"
-	"os"
 	"path/filepath"
-	"strings"
-	"time"
+	"strconv"
 
 	"github.com/containerd/containerd/v2/core/metadata/boltutil"
+	"github.com/containerd/containerd/v2/core/snapshots"
 	"github.com/opencontainers/go-digest"
 	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
 	bolt "go.etcd.io/bbolt"
-	bolterrors "go.etcd.io/bbolt/errors"
 
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/bundle"
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/rootfs"
 )
-
-const metadataFile = "io.containerd.metadata.v1.bolt/meta.db"
 
 // ContentDir returns the files of the content store under a containerd root.
 func ContentDir(root string) bundle.Dir {
 	return bundle.Dir(filepath.Join(root, "io.containerd.content.v1.content"))
 }
 
-// openMetadata opens the database of a stopped containerd, read-only. It returns nil if there is none yet.
-func openMetadata(root string) (*bolt.DB, error) {
-	file := filepath.Join(root, metadataFile)
-	if info, err := os.Stat(file); errors.Is(err, fs.ErrNotExist) || err == nil && info.Size() == 0 {
-		return nil, nil
-	}
-	// A daemon that is shutting down lets go within this time.
-	db, err := bolt.Open(file, 0, &bolt.Options{ReadOnly: true, Timeout: 5 * time.Second})
-	if errors.Is(err, bolterrors.ErrTimeout) {
-		return nil, fmt.Errorf("another containerd is using %s: pass its socket as --address, or stop it", root)
-	} else if err != nil {
-		return nil, fmt.Errorf("opening %s: %w", file, err)
-	}
-	return db, nil
+// Stopped is the store of a containerd that is not running. It is read from its files, in the layout that
+// containerd's packages metadata and storage document as version 1, and never written.
+type Stopped struct {
+	Root rootfs.Root
+	// DataRoot is our own path to containerd's root.
+	DataRoot string
 }
 
-// ReadState reads the metadata under the root of a containerd that is not running, and writes nothing.
-// The layout is the one that containerd's package metadata documents as version 1.
-func ReadState(root, snapshotter string) (*State, error) {
-	s := newState(snapshotter, ContentDir(root))
-	db, err := openMetadata(root)
-	if db == nil {
-		return s, err
-	}
-	defer db.Close()
-	return s, db.View(func(tx *bolt.Tx) error {
-		return errors.Join(
-			eachBucket(tx, []string{"images"}, func(name string, b *bolt.Bucket, labels map[string]string) {
-				if t := b.Bucket([]byte("target")); t != nil {
-					size, _ := binary.Varint(t.Get([]byte("size")))
-					s.Records[name] = Record{ocispec.Descriptor{
-						MediaType: string(t.Get([]byte("mediatype"))), Digest: digest.Digest(t.Get([]byte("digest"))), Size: size,
-					}, labels}
-				}
-			}),
-			eachBucket(tx, []string{"content", "blob"}, func(name string, _ *bolt.Bucket, labels map[string]string) {
-				s.Content[digest.Digest(name)] = labels
-			}),
-			eachBucket(tx, []string{"snapshots", snapshotter}, func(name string, _ *bolt.Bucket, _ map[string]string) {
-				s.Snapshots[name] = true
-			}))
+// Blobs reads the content store.
+func (s Stopped) Blobs() bundle.Blobs {
+	return ContentDir(s.DataRoot)
+}
+
+// Observe is like [Client.Observe], but has no CRI to ask.
+func (s Stopped) Observe(ctx context.Context, query Query) (*Observed, error) {
+	observed := NewObserved(query.Snapshotter)
+	keys := map[string]string{} // each snapshot's name in the snapshotter's own database
+	err := readDatabase(filepath.Join(s.DataRoot, metadataFile), func(tx *bolt.Tx) error {
+		return readMetadata(tx, observed, keys)
 	})
+	if err != nil {
+		return nil, err
+	}
+	identify(ctx, observed, query, s.Blobs())
+
+	in := newInspector(observed, query, files{root: s.Root, dataRoot: s.DataRoot})
+	folders, err := s.findFolders(observed, keys, in.files)
+	if err != nil {
+		return nil, err
+	}
+	in.locate = func(_ context.Context, chain []string, use func(location) error) error {
+		where := location{cumulative: query.Snapshotter == "native"}
+		for _, name := range chain {
+			where.folders = append(where.folders, folders[name])
+		}
+		return use(where)
+	}
+	return observed, in.inspect(ctx)
 }
 
-func eachBucket(tx *bolt.Tx, path []string, f func(name string, b *bolt.Bucket, labels map[string]string)) error {
+func readMetadata(tx *bolt.Tx, observed *Observed, keys map[string]string) error {
+	readRecord := func(name string, b *bolt.Bucket, labels map[string]string) {
+		target := b.Bucket([]byte("target"))
+		if target == nil {
+			return
+		}
+		size, _ := binary.Varint(target.Get([]byte("size")))
+		observed.Records[name] = Record{Labels: labels, Target: ocispec.Descriptor{
+			MediaType: string(target.Get([]byte("mediatype"))),
+			Digest:    digest.Digest(target.Get([]byte("digest"))),
+			Size:      size,
+		}}
+	}
+	readBlob := func(name string, _ *bolt.Bucket, labels map[string]string) {
+		observed.addBlob(digest.Digest(name), labels)
+	}
+	readSnapshot := func(name string, b *bolt.Bucket, labels map[string]string) {
+		keys[name] = string(b.Get([]byte("name")))
+		observed.Snapshots[name] = Snapshot{Condition: Present, Parent: string(b.Get([]byte("parent"))), mark: parseMark(labels)}
+	}
+	return errors.Join(
+		eachBucket(tx, []string{"v1", Namespace, "images"}, readRecord),
+		eachBucket(tx, []string{"v1", Namespace, "content", "blob"}, readBlob),
+		eachBucket(tx, []string{"v1", Namespace, "snapshots", observed.Snapshotter}, readSnapshot))
+}
+
+// findFolders returns each snapshot's folder, and drops from observed those that the snapshotter does not have.
+// Of snapshotters other than containerd's two plain ones, only the marks tell.
+func (s Stopped) findFolders(observed *Observed, keys map[string]string, store files) (map[string]string, error) {
+	folders := map[string]string{}
+	subfolder, plain := map[string]string{"overlayfs": "fs", "native": ""}[observed.Snapshotter]
+	home := snapshotterHome(s.DataRoot, observed.Snapshotter)
+	for name, snapshot := range observed.Snapshots {
+		folders[name] = store.folder(snapshot.mark)
+		elsewhere := snapshot.mark != nil && filepath.IsAbs(snapshot.mark.Folder) // the config has a root_path
+		plain = plain && !elsewhere
+	}
+	if !plain {
+		return folders, nil
+	}
+
+	type entry struct {
+		id     uint64
+		active bool
+	}
+	entries := map[string]entry{}
+	err := readDatabase(filepath.Join(home, snapshotterFile), func(tx *bolt.Tx) error {
+		return eachBucket(tx, []string{"v1", "snapshots"}, func(key string, b *bolt.Bucket, _ map[string]string) {
+			id, _ := binary.Uvarint(b.Get([]byte("id")))
+			kind := b.Get([]byte("kind"))
+			entries[key] = entry{id: id, active: len(kind) == 1 && snapshots.Kind(kind[0]) == snapshots.KindActive}
+		})
+	})
+	if err != nil {
+		return nil, err
+	}
+	for name, snapshot := range observed.Snapshots {
+		found, ok := entries[keys[name]]
+		if !ok {
+			delete(observed.Snapshots, name)
+			continue
+		}
+		snapshot.InUse = found.active
+		observed.Snapshots[name] = snapshot
+		folders[name] = filepath.Join(home, "snapshots", strconv.FormatUint(found.id, 10), subfolder)
+	}
+	return folders, nil
+}
+
+func eachBucket(tx *bolt.Tx, path []string, visit func(name string, b *bolt.Bucket, labels map[string]string)) error {
 	parent := tx.Cursor().Bucket()
-	for _, key := range append([]string{"v1", Namespace}, path...) {
-		if parent = parent.Bucket([]byte(key)); parent == nil {
+	for _, key := range path {
+		parent = parent.Bucket([]byte(key))
+		if parent == nil {
 			return nil
 		}
 	}
 	return parent.ForEachBucket(func(key []byte) error {
 		b := parent.Bucket(key)
 		labels, err := boltutil.ReadLabels(b)
-		f(string(key), b, labels)
-		return err
-	})
-}
-
-// RootHidden reports whether the daemon has a database open that is no longer the one under its root,
-// because something was mounted over the root or replaced it.
-func (c *Client) RootHidden(root string) bool {
-	maps, err := os.Open(fmt.Sprintf("/proc/%d/maps", c.pid))
-	if err != nil {
-		return false
-	}
-	defer maps.Close()
-	for lines := bufio.NewScanner(maps); lines.Scan(); {
-		if !strings.Contains(lines.Text(), metadataFile) {
-			continue
-		}
-		span, _, _ := strings.Cut(lines.Text(), " ")
-		open, err := os.Stat(fmt.Sprintf("/proc/%d/map_files/%s", c.pid, span))
 		if err != nil {
-			return false
+			return fmt.Errorf("reading the labels of %s: %w", key, err)
 		}
-		visible, err := c.view().Stat(filepath.Join(root, metadataFile))
-		return errors.Is(err, fs.ErrNotExist) || err == nil && !os.SameFile(open, visible)
-	}
-	return false
+		visit(string(key), b, labels)
+		return nil
+	})
 }

@@ -21,7 +21,8 @@ func (c *Client) pluginErrors(ctx context.Context, words ...string) string {
 	var reasons strings.Builder
 	for _, p := range list.Plugins {
 		name := p.Type + "." + p.ID
-		if p.InitErr != nil && !slices.ContainsFunc(words, func(w string) bool { return !strings.Contains(name, w) }) {
+		lacks := func(word string) bool { return !strings.Contains(name, word) }
+		if p.InitErr != nil && !slices.ContainsFunc(words, lacks) {
 			fmt.Fprintf(&reasons, "; containerd says of %s: %s", name, p.InitErr.Message)
 		}
 	}

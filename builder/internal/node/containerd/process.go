@@ -13,52 +13,90 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// Fields of procStat.
-const (
-	statState     = 0
-	statStartTime = 19
-)
+// process is what /proc/PID/stat says. The zero value is a process that does not exist.
+type process struct {
+	pid   int
+	state string
+	flags uint64
+	// started counts clock ticks since boot.
+	started int64
+}
 
-// procStat returns the fields of /proc/PID/stat that follow the program's name.
-func procStat(pid string) []string {
-	data, _ := os.ReadFile("/proc/" + pid + "/stat")
+func readProcess(pid int) process {
+	return readStat(strconv.Itoa(pid))
+}
+
+func readStat(entry string) process {
+	data, _ := os.ReadFile("/proc/" + entry + "/stat")
 	stat := string(data)
-	return strings.Fields(stat[strings.LastIndexByte(stat, ')')+1:])
-}
-
-func alive(pid int) bool {
-	stat := procStat(strconv.Itoa(pid))
-	return len(stat) > statState && stat[statState] != "Z"
-}
-
-// processIdentity returns a text that no other process has, in this boot or another.
-func processIdentity(pid string) string {
-	boot, _ := os.ReadFile("/proc/sys/kernel/random/boot_id")
-	started := ""
-	if stat := procStat(pid); len(stat) > statStartTime {
-		started = stat[statStartTime]
+	// The program's name, in brackets, may hold anything.
+	fields := strings.Fields(stat[strings.LastIndexByte(stat, ')')+1:])
+	const stateField, flagsField, startField = 0, 6, 19
+	if len(fields) <= startField {
+		return process{}
 	}
-	return pid + " " + started + " " + strings.TrimSpace(string(boot))
+	p := process{state: fields[stateField]}
+	number, _, _ := strings.Cut(stat, " ")
+	p.pid, _ = strconv.Atoi(number)
+	p.flags, _ = strconv.ParseUint(fields[flagsField], 10, 64)
+	p.started, _ = strconv.ParseInt(fields[startField], 10, 64)
+	return p
 }
 
-func ownIdentity() string { return processIdentity(strconv.Itoa(os.Getpid())) }
+func (p process) alive() bool    { return p.state != "" && p.state != "Z" && p.state != "X" }
+func (p process) sleeping() bool { return p.state == "S" }
 
-// gone reports whether the process with this identity has ended.
+// hasExecuted reports whether the process has replaced the program that forked it.
+func (p process) hasExecuted() bool {
+	const forkedButNotExecuted = 0x40 // the kernel's PF_FORKNOEXEC
+	return p.flags&forkedButNotExecuted == 0
+}
+
+// owner tells one process from every other, in this boot or another.
+type owner struct {
+	pid     int
+	started int64
+	boot    string
+	// namespace is the PID namespace in which pid means something. The first release wrote none.
+	namespace string
+}
+
+func self() owner {
+	boot, _ := os.ReadFile("/proc/sys/kernel/random/boot_id")
+	namespace, _ := os.Readlink("/proc/1/ns/pid") // that of our /proc, which need not be our own
+	p := readStat("self")
+	return owner{pid: p.pid, started: p.started, boot: strings.TrimSpace(string(boot)), namespace: namespace}
+}
+
+func ownIdentity() string {
+	o := self()
+	return fmt.Sprintf("%d %d %s %s", o.pid, o.started, o.boot, o.namespace)
+}
+
+// gone reports whether the process with this identity is known to have ended.
 func gone(identity string) bool {
-	pid, _, _ := strings.Cut(identity, " ")
-	return processIdentity(pid) != identity
+	var o owner
+	_, _ = fmt.Sscan(identity, &o.pid, &o.started, &o.boot, &o.namespace) // what it lacks matches no process
+	here := self()
+	if o.boot != here.boot {
+		return true
+	}
+	if o.namespace != "" && o.namespace != here.namespace {
+		return false
+	}
+	p := readProcess(o.pid)
+	return !p.alive() || p.started != o.started
 }
 
 // Started returns when the daemon started, or the zero time if that cannot be seen from here.
 func (c *Client) Started() time.Time {
-	stat := procStat(strconv.Itoa(c.pid))
+	daemon := readProcess(c.pid)
 	var uptime unix.Timespec
-	if len(stat) <= statStartTime || unix.ClockGettime(unix.CLOCK_BOOTTIME, &uptime) != nil {
+	if !daemon.alive() || unix.ClockGettime(unix.CLOCK_BOOTTIME, &uptime) != nil {
 		return time.Time{}
 	}
 	const tick = 10 * time.Millisecond // USER_HZ, on every architecture that containerd has
-	ticks, _ := strconv.ParseInt(stat[statStartTime], 10, 64)
-	return time.Now().Add(time.Duration(ticks+1)*tick - time.Duration(uptime.Nano()))
+	return time.Now().Add(time.Duration(daemon.started+1)*tick - time.Duration(uptime.Nano()))
 }
 
 // onOwnThread runs f on a thread that ends with it, and that has the umask which systemd gives containerd.

@@ -16,7 +16,8 @@ func (c *Client) Create(ctx context.Context, name string, r Record) (bool, error
 	_, err := c.api.ImageService().Create(ctx, images.Image{Name: name, Target: r.Target, Labels: r.Labels})
 	if errdefs.IsAlreadyExists(err) {
 		return false, nil
-	} else if err != nil {
+	}
+	if err != nil {
 		return false, fmt.Errorf("naming %q: %w", name, err)
 	}
 	return true, nil
@@ -39,7 +40,7 @@ func (c *Client) Put(ctx context.Context, name string, r Record) error {
 // Label merges labels into a record, if that exists. An empty value removes its label.
 func (c *Client) Label(ctx context.Context, name string, labels map[string]string) error {
 	_, err := c.api.ImageService().Update(ctx, images.Image{Name: name, Labels: labels}, labelPaths(labels)...)
-	if err = ignoreNotFound(err); err != nil {
+	if ignoreNotFound(err) != nil {
 		return fmt.Errorf("labelling %q: %w", name, err)
 	}
 	return nil

@@ -8,34 +8,52 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"slices"
 	"time"
 
+	"github.com/containerd/containerd/api/services/tasks/v1"
+	"github.com/containerd/containerd/api/types/task"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
 )
 
-// settleTime is how long a sandbox's process must live. CRI reports one as ready for a moment
-// even when /pause is an empty file.
-const settleTime = 300 * time.Millisecond
+const (
+	// settleTime is how long the pause program must stay alive once it runs.
+	settleTime = 300 * time.Millisecond
+	// busyTime is how long a program that never comes to rest must stay alive instead.
+	busyTime = 30 * time.Second
+	// startTime is how long the runtime may take to hand over to the program.
+	startTime = 90 * time.Second
 
-const probeLabel = "prebake.probe"
+	probeLabel = "prebake.probe"
+)
 
-// TrySandbox starts a sandbox on the host's network, sees that its process stays alive, and removes it.
-func (c *Client) TrySandbox(ctx context.Context, systemdCgroup bool) (err error) {
+var (
+	errDied = errors.New("the sandbox started, but its process exited at once: the image's program is damaged, for another architecture, or not a pause program")
+	// ErrProcessUnseen means that a sandbox started, and that nothing shows what runs in it.
+	ErrProcessUnseen = errors.New("containerd's processes cannot be seen from this PID namespace")
+)
+
+// Trial says what [Client.TrySandbox] does.
+type Trial struct {
+	SystemdCgroup bool
+	// Containers are images from each of which a container is created in the sandbox. None is started.
+	Containers []string
+}
+
+// TrySandbox starts a sandbox on the host's network, sees that the pause program itself runs and stays,
+// and removes it.
+func (c *Client) TrySandbox(ctx context.Context, trial Trial) error {
 	// Every two seconds a running kubelet stops the pods that it does not know. A damaged program dies every time.
-	for range 4 {
-		if err = c.trySandbox(ctx, systemdCgroup); !errors.Is(err, errDied) {
-			break
-		}
+	const tries = 4
+	err := c.inSandbox(ctx, trial)
+	for try := 1; try < tries && errors.Is(err, errDied); try++ {
+		err = c.inSandbox(ctx, trial)
 	}
 	return err
 }
 
-var errDied = errors.New("the sandbox started, but its process exited at once: the image's program is damaged, for another architecture, or not a pause program")
-
-func (c *Client) trySandbox(ctx context.Context, systemdCgroup bool) (err error) {
+func (c *Client) inSandbox(ctx context.Context, trial Trial) (err error) {
 	config := &cri.PodSandboxConfig{
 		Metadata: &cri.PodSandboxMetadata{Name: "prebake-verify", Namespace: "prebake", Uid: rand.Text()},
 		Labels:   map[string]string{probeLabel: "true", ownerLabel: ownIdentity()},
@@ -45,50 +63,142 @@ func (c *Client) trySandbox(ctx context.Context, systemdCgroup bool) (err error)
 			NamespaceOptions: &cri.NamespaceOption{Network: cri.NamespaceMode_NODE},
 		}},
 	}
-	if systemdCgroup {
+	if trial.SystemdCgroup {
 		config.Linux.CgroupParent = "system.slice"
 	}
+	defer func() { err = errors.Join(err, c.removeProbes(ctx, config.Metadata.Uid)) }()
+
 	// Cancelling a start half way can leave a shim and mounts, so the start runs to its end.
-	steady, cancel := CleanupContext(ctx)
+	uninterrupted, cancel := CleanupContext(ctx)
 	defer cancel()
-	defer func() { err = errors.Join(err, c.removeProbes(steady, config.Metadata.Uid)) }()
-	pod, err := c.runtime.RunPodSandbox(steady, &cri.RunPodSandboxRequest{Config: config})
+	pod, err := c.runtime.RunPodSandbox(uninterrupted, &cri.RunPodSandboxRequest{Config: config})
 	if err != nil {
 		return fmt.Errorf("starting a sandbox: %w", c.explain(err))
 	}
-	if err := Sleep(ctx, settleTime); err != nil {
+	pid, err := c.sandboxProcess(ctx, pod.PodSandboxId)
+	if err != nil {
 		return err
 	}
-	resp, err := c.runtime.PodSandboxStatus(ctx, &cri.PodSandboxStatusRequest{PodSandboxId: pod.PodSandboxId, Verbose: true})
+	if c.pid == 0 {
+		return ErrProcessUnseen
+	}
+	if err := awaitProgram(ctx, pid); err != nil {
+		return err
+	}
+	if _, err := c.sandboxProcess(ctx, pod.PodSandboxId); err != nil {
+		return err
+	}
+	return c.createContainers(ctx, pod.PodSandboxId, config, trial.Containers)
+}
+
+// sandboxProcess returns the process of a sandbox that CRI reports as ready.
+func (c *Client) sandboxProcess(ctx context.Context, id string) (int, error) {
+	resp, err := c.runtime.PodSandboxStatus(ctx, &cri.PodSandboxStatusRequest{PodSandboxId: id, Verbose: true})
 	if status.Code(err) == codes.NotFound {
-		return errDied
-	} else if err != nil {
-		return fmt.Errorf("asking for the sandbox's status: %w", err)
+		return 0, errDied
+	}
+	if err != nil {
+		return 0, fmt.Errorf("asking for the sandbox's status: %w", err)
 	}
 	var info struct {
 		PID int `json:"pid"`
 	}
-	_ = json.Unmarshal([]byte(resp.Info["info"]), &info)
-	seesProcesses := c.pid != 0 && info.PID != 0
-	if resp.Status.State != cri.PodSandboxState_SANDBOX_READY || seesProcesses && !alive(info.PID) {
-		return errDied
+	if err := json.Unmarshal([]byte(resp.Info["info"]), &info); err != nil {
+		return 0, fmt.Errorf("reading the sandbox's status: %w", err)
+	}
+	if resp.Status.State != cri.PodSandboxState_SANDBOX_READY || info.PID == 0 {
+		return 0, errDied
+	}
+	return info.PID, nil
+}
+
+// awaitProgram waits until a sandbox's process is the image's program, and has come to rest.
+// CRI reports a sandbox as ready while its process is still the runtime's, even when /pause is an empty file.
+func awaitProgram(ctx context.Context, pid int) error {
+	began := time.Now()
+	var running time.Time
+	for {
+		p := readProcess(pid)
+		if !p.alive() {
+			return errDied
+		}
+		if running.IsZero() && p.hasExecuted() {
+			running = time.Now()
+		}
+		if running.IsZero() {
+			if time.Since(began) > startTime {
+				return fmt.Errorf("the runtime did not start the sandbox's program within %s", startTime)
+			}
+		} else if settled(p, time.Since(running)) {
+			return nil
+		}
+		if err := Sleep(ctx, 10*time.Millisecond); err != nil {
+			return err
+		}
+	}
+}
+
+func settled(p process, age time.Duration) bool {
+	if p.sleeping() {
+		return age >= settleTime
+	}
+	return age >= busyTime
+}
+
+// createContainers has CRI create a container from each image, which pulls nothing. They go with the sandbox.
+func (c *Client) createContainers(ctx context.Context, sandbox string, config *cri.PodSandboxConfig, images []string) error {
+	for i, name := range images {
+		_, err := c.runtime.CreateContainer(ctx, &cri.CreateContainerRequest{
+			PodSandboxId:  sandbox,
+			SandboxConfig: config,
+			Config: &cri.ContainerConfig{
+				Metadata: &cri.ContainerMetadata{Name: fmt.Sprintf("image-%d", i)},
+				Image:    &cri.ImageSpec{Image: name},
+				Command:  []string{"/never-started"}, // not every image has one
+				Linux: &cri.LinuxContainerConfig{SecurityContext: &cri.LinuxContainerSecurityContext{
+					NamespaceOptions: config.Linux.SecurityContext.NamespaceOptions,
+				}},
+			},
+		})
+		if err == nil {
+			continue
+		}
+		if _, stopped := c.sandboxProcess(ctx, sandbox); errors.Is(stopped, errDied) && i > 0 {
+			// kubelet has stopped the sandbox. A long list would never fit between two of its rounds.
+			return c.TrySandbox(ctx, Trial{SystemdCgroup: config.Linux.CgroupParent != "", Containers: images[i:]})
+		} else if stopped != nil {
+			return stopped
+		}
+		return fmt.Errorf("creating a container from %q: %w", name, err)
 	}
 	return nil
 }
 
-// RunsPods reports whether any sandbox but our own is ready.
-func (c *Client) RunsPods(ctx context.Context) bool {
-	if c.AwaitCRI(ctx) != nil {
-		return false
+// RunsPods reports whether any container but our own sandbox has a process. It does not need CRI.
+func (c *Client) RunsPods(ctx context.Context) (bool, error) {
+	list, err := c.api.TaskService().List(ctx, &tasks.ListTasksRequest{})
+	if err != nil {
+		return false, fmt.Errorf("asking containerd whether pods run: %w", err)
 	}
-	list, _ := c.runtime.ListPodSandbox(ctx, &cri.ListPodSandboxRequest{})
-	return slices.ContainsFunc(list.GetItems(), func(pod *cri.PodSandbox) bool {
-		return pod.State == cri.PodSandboxState_SANDBOX_READY && pod.Labels[probeLabel] == ""
-	})
+	for _, process := range list.Tasks {
+		if process.Status == task.Status_STOPPED {
+			continue
+		}
+		container, err := c.api.ContainerService().Get(ctx, process.ID)
+		if ignoreNotFound(err) != nil {
+			return false, fmt.Errorf("asking containerd whether pods run: %w", err)
+		}
+		if container.Labels[probeLabel] == "" {
+			return true, nil
+		}
+	}
+	return false, nil
 }
 
-// removeProbes removes the sandbox with this UID, and any that a killed run left.
+// removeProbes removes the sandbox with this UID, and any that a killed run left, even if ctx is done.
 func (c *Client) removeProbes(ctx context.Context, uid string) error {
+	ctx, cancel := CleanupContext(ctx)
+	defer cancel()
 	list, err := c.runtime.ListPodSandbox(ctx, &cri.ListPodSandboxRequest{
 		Filter: &cri.PodSandboxFilter{LabelSelector: map[string]string{probeLabel: "true"}},
 	})
@@ -97,7 +207,8 @@ func (c *Client) removeProbes(ctx context.Context, uid string) error {
 			continue
 		}
 		_, stopErr := c.runtime.StopPodSandbox(ctx, &cri.StopPodSandboxRequest{PodSandboxId: pod.Id})
-		if _, removeErr := c.runtime.RemovePodSandbox(ctx, &cri.RemovePodSandboxRequest{PodSandboxId: pod.Id}); removeErr != nil {
+		_, removeErr := c.runtime.RemovePodSandbox(ctx, &cri.RemovePodSandboxRequest{PodSandboxId: pod.Id})
+		if removeErr != nil {
 			err = errors.Join(err, stopErr, removeErr)
 		}
 	}

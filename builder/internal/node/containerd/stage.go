@@ -4,15 +4,15 @@ package containerd
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"runtime"
 	"slices"
 	"sync/atomic"
 
-	"github.com/containerd/containerd/v2/core/leases"
+	"github.com/containerd/errdefs"
 	"github.com/opencontainers/go-digest"
-	"github.com/opencontainers/image-spec/identity"
 	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
 	"golang.org/x/sync/errgroup"
 	"golang.org/x/sync/semaphore"
@@ -28,33 +28,32 @@ type Image struct {
 
 // Staging says what [Lease.Stage] does.
 type Staging struct {
-	Images      []Image
+	Images []Image
+	// Blobs are imported too, with no image.
+	Blobs       []ocispec.Descriptor
 	From        bundle.Blobs
 	Snapshotter string
+	// Damaged are blobs whose files may be wrong though they have their size.
+	Damaged map[digest.Digest]bool
 	// SpareLayers leaves out a compressed layer whose snapshot exists.
 	SpareLayers bool
-	// SkipSync commits snapshots without flushing the file system first. After a power cut they may
-	// then hold empty files, so it suits only an image whose files are checked at every start.
-	SkipSync bool
+	// Urgent flushes small layers file by file, and so does not wait for whatever else is being written to the disk.
+	Urgent bool
 	// Progress, if set, counts compressed bytes, once for importing and once for unpacking.
 	Progress func(done, total int64)
 }
 
-// ChainIDs returns the names of an image's snapshots, lowest first.
-func ChainIDs(image bundle.Resolved) []string {
-	var names []string
-	for _, id := range identity.ChainIDs(slices.Clone(image.DiffIDs)) {
-		names = append(names, id.String())
-	}
-	return names
+func snapshotRef(snapshotter string) string {
+	return "containerd.io/gc.ref.snapshot." + snapshotter
 }
-
-func snapshotRef(snapshotter string) string { return "containerd.io/gc.ref.snapshot." + snapshotter }
 
 // stager does each blob and each layer once, however many images share it.
 type stager struct {
 	*Lease
 	Staging
+	store     files
+	seesFiles bool
+
 	blobs       map[digest.Digest]*blobJob
 	blobOrder   []*blobJob
 	layers      map[string]*layerJob
@@ -64,22 +63,46 @@ type stager struct {
 	done, total atomic.Int64
 }
 
-// Stage imports blobs and unpacks layers, all side by side. Every digest and diff ID is checked.
-// Nothing is visible to CRI until a record names it, and what no record names goes with the lease.
+// Stage imports blobs and unpacks layers, all side by side. Every digest and diff ID is checked, and a snapshot is
+// committed only once its files are on the disk. Nothing is visible to CRI until a record names it, and what no
+// record names goes with the lease.
 func (l *Lease) Stage(ctx context.Context, staging Staging) error {
-	s := &stager{
-		Lease: l, Staging: staging, blobs: map[digest.Digest]*blobJob{}, layers: map[string]*layerJob{},
-		slots: semaphore.NewWeighted(int64(min(2*runtime.GOMAXPROCS(0), 16))),
+	err := l.stage(ctx, staging)
+	refused := errors.As(err, new(snapshotterError))
+	if !refused || ctx.Err() != nil || IsDiskFull(err) {
+		return err
 	}
-	for _, image := range s.Images {
+	if sweepErr := l.Sweep(ctx, staging.Snapshotter); sweepErr != nil {
+		return errors.Join(err, sweepErr)
+	}
+	return l.stage(ctx, staging)
+}
+
+func (l *Lease) stage(ctx context.Context, staging Staging) error {
+	ctx, err := l.context(ctx)
+	if err != nil {
+		return err
+	}
+	s := &stager{
+		Lease:   l,
+		Staging: staging,
+		blobs:   map[digest.Digest]*blobJob{},
+		layers:  map[string]*layerJob{},
+		slots:   semaphore.NewWeighted(int64(min(2*runtime.GOMAXPROCS(0), 16))),
+	}
+	s.store, s.seesFiles = l.files()
+	for _, image := range staging.Images {
 		if err := s.plan(ctx, image); err != nil {
 			return err
 		}
 	}
+	for _, blob := range staging.Blobs {
+		s.addBlob(blob, nil)
+	}
 	s.rebase = len(s.layerOrder) > 1 && s.appliesLocally() && l.canRebase(ctx, s.Snapshotter)
 
-	g, ctx := errgroup.WithContext(leases.WithLease(ctx, l.lease.ID))
-	g.Go(func() error {
+	group, ctx := errgroup.WithContext(ctx)
+	group.Go(func() error {
 		imports, ctx := errgroup.WithContext(ctx)
 		imports.SetLimit(4)
 		for _, job := range s.blobOrder {
@@ -88,24 +111,25 @@ func (l *Lease) Stage(ctx context.Context, staging Staging) error {
 		return imports.Wait()
 	})
 	for _, job := range s.layerOrder {
-		g.Go(func() error {
+		group.Go(func() error {
 			if err := s.unpack(ctx, job); err != nil {
 				return fmt.Errorf("unpacking layer %s into %s: %w", job.blob.desc.Digest, s.Snapshotter, err)
 			}
 			return nil
 		})
 	}
-	return g.Wait()
+	return group.Wait()
 }
 
 // plan adds an image's jobs. Its labels are the references that containerd's collector follows.
 func (s *stager) plan(ctx context.Context, image Image) error {
-	chain, present := ChainIDs(image.Resolved), 0
+	var chain []string
 	if image.Unpack {
-		var err error
-		if present, err = s.presentLayers(ctx, chain); err != nil {
-			return fmt.Errorf("looking in the snapshotter %q: %w", s.Snapshotter, err)
-		}
+		chain = ChainIDs(image.Resolved)
+	}
+	present, err := s.presentLayers(ctx, chain)
+	if err != nil {
+		return fmt.Errorf("looking in the snapshotter %q: %w", s.Snapshotter, err)
 	}
 
 	refs := map[string]string{"containerd.io/gc.ref.content.config": image.Config.Digest.String()}
@@ -124,14 +148,15 @@ func (s *stager) plan(ctx context.Context, image Image) error {
 			if i > 0 {
 				job.parent = chain[i-1]
 			}
-			s.layers[chain[i]], s.layerOrder = job, append(s.layerOrder, job)
+			s.layers[chain[i]] = job
+			s.layerOrder = append(s.layerOrder, job)
 			s.total.Add(layer.Size)
 		}
 		below = s.layers[chain[i]]
 	}
 
 	config := s.addBlob(image.Config, nil)
-	if image.Unpack && len(chain) > 0 {
+	if len(chain) > 0 {
 		config.labels[snapshotRef(s.Snapshotter)] = chain[len(chain)-1]
 	}
 	s.addBlob(image.Manifest, refs)
@@ -147,11 +172,12 @@ func (s *stager) plan(ctx context.Context, image Image) error {
 func (s *stager) presentLayers(ctx context.Context, chain []string) (int, error) {
 	top := len(chain)
 	for ; top > 0 && s.layers[chain[top-1]] == nil; top-- {
-		if _, err := s.api.SnapshotService(s.Snapshotter).Stat(ctx, chain[top-1]); err != nil {
-			if err = ignoreNotFound(err); err != nil {
-				return 0, err
-			}
+		_, err := s.api.SnapshotService(s.Snapshotter).Stat(ctx, chain[top-1])
+		if errdefs.IsNotFound(err) {
 			continue
+		}
+		if err != nil {
+			return 0, err
 		}
 		if held, err := s.holdSnapshot(ctx, s.Snapshotter, chain[top-1]); held || err != nil {
 			return top, err
@@ -167,7 +193,8 @@ func (s *stager) addBlob(desc ocispec.Descriptor, with map[string]string) *blobJ
 	job := s.blobs[desc.Digest]
 	if job == nil {
 		job = &blobJob{desc: desc, labels: map[string]string{}, done: make(chan struct{})}
-		s.blobs[desc.Digest], s.blobOrder = job, append(s.blobOrder, job)
+		s.blobs[desc.Digest] = job
+		s.blobOrder = append(s.blobOrder, job)
 		s.total.Add(desc.Size)
 	}
 	maps.Copy(job.labels, with)
@@ -175,7 +202,8 @@ func (s *stager) addBlob(desc ocispec.Descriptor, with map[string]string) *blobJ
 }
 
 func (s *stager) advance(n int64) {
-	if done := s.done.Add(n); s.Progress != nil {
+	done := s.done.Add(n)
+	if s.Progress != nil {
 		s.Progress(done, s.total.Load())
 	}
 }

@@ -29,7 +29,8 @@ type layerJob struct {
 // appliesLocally reports whether this process can do what the daemon's differ would. Other
 // snapshotters may need a differ of their own, and whiteouts cannot be made in a user namespace.
 func (s *stager) appliesLocally() bool {
-	return (s.Snapshotter == "overlayfs" || s.Snapshotter == "native") && !userns.RunningInUserNS()
+	plain := s.Snapshotter == "overlayfs" || s.Snapshotter == "native"
+	return plain && !userns.RunningInUserNS()
 }
 
 func (s *stager) unpack(ctx context.Context, job *layerJob) error {
@@ -48,72 +49,119 @@ func (s *stager) unpack(ctx context.Context, job *layerJob) error {
 	return nil
 }
 
+// snapshotterError is a snapshotter's refusal, which [Client.Sweep] may cure.
+type snapshotterError struct{ error }
+
+func (e snapshotterError) Unwrap() error { return e.error }
+
+func (job *layerJob) awaitParent(ctx context.Context) error {
+	if job.below == nil {
+		return nil
+	}
+	return await(ctx, job.below.done)
+}
+
 // makeSnapshot unpacks one layer. If early, it does not wait for the parent until it commits.
 func (s *stager) makeSnapshot(ctx context.Context, job *layerJob, early bool) error {
-	awaitParent := func() error {
-		if job.below == nil {
-			return nil
+	if !early {
+		if err := job.awaitParent(ctx); err != nil {
+			return err
 		}
-		return await(ctx, job.below.done)
 	}
-	parent, commitOpts := job.parent, []snapshots.Opt(nil)
-	if early {
-		parent, commitOpts = "", []snapshots.Opt{snapshots.WithParent(job.parent)}
-	} else if err := awaitParent(); err != nil {
-		return err
-	}
-
-	snapshotter := s.api.SnapshotService(s.Snapshotter)
 	key := fmt.Sprintf(snapshots.UnpackKeyFormat, "prebake-"+rand.Text(), job.name)
-	err := s.fill(ctx, job, key, parent, early)
-	// A snapshot is committed only once its blob has proved to be what the manifest says.
-	if err == nil {
-		err = errors.Join(awaitParent(), await(ctx, job.blob.done))
-	}
-	if err == nil {
-		err = snapshotter.Commit(ctx, job.name, key, commitOpts...)
-	}
+	err := s.fillAndCommit(ctx, job, key, early)
 	if err == nil {
 		return nil
 	}
 	cleanup, cancel := CleanupContext(ctx)
 	defer cancel()
-	_ = snapshotter.Remove(cleanup, key) // else it goes with the lease
-	if errdefs.IsAlreadyExists(err) {    // someone else was quicker
-		if held, holdErr := s.holdSnapshot(ctx, s.Snapshotter, job.name); held || holdErr != nil {
+	_ = s.api.SnapshotService(s.Snapshotter).Remove(cleanup, key) // else it goes with the lease
+
+	if errdefs.IsAlreadyExists(err) { // someone else may have been quicker
+		held, holdErr := s.holdSnapshot(ctx, s.Snapshotter, job.name)
+		if held || holdErr != nil {
 			return holdErr
 		}
 	}
 	return err
 }
 
-// fill prepares an active snapshot and applies the layer to it.
-func (s *stager) fill(ctx context.Context, job *layerJob, key, parent string, early bool) error {
-	if err := s.slots.Acquire(ctx, 1); err != nil {
+func (s *stager) fillAndCommit(ctx context.Context, job *layerJob, key string, early bool) error {
+	folder, err := s.fill(ctx, job, key, early)
+	if err != nil {
 		return err
+	}
+	var opts []snapshots.Opt
+	if folder != "" {
+		sound, err := s.seal(folder)
+		if err != nil {
+			return err
+		}
+		opts = append(opts, snapshots.WithLabels(sound.labels()))
+	}
+	if early {
+		opts = append(opts, snapshots.WithParent(job.parent))
+	}
+	// A snapshot is committed only once its blob has proved to be what the manifest says.
+	if err := errors.Join(job.awaitParent(ctx), await(ctx, job.blob.done)); err != nil {
+		return err
+	}
+	if err := s.api.SnapshotService(s.Snapshotter).Commit(ctx, job.name, key, opts...); err != nil {
+		return snapshotterError{err}
+	}
+	return nil
+}
+
+// seal writes a folder out to the disk, and returns its mark.
+func (s *stager) seal(folder string) (*mark, error) {
+	flush := rootfs.SyncFS
+	if s.Urgent {
+		flush = syncTree
+	}
+	if err := flush(folder); err != nil {
+		return nil, err
+	}
+	return s.store.newMark(folder)
+}
+
+// fill prepares an active snapshot and applies the layer to it. It returns the snapshot's folder, if we can see it.
+func (s *stager) fill(ctx context.Context, job *layerJob, key string, early bool) (string, error) {
+	if err := s.slots.Acquire(ctx, 1); err != nil {
+		return "", err
+	}
+	defer s.slots.Release(1)
+	parent := job.parent
+	if early {
+		parent = ""
 	}
 	// No label names the target: given one, a remote snapshotter such as SOCI would ask the registry.
 	mounts, err := s.api.SnapshotService(s.Snapshotter).Prepare(ctx, key, parent)
-	var got digest.Digest
+	if err != nil {
+		return "", snapshotterError{err}
+	}
+
+	var diffID digest.Digest
 	dirs, local := s.localDirs(mounts)
 	switch {
-	case err != nil:
 	case local && s.appliesLocally():
-		got, err = s.applyHere(ctx, job, dirs, early)
+		diffID, err = s.applyHere(ctx, job, dirs, early)
 	case early:
 		err = errNeedsParent
 	default:
-		got, err = s.applyInDaemon(ctx, job, mounts)
+		diffID, err = s.applyInDaemon(ctx, job, mounts)
 	}
-	s.slots.Release(1)
+	if err != nil {
+		return "", err
+	}
+	if !local {
+		dirs.top = ""
+	}
+	return dirs.top, checkDiffID(diffID, job.diffID)
+}
 
-	switch {
-	case err != nil:
-		return err
-	case got != job.diffID:
-		return fmt.Errorf("%w: it unpacks to %s, but the image's config says %s", bundle.ErrCorrupt, got, job.diffID)
-	case local && !s.SkipSync:
-		return rootfs.SyncFS(dirs.top)
+func checkDiffID(got, want digest.Digest) error {
+	if got != want {
+		return fmt.Errorf("%w: it unpacks to %s, but the image's config says %s", bundle.ErrCorrupt, got, want)
 	}
 	return nil
 }

@@ -12,6 +12,8 @@ import (
 
 // Image is a baked image, resolved for the node's platform, so that a check reads no blob.
 type Image struct {
+	// Group is empty for the default one.
+	Group  string   `json:"group,omitempty"`
 	Source string   `json:"source"`
 	Names  []string `json:"names"`
 	Pause  bool     `json:"pause"`
@@ -39,21 +41,23 @@ type Pin struct {
 
 // NewImage returns the entry for one of a bundle's images.
 func NewImage(from bundle.Image, r bundle.Resolved) Image {
-	bare := func(d ocispec.Descriptor) ocispec.Descriptor {
-		return ocispec.Descriptor{MediaType: d.MediaType, Digest: d.Digest, Size: d.Size}
-	}
 	entry := Image{
-		Source: from.Source, Names: from.Names, Pause: from.Pause, Settings: from.Settings,
-		Manifest: bare(r.Manifest), Config: bare(r.Config), Layers: []Layer{},
+		Source:   from.Source,
+		Names:    from.Names,
+		Pause:    from.Pause,
+		Settings: from.Settings,
+		Manifest: bundle.Bare(r.Manifest),
+		Config:   bundle.Bare(r.Config),
+		Layers:   []Layer{},
 	}
 	if from.Pause {
 		entry.Settings = image.DefaultSettings()
 	}
 	for _, index := range r.Indexes {
-		entry.Indexes = append(entry.Indexes, bare(index))
+		entry.Indexes = append(entry.Indexes, bundle.Bare(index))
 	}
 	for i, layer := range r.Layers {
-		entry.Layers = append(entry.Layers, Layer{bare(layer), r.DiffIDs[i]})
+		entry.Layers = append(entry.Layers, Layer{bundle.Bare(layer), r.DiffIDs[i]})
 	}
 	return entry
 }
@@ -73,18 +77,14 @@ func (i Image) Metadata() []ocispec.Descriptor {
 func (i Image) Blobs() []ocispec.Descriptor { return append(i.Metadata(), i.Resolved().Layers...) }
 
 // Size is the compressed size.
-func (i Image) Size() (size int64) {
-	for _, blob := range i.Blobs() {
-		size += blob.Size
-	}
-	return size
-}
+func (i Image) Size() int64 { return bundle.TotalSize(i.Blobs()) }
 
 // Resolved is the inverse of [NewImage].
 func (i Image) Resolved() bundle.Resolved {
 	r := bundle.Resolved{Indexes: i.Indexes, Manifest: i.Manifest, Config: i.Config}
 	for _, layer := range i.Layers {
-		r.Layers, r.DiffIDs = append(r.Layers, layer.Descriptor), append(r.DiffIDs, layer.DiffID)
+		r.Layers = append(r.Layers, layer.Descriptor)
+		r.DiffIDs = append(r.DiffIDs, layer.DiffID)
 	}
 	return r
 }

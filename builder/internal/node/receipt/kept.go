@@ -27,11 +27,13 @@ func OpenKept(root rootfs.Root) (Kept, error) {
 	return Kept{bundle.Dir(dir)}, err
 }
 
-func (k Kept) blobsDir() string { return filepath.Join(string(k.Dir), "blobs") }
+func (k Kept) blobsDir() string {
+	return filepath.Join(string(k.Dir), filepath.Base(blobsDir))
+}
 
 // Check returns an error that names the file if a blob is missing or has the wrong size,
-// or with deep, the wrong digest.
-func (k Kept) Check(ctx context.Context, blob ocispec.Descriptor, deep bool) error {
+// or with hash, the wrong digest.
+func (k Kept) Check(ctx context.Context, blob ocispec.Descriptor, hash bool) error {
 	info, err := os.Stat(k.Path(blob.Digest))
 	switch {
 	case errors.Is(err, fs.ErrNotExist):
@@ -40,18 +42,45 @@ func (k Kept) Check(ctx context.Context, blob ocispec.Descriptor, deep bool) err
 		return err
 	case info.Size() != blob.Size:
 		err = bundle.ErrCorrupt
-	case deep:
-		err = CheckBlob(ctx, k, blob)
+	case hash:
+		err = copyBlob(ctx, io.Discard, k, blob)
 	}
 	if errors.Is(err, bundle.ErrCorrupt) {
-		return fmt.Errorf("the kept blob %s is %w", k.Path(blob.Digest), bundle.ErrCorrupt)
+		return fmt.Errorf("the kept blob %s is %s", k.Path(blob.Digest), bundle.ErrCorrupt.Error())
 	}
 	return err
 }
 
-// CheckBlob reads a blob to its end, and so checks its digest.
-func CheckBlob(ctx context.Context, blobs bundle.Blobs, blob ocispec.Descriptor) error {
-	return copyBlob(ctx, io.Discard, blobs, blob)
+// QuickBudget is how much of the kept copy an ordinary check hashes. Of the rest it checks only the sizes.
+const QuickBudget = 64 << 20
+
+// Flaw is a kept blob that is missing or damaged, and the first image that needs it.
+type Flaw struct {
+	Image Image
+	Blob  ocispec.Descriptor
+	Err   error
+}
+
+// Flaws checks the blobs of images, in order, and hashes up to budget bytes of them.
+func (k Kept) Flaws(ctx context.Context, images []Image, budget int64) []Flaw {
+	var flaws []Flaw
+	checked := map[digest.Digest]bool{}
+	for _, image := range images {
+		for _, blob := range image.Blobs() {
+			if checked[blob.Digest] {
+				continue
+			}
+			checked[blob.Digest] = true
+			hash := blob.Size <= budget
+			if hash {
+				budget -= blob.Size
+			}
+			if err := k.Check(ctx, blob, hash); err != nil && ctx.Err() == nil {
+				flaws = append(flaws, Flaw{Image: image, Blob: blob, Err: err})
+			}
+		}
+	}
+	return flaws
 }
 
 func copyBlob(ctx context.Context, w io.Writer, blobs bundle.Blobs, blob ocispec.Descriptor) error {
@@ -64,100 +93,99 @@ func copyBlob(ctx context.Context, w io.Writer, blobs bundle.Blobs, blob ocispec
 	return err
 }
 
-// Keep makes sure of a copy of each image's blobs, and reports whether it had to write any.
-// It hashes the existing copies of suspect blobs. Callers sync the file system afterwards.
-//
-// A blob that containerd has on the same file system becomes a hard link to that file, which costs no space,
-// and outlives both a deletion there and a mount on top. The pause image's blobs are always real copies,
-// so that no damage to containerd's file reaches them.
-func (k Kept) Keep(ctx context.Context, images []Image, from bundle.Blobs, content bundle.Dir, suspect map[digest.Digest]bool) (wrote bool, err error) {
-	seen := map[string]bool{}
+// Keeping says what [Kept.Keep] does.
+type Keeping struct {
+	// Guarded are all the node's, as they decide together which blobs may be shared.
+	Guarded []Image
+	From    bundle.Blobs
+	// Content is containerd's store, and Imported the blobs that it has just checked and written.
+	Content  bundle.Dir
+	Imported map[digest.Digest]bool
+	// Suspect blobs are hashed, and not just measured.
+	Suspect map[digest.Digest]bool
+}
+
+// Keep makes sure of a copy of each image's blobs, and reports whether it had to write any. A file gives way only
+// to a sound one. One that cannot be had does not hold up the others.
+func (k Kept) Keep(ctx context.Context, images []Image, keeping Keeping) (bool, error) {
+	independent := Independent(keeping.Guarded)
+	seen := map[digest.Digest]bool{}
+	wrote := false
+	var failures error
 	for _, image := range images {
 		for _, blob := range image.Blobs() {
-			path := k.Path(blob.Digest)
-			if seen[path] {
+			if seen[blob.Digest] {
 				continue
 			}
-			seen[path] = true
-			if suspect[blob.Digest] && errors.Is(k.Check(ctx, blob, true), bundle.ErrCorrupt) {
-				_ = os.Remove(path)
-			}
-			shared := sameFile(path, content.Path(blob.Digest))
-			if image.Pause && !shared && k.Check(ctx, blob, true) == nil || !image.Pause && shared {
+			seen[blob.Digest] = true
+			hash := image.Pause || keeping.Suspect[blob.Digest]
+			entangled := independent[blob.Digest] && sameFile(k.Path(blob.Digest), keeping.Content.Path(blob.Digest))
+			if !entangled && k.Check(ctx, blob, hash) == nil {
 				continue
 			}
-			if err := errors.Join(rootfs.MkdirAll(k.blobsDir(), 0o700), rootfs.MkdirAll(filepath.Dir(path), 0o700)); err != nil {
-				return wrote, err
+			err := k.write(ctx, blob, keeping, independent[blob.Digest])
+			wrote = wrote || err == nil
+			if failures == nil {
+				failures = err
 			}
-			if !image.Pause && k.link(ctx, content, blob) {
-				wrote = true
-				continue
-			}
-			if !image.Pause && k.Check(ctx, blob, false) == nil {
-				continue
-			}
-			_ = os.Remove(path) // it is damaged, or containerd's own file
-			if err := rootfs.Host.Replace(path, 0o444, func(w io.Writer) error { return copyBlob(ctx, w, from, blob) }); err != nil {
-				return wrote, err
-			}
-			wrote = true
 		}
 	}
-	return wrote, nil
+	if !wrote {
+		return false, failures
+	}
+	return true, errors.Join(failures, rootfs.SyncFS(string(k.Dir)))
 }
 
-// Share turns kept blobs back into links to containerd's files, after a repair has imported them anew.
-func (k Kept) Share(ctx context.Context, image Image, pause *Image, content bundle.Dir) {
-	own := map[string]bool{}
-	if pause != nil {
-		for _, blob := range pause.Blobs() {
-			own[k.Path(blob.Digest)] = true
+func (k Kept) write(ctx context.Context, blob ocispec.Descriptor, keeping Keeping, independent bool) error {
+	path := k.Path(blob.Digest)
+	if err := errors.Join(rootfs.MkdirAll(k.blobsDir(), 0o700), rootfs.MkdirAll(filepath.Dir(path), 0o700)); err != nil {
+		return err
+	}
+	theirs := keeping.Content.Path(blob.Digest)
+	sound := keeping.Imported[blob.Digest] || copyBlob(ctx, io.Discard, keeping.Content, blob) == nil
+	if sound && share(theirs, path, independent) {
+		return nil
+	}
+	// Keep syncs them all at once. Until then no receipt names a new file, and an old one was of no use.
+	return putInPlace(path, func(f *os.File) error { return copyBlob(ctx, f, keeping.From, blob) })
+}
+
+// Blobs returns the digests of all that is kept.
+func (k Kept) Blobs() map[digest.Digest]bool {
+	blobs := map[digest.Digest]bool{}
+	for _, algorithm := range rootfs.Host.List(k.blobsDir()) {
+		for _, name := range rootfs.Host.List(filepath.Join(k.blobsDir(), algorithm)) {
+			blobs[digest.NewDigestFromEncoded(digest.Algorithm(algorithm), name)] = true
 		}
 	}
-	for _, blob := range image.Blobs() {
-		if path := k.Path(blob.Digest); !own[path] && !sameFile(path, content.Path(blob.Digest)) {
-			k.link(ctx, content, blob)
-		}
-	}
+	return blobs
 }
 
-func sameFile(a, b string) bool {
-	x, errX := os.Stat(a)
-	y, errY := os.Stat(b)
-	return errX == nil && errY == nil && os.SameFile(x, y)
-}
-
-// link makes a kept blob a link to containerd's file. A copy that exists gives way only to a sound one.
-func (k Kept) link(ctx context.Context, content bundle.Dir, blob ocispec.Descriptor) bool {
-	from, to := content.Path(blob.Digest), k.Path(blob.Digest)
-	if info, err := os.Stat(from); err != nil || info.Size() != blob.Size {
-		return false
-	}
-	temp := to + ".link"
-	defer os.Remove(temp)
-	if os.Link(from, temp) != nil || k.Check(ctx, blob, false) == nil && CheckBlob(ctx, content, blob) != nil {
-		return false
-	}
-	return os.Rename(temp, to) == nil
-}
-
-// Prune deletes whatever none of images needs, and reports whether there was any.
-func (k Kept) Prune(images []Image) (pruned bool, err error) {
-	needed := map[string]bool{}
+// BlobsOf returns the digests of all that images are made of.
+func BlobsOf(images []Image) map[digest.Digest]bool {
+	blobs := map[digest.Digest]bool{}
 	for _, image := range images {
 		for _, blob := range image.Blobs() {
-			needed[k.Path(blob.Digest)] = true
+			blobs[blob.Digest] = true
 		}
 	}
-	err = filepath.WalkDir(k.blobsDir(), func(path string, d fs.DirEntry, err error) error {
-		if err != nil || d.IsDir() || needed[path] {
-			return err
+	return blobs
+}
+
+// Prune deletes all but the needed blobs, and reports whether there were any others.
+func (k Kept) Prune(needed map[digest.Digest]bool) (bool, error) {
+	pruned := false
+	for blob := range k.Blobs() {
+		if needed[blob] {
+			continue
+		}
+		if err := os.RemoveAll(k.Path(blob)); err != nil {
+			return pruned, err
 		}
 		pruned = true
-		return os.Remove(path)
-	})
-	if errors.Is(err, fs.ErrNotExist) {
-		err = nil
 	}
-	return pruned, err
+	if len(needed) == 0 {
+		return pruned, os.RemoveAll(k.blobsDir())
+	}
+	return pruned, nil
 }

@@ -13,36 +13,100 @@ import (
 
 	"github.com/gofrs/flock"
 
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/failure"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/rootfs"
 )
 
-// ErrBusy means that another prebake holds the lock.
-var ErrBusy = errors.New("another prebake is changing this node")
+const (
+	runFile  = Dir + "/run.lock"
+	lockFile = Dir + "/lock"
+	// scratchDir is on the disk, as /tmp is often small.
+	scratchDir = Dir + "/scratch"
+)
 
-// Lock makes runs take turns. Whoever changes the receipt holds it alone. Repairs share it:
-// containerd keeps them out of each other's way, and pause must never wait for a large image.
+// ErrBusy means that another prebake holds a lock.
+var ErrBusy = failure.Locked.Mark(errors.New("another prebake is changing this node"))
+
+// Lock keeps repairs and a commit apart. Repairs share it: containerd keeps them out of each other's way, and
+// pause must never wait for a large image. It is never held while waiting for a registry.
 type Lock struct {
-	file      *flock.Flock
-	dir       string
-	exclusive bool
+	file *flock.Flock
 }
 
-// Acquire takes the lock. If it has to wait it calls waiting, and if that is nil it returns ErrBusy instead.
-func Acquire(ctx context.Context, root rootfs.Root, exclusive bool, waiting func()) (*Lock, error) {
-	dir, err := root.Path(Dir)
+// LockForRepair shares the lock. If it has to wait it calls waiting, and if that is nil it returns [ErrBusy] instead.
+func LockForRepair(ctx context.Context, root rootfs.Root, waiting func()) (*Lock, error) {
+	return acquire(ctx, root, lockFile, (*flock.Flock).TryRLock, waiting)
+}
+
+// Release lets go.
+func (l *Lock) Release() {
+	_ = l.file.Unlock()
+}
+
+// RunLock makes runs that change the receipt, or start a private containerd, follow each other. Repairs go on meanwhile.
+type RunLock struct {
+	root rootfs.Root
+	lock *Lock
+}
+
+// LockRun waits until no other such run is under way. waiting is as for [LockForRepair].
+func LockRun(ctx context.Context, root rootfs.Root, waiting func()) (*RunLock, error) {
+	lock, err := acquire(ctx, root, runFile, (*flock.Flock).TryLock, waiting)
 	if err != nil {
 		return nil, err
 	}
-	l := &Lock{flock.New(filepath.Join(dir, "lock"), flock.SetPermissions(0o600)), dir, exclusive}
+	return &RunLock{root: root, lock: lock}, nil
+}
+
+// LockForCommit waits until no repair is under way, and keeps them out.
+func (r *RunLock) LockForCommit(ctx context.Context, waiting func()) (*Lock, error) {
+	return acquire(ctx, r.root, lockFile, (*flock.Flock).TryLock, waiting)
+}
+
+// Scratch returns an empty folder that goes with the run lock.
+func (r *RunLock) Scratch() (string, error) {
+	dir, err := r.root.Path(scratchDir)
+	if err != nil {
+		return "", err
+	}
+	if err := os.RemoveAll(dir); err != nil {
+		return "", err
+	}
+	return dir, rootfs.MkdirAll(dir, 0o700)
+}
+
+// Release lets go. On a node with neither a receipt nor kept blobs, it leaves nothing behind.
+func (r *RunLock) Release() {
+	defer r.lock.Release()
+	if scratch, err := r.root.Path(scratchDir); err == nil {
+		_ = os.RemoveAll(scratch)
+	}
+	if r.root.Exists(File) || r.root.Exists(blobsDir) {
+		return
+	}
+	for _, name := range []string{notesFile, sizesFile, bootFile, lockFile, runFile, Dir} {
+		_, _ = r.root.Remove(name)
+	}
+}
+
+func acquire(ctx context.Context, root rootfs.Root, name string, try func(*flock.Flock) (bool, error), waiting func()) (*Lock, error) {
+	path, err := root.Path(name)
+	if err != nil {
+		return nil, err
+	}
+	file := flock.New(path, flock.SetPermissions(0o600))
 	for told := false; ; told = true {
-		if held, err := l.try(); err != nil {
+		held, err := tryOnce(file, try)
+		if err != nil {
 			return nil, fmt.Errorf("locking %s: %w", Dir, err)
-		} else if held {
-			return l, nil
+		}
+		if held {
+			return &Lock{file}, nil
 		}
 		if waiting == nil {
 			return nil, ErrBusy
-		} else if !told {
+		}
+		if !told {
 			waiting()
 		}
 		select {
@@ -53,47 +117,38 @@ func Acquire(ctx context.Context, root rootfs.Root, exclusive bool, waiting func
 	}
 }
 
-func (l *Lock) try() (bool, error) {
-	if err := rootfs.MkdirAll(l.dir, 0o755); err != nil {
+func tryOnce(file *flock.Flock, try func(*flock.Flock) (bool, error)) (bool, error) {
+	if err := rootfs.MkdirAll(filepath.Dir(file.Path()), 0o755); err != nil {
 		return false, err
 	}
-	try := l.file.TryRLock
-	if l.exclusive {
-		try = l.file.TryLock
-	}
-	held, err := try()
+	held, err := try(file)
 	if errors.Is(err, fs.ErrNotExist) {
 		return false, nil
-	} else if !held {
+	}
+	if !held {
 		return false, err
 	}
 	// The last holder may have removed the file since we opened it.
-	ours, err := l.file.Stat()
-	if current, statErr := os.Stat(l.file.Path()); err != nil || statErr != nil || !os.SameFile(ours, current) {
-		return false, errors.Join(err, l.file.Unlock())
+	ours, err := file.Stat()
+	current, statErr := os.Stat(file.Path())
+	if err != nil || statErr != nil || !os.SameFile(ours, current) {
+		return false, errors.Join(err, file.Unlock())
 	}
 	return true, nil
 }
 
-// Release lets go. On a node with no receipt, an exclusive holder leaves nothing behind.
-func (l *Lock) Release() {
-	if _, err := os.Stat(filepath.Join(l.dir, filepath.Base(File))); l.exclusive && errors.Is(err, fs.ErrNotExist) {
-		for _, name := range []string{"blobs", filepath.Base(ScratchDir), filepath.Base(notesFile), "lock"} {
-			_ = os.RemoveAll(filepath.Join(l.dir, name))
-		}
-		_ = os.Remove(l.dir)
+// Alone runs write while no other repair writes a file of [Dir].
+func Alone(root rootfs.Root, write func() error) error {
+	dir, err := root.Path(Dir)
+	if err != nil {
+		return err
 	}
-	_ = l.file.Unlock()
-}
-
-// ScratchDir is for whoever holds the lock alone. It is on the disk, as /tmp is often small.
-const ScratchDir = Dir + "/scratch"
-
-// Scratch returns an empty [ScratchDir], and a function that removes it.
-func (l *Lock) Scratch() (dir string, remove func(), err error) {
-	dir = filepath.Join(l.dir, filepath.Base(ScratchDir))
-	if err = os.RemoveAll(dir); err == nil {
-		err = rootfs.MkdirAll(dir, 0o700)
+	ctx, cancel := context.WithTimeout(context.Background(), time.Second) // a repair's record must outlast its deadline
+	defer cancel()
+	lock := flock.New(dir, flock.SetFlag(os.O_RDONLY))
+	if _, err := lock.TryLockContext(ctx, 10*time.Millisecond); err != nil {
+		return errors.Join(ErrBusy, err)
 	}
-	return dir, func() { _ = os.RemoveAll(dir) }, err
+	defer lock.Close()
+	return write()
 }

@@ -1,41 +1,40 @@
 // Package receipt is what prebake keeps on a node: the record of a bake, the blobs that repairs
-// come from, the guard's notes, and the lock on all three.
+// come from, the guard's notes, and the locks on all three.
 package receipt
 
 import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io/fs"
 	"slices"
 
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/bundle"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/containerd/config"
-	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/rootfs"
 )
 
-// Dir is outside containerd's root, so that it survives whatever happens there.
-const Dir = "/var/lib/prebake"
-
-// File is the receipt.
-const File = Dir + "/receipt.json"
-
-// Version is the format that is written, and the newest that is read.
-const Version = 1
+// featureGroups is required by a receipt in which some image belongs to a named group.
+const featureGroups bundle.Feature = "groups"
 
 // Receipt says what a bake wants of the node, and how to undo it. It holds no time, so that a second run
 // writes the same bytes. It never says what containerd has: containerd does.
 type Receipt struct {
-	Version int    `json:"version"`
-	Flavor  string `json:"flavor"`
+	Version  int              `json:"version"`
+	Requires []bundle.Feature `json:"requires,omitempty"`
+	Flavor   string           `json:"flavor"`
 	// Config and Address are set only if the user named them.
-	Config    string  `json:"config,omitempty"`
-	Address   string  `json:"address,omitempty"`
-	PauseName string  `json:"pause_name"`
-	Images    []Image `json:"images"`
+	Config  string `json:"config,omitempty"`
+	Address string `json:"address,omitempty"`
+	// Snapshotters are those that the user named, for a node that switches to one at boot.
+	Snapshotters []string `json:"snapshotters,omitempty"`
+	PauseName    string   `json:"pause_name"`
+	// Images has an entry for each group that wants an image. [Receipt.Merged] has each image once.
+	Images []Image `json:"images"`
 	// Edits are those of config files, each with the value that it replaced.
-	Edits            []config.Edit `json:"edits"`
-	Guard            bool          `json:"guard"`
-	DockershimSocket bool          `json:"dockershim_socket"`
+	Edits []config.Edit `json:"edits"`
+	Guard bool          `json:"guard"`
+	// Program is where the guard's program is, if the user chose the place.
+	Program          string `json:"program,omitempty"`
+	DockershimSocket bool   `json:"dockershim_socket"`
 	// Created are the files outside Dir that did not exist before our first bake, apart from those named after us.
 	Created []string `json:"created,omitempty"`
 	// Retiring are pins that this bake has yet to remove. A run leaves some if it was killed,
@@ -45,24 +44,15 @@ type Receipt struct {
 	Displaced []Pin `json:"displaced,omitempty"`
 }
 
-// Load returns the node's receipt, or nil if it was never baked.
-func Load(root rootfs.Root) (*Receipt, error) {
-	data, err := root.ReadFile(File)
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil, nil
-	} else if err != nil {
-		return nil, err
-	}
-	return Parse(File, data)
-}
-
 // Parse reads a receipt. Errors call it name.
 func Parse(name string, data []byte) (*Receipt, error) {
 	var head struct {
-		Version int `json:"version"`
+		Version  int              `json:"version"`
+		Requires []bundle.Feature `json:"requires"`
 	}
-	if json.Unmarshal(data, &head) == nil && head.Version > Version {
-		return nil, fmt.Errorf("%s has format version %d, and this prebake reads up to %d: use the newer prebake that wrote it", name, head.Version, Version)
+	_ = json.Unmarshal(data, &head) // damage shows again below
+	if err := bundle.CheckFormat(head.Version, head.Requires, []bundle.Feature{featureGroups}); err != nil {
+		return nil, fmt.Errorf("%s: %w", name, err)
 	}
 	r := new(Receipt)
 	err := json.Unmarshal(data, r)
@@ -97,17 +87,22 @@ func (r *Receipt) validate() error {
 	return nil
 }
 
-// Save writes the receipt, and reports whether that changed it.
-func (r *Receipt) Save(root rootfs.Root) (bool, error) {
-	r.Version = Version
-	if r.Edits == nil {
-		r.Edits = []config.Edit{}
+// Encode returns the receipt as its file holds it, in the oldest format that can.
+func (r *Receipt) Encode() ([]byte, error) {
+	file := *r
+	file.Requires = nil
+	if r.HasGroups() {
+		file.Requires = []bundle.Feature{featureGroups}
 	}
-	data, err := json.MarshalIndent(r, "", "  ")
-	if err != nil {
-		return false, err
+	file.Version = bundle.FormatVersion(file.Requires)
+	if file.Edits == nil {
+		file.Edits = []config.Edit{}
 	}
-	return root.WriteFile(File, append(data, '\n'), 0o644)
+	if file.Images == nil {
+		file.Images = []Image{}
+	}
+	data, err := json.MarshalIndent(file, "", "  ")
+	return append(data, '\n'), err
 }
 
 // Pause returns the pause image, or nil if there is none or no receipt.
@@ -123,16 +118,15 @@ func (r *Receipt) Pause() *Image {
 
 // Guarded returns the images that are pinned and kept, pause first.
 func (r *Receipt) Guarded() []Image {
-	if r == nil {
-		return nil
-	}
-	var images []Image
-	for _, image := range r.Images {
-		if image.Pause {
-			images = slices.Insert(images, 0, image)
-		} else if image.Pin {
-			images = append(images, image)
+	return slices.DeleteFunc(r.Merged(), func(image Image) bool { return !image.Pin })
+}
+
+// Title returns the name by which people know an image.
+func (r *Receipt) Title(image Image) string {
+	for _, name := range []string{r.PauseName, image.Source} {
+		if slices.Contains(image.Names, name) {
+			return name
 		}
 	}
-	return images
+	return image.Names[0]
 }

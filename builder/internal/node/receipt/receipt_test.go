@@ -49,9 +49,10 @@ func TestVersion1OpensWhole(t *testing.T) {
 
 func TestBadReceipts(t *testing.T) {
 	for text, want := range map[string]string{
-		`{"version": 2, "images": 7}`: "format version 2",
-		``:                            "is damaged",
-		`{}`:                          "no version",
+		`{"version": 3, "images": 7}`:              "format version 3",
+		`{"version": 2, "requires": ["teleport"]}`: "teleport",
+		``:   "is damaged",
+		`{}`: "no version",
 		`{"version": 1, "images": [{"source": "a"}]}`:                                         "a has no name",
 		`{"version": 1, "images": [{"names": ["a"], "manifest": {"digest": "sha256:../x"}}]}`: "is damaged",
 	} {
@@ -61,30 +62,72 @@ func TestBadReceipts(t *testing.T) {
 	}
 }
 
-func TestRepairsShareTheLockAndAnInstallDoesNot(t *testing.T) {
+func TestRepairsShareTheLockAndWaitOnlyForACommit(t *testing.T) {
 	root := rootfs.Root(t.TempDir())
-	try := func(exclusive bool, want error) *receipt.Lock {
+	repair := func(want error) *receipt.Lock {
 		t.Helper()
-		lock, err := receipt.Acquire(t.Context(), root, exclusive, nil)
+		lock, err := receipt.LockForRepair(t.Context(), root, nil)
 		if !errors.Is(err, want) {
-			t.Fatalf("exclusive %v: got %v, want %v", exclusive, err, want)
+			t.Fatalf("a repair: got %v, want %v", err, want)
 		}
 		return lock
 	}
-	first, second := try(false, nil), try(false, nil)
-	try(true, receipt.ErrBusy)
-	first.Release()
-	second.Release()
-
-	install := try(true, nil)
-	try(false, receipt.ErrBusy)
-	next, err := receipt.Acquire(t.Context(), root, true, install.Release)
+	run, err := receipt.LockRun(t.Context(), root, nil)
 	if err != nil {
 		t.Fatal(err)
 	}
-	try(true, receipt.ErrBusy) // though the first holder removed the file
-	next.Release()
+	first, second := repair(nil), repair(nil)
+	if _, err := run.LockForCommit(t.Context(), nil); !errors.Is(err, receipt.ErrBusy) {
+		t.Fatalf("a commit beside repairs: %v", err)
+	}
+	first.Release()
+	commit, err := run.LockForCommit(t.Context(), second.Release)
+	if err != nil {
+		t.Fatal(err)
+	}
+	repair(receipt.ErrBusy)
+	commit.Release()
+	run.Release()
 	if root.Exists(receipt.Dir) {
 		t.Error("a node with no receipt keeps our folder")
+	}
+}
+
+func TestRunsFollowEachOther(t *testing.T) {
+	root := rootfs.Root(t.TempDir())
+	first, err := receipt.LockRun(t.Context(), root, nil)
+	if err != nil {
+		t.Fatal(err)
+	}
+	second, err := receipt.LockRun(t.Context(), root, first.Release)
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer second.Release()
+	if _, err := receipt.LockRun(t.Context(), root, nil); !errors.Is(err, receipt.ErrBusy) {
+		t.Errorf("the first holder removed the file, and a third got %v", err)
+	}
+}
+
+func TestTheCopyServesForADamagedReceipt(t *testing.T) {
+	fixture, err := os.ReadFile("testdata/receipt-v1.json")
+	if err != nil {
+		t.Fatal(err)
+	}
+	for _, damage := range []string{"", "{", string(fixture[:len(fixture)/2])} {
+		root := nodeWith(t, damage)
+		for name, data := range map[string][]byte{receipt.CopyFile: fixture, receipt.Dir + "/blobs/sha256/x": nil} {
+			if _, err := root.WriteFile(name, data, 0o644); err != nil {
+				t.Fatal(err)
+			}
+		}
+		if r, err := receipt.Load(root); err != nil || len(r.Images) != 3 || receipt.Check(root) == nil {
+			t.Fatalf("got %+v, %v", r, err)
+		}
+		mended, err := receipt.Mend(root)
+		saved, _ := root.ReadFile(receipt.File)
+		if !mended || err != nil || string(saved) != string(fixture) {
+			t.Errorf("mended %v, %v:\n%s", mended, err, saved)
+		}
 	}
 }

@@ -8,62 +8,102 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
-	"log/slog"
 	"sync"
 
 	"github.com/opencontainers/go-digest"
 	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
 
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/bundle"
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/containerd"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/receipt"
 )
 
-// firstOf opens a blob from the first source that holds it.
-type firstOf []bundle.Blobs
+// FirstOf opens a blob from the first source that holds it.
+type FirstOf []bundle.Blobs
 
-func (sources firstOf) Open(ctx context.Context, blob ocispec.Descriptor) (r io.ReadCloser, err error) {
+// Open implements [bundle.Blobs].
+func (sources FirstOf) Open(ctx context.Context, blob ocispec.Descriptor) (io.ReadCloser, error) {
+	err := fmt.Errorf("blob %s: %w", blob.Digest, fs.ErrNotExist)
 	for _, source := range sources {
-		if r, err = source.Open(ctx, blob); !errors.Is(err, fs.ErrNotExist) {
-			break
+		var r io.ReadCloser
+		r, err = source.Open(ctx, blob)
+		if !errors.Is(err, fs.ErrNotExist) {
+			return r, err
 		}
 	}
-	return r, err
+	return nil, err
 }
 
-// checkedBlobs opens a kept blob only after checking it, and turns to containerd's own if it is bad.
-type checkedBlobs struct {
-	kept     receipt.Kept
-	fallback bundle.Blobs
-	log      *slog.Logger
+// Local opens the blobs on a node's own disk, each only after it has been hashed: the kept one, else another.
+// A blob with no sound copy gives an error that wraps fs.ErrNotExist, and says what is wrong with the kept one.
+type Local struct {
+	kept   receipt.Kept
+	others []bundle.Blobs
+	// OnFallback, if set, is told why a kept blob was passed over for another copy.
+	OnFallback func(blob digest.Digest, flaw error)
 
 	mu      sync.Mutex
-	choices map[digest.Digest]func() (bundle.Blobs, error)
+	choices map[digest.Digest]*choice
 }
 
-func newCheckedBlobs(kept receipt.Kept, fallback bundle.Blobs, log *slog.Logger) *checkedBlobs {
-	return &checkedBlobs{kept: kept, fallback: fallback, log: log, choices: map[digest.Digest]func() (bundle.Blobs, error){}}
+type choice struct {
+	mu     sync.Mutex
+	source bundle.Blobs
 }
 
-func (b *checkedBlobs) Open(ctx context.Context, blob ocispec.Descriptor) (io.ReadCloser, error) {
-	b.mu.Lock()
-	if b.choices[blob.Digest] == nil {
-		b.choices[blob.Digest] = sync.OnceValues(func() (bundle.Blobs, error) {
-			ctx := context.WithoutCancel(ctx) // the verdict outlives whoever asked first
-			err := b.kept.Check(ctx, blob, true)
-			if err == nil {
-				return b.kept, nil
-			} else if receipt.CheckBlob(ctx, b.fallback, blob) != nil {
-				return nil, fmt.Errorf("%w: bake this node again", err)
-			}
-			b.log.Warn(err.Error() + ", so containerd's copy is used: bake this node again")
-			return b.fallback, nil
-		})
-	}
-	choose := b.choices[blob.Digest]
-	b.mu.Unlock()
-	source, err := choose()
-	if err != nil {
-		return nil, err
-	}
-	return source.Open(ctx, blob)
+// NewLocal returns the blobs of a kept copy and of other places, such as containerd's store.
+func NewLocal(kept receipt.Kept, others ...bundle.Blobs) *Local {
+	return &Local{kept: kept, others: others, choices: map[digest.Digest]*choice{}}
 }
+
+// Open implements [bundle.Blobs].
+func (l *Local) Open(ctx context.Context, blob ocispec.Descriptor) (io.ReadCloser, error) {
+	l.mu.Lock()
+	c := l.choices[blob.Digest]
+	if c == nil {
+		c = new(choice)
+		l.choices[blob.Digest] = c
+	}
+	l.mu.Unlock()
+
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.source == nil {
+		source, err := l.choose(ctx, blob)
+		if err != nil {
+			return nil, err
+		}
+		c.source = source
+	}
+	return c.source.Open(ctx, blob)
+}
+
+func (l *Local) choose(ctx context.Context, blob ocispec.Descriptor) (bundle.Blobs, error) {
+	flaw := l.kept.Check(ctx, blob, true)
+	if flaw == nil {
+		return l.kept, nil
+	}
+	for _, other := range l.others {
+		if containerd.CheckBlob(ctx, other, blob) != nil {
+			continue
+		}
+		if l.OnFallback != nil {
+			l.OnFallback(blob.Digest, flaw)
+		}
+		return other, nil
+	}
+	if ctx.Err() != nil {
+		return nil, context.Cause(ctx)
+	}
+	return nil, noCopyError{flaw}
+}
+
+// Lists reports whether some place has a file for a blob. It reads none.
+func (l *Local) Lists(ctx context.Context, blob ocispec.Descriptor) bool {
+	return l.kept.Check(ctx, blob, false) == nil || bundle.Probe(ctx, FirstOf(l.others), blob) == nil
+}
+
+type noCopyError struct{ flaw error }
+
+func (e noCopyError) Error() string { return e.flaw.Error() + ": bake this node again" }
+func (e noCopyError) Unwrap() error { return fs.ErrNotExist }

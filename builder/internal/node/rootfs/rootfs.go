@@ -54,6 +54,20 @@ func (r Root) Exists(name string) bool {
 	return err == nil
 }
 
+// List returns the names in a folder, sorted. One that cannot be listed has none.
+func (r Root) List(dir string) []string {
+	p, err := r.Path(dir)
+	if err != nil {
+		return nil
+	}
+	entries, _ := os.ReadDir(p)
+	var names []string
+	for _, entry := range entries {
+		names = append(names, entry.Name())
+	}
+	return names
+}
+
 // Glob returns the paths that match an absolute pattern, in the order of filepath.Glob.
 func (r Root) Glob(pattern string) ([]string, error) {
 	if _, err := path.Match(pattern, ""); err != nil {
@@ -63,14 +77,9 @@ func (r Root) Glob(pattern string) ([]string, error) {
 	for part := range strings.SplitSeq(strings.Trim(path.Clean(pattern), "/"), "/") {
 		var next []string
 		for _, dir := range matches {
-			p, err := r.Path(dir)
-			if err != nil {
-				return nil, err
-			}
-			entries, _ := os.ReadDir(p) // as in filepath.Glob, what cannot be listed matches nothing
-			for _, e := range entries {
-				if ok, _ := path.Match(part, e.Name()); ok {
-					next = append(next, path.Join(dir, e.Name()))
+			for _, name := range r.List(dir) {
+				if ok, _ := path.Match(part, name); ok {
+					next = append(next, path.Join(dir, name))
 				}
 			}
 		}
@@ -85,10 +94,12 @@ func (r Root) Remove(name string) (bool, error) {
 	if err != nil {
 		return false, err
 	}
-	if err = os.Remove(p); errors.Is(err, fs.ErrNotExist) {
+	err = os.Remove(p)
+	if errors.Is(err, fs.ErrNotExist) {
 		return false, nil
-	} else if err != nil {
+	}
+	if err != nil {
 		return false, err
 	}
-	return true, syncDir(filepath.Dir(p))
+	return true, Sync(filepath.Dir(p))
 }

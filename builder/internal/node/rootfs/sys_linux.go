@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
+	"os/exec"
+	"path/filepath"
 	"syscall"
 
 	"github.com/containerd/continuity/sysx"
@@ -36,8 +38,9 @@ func copyAttributes(to *os.File, from string, info fs.FileInfo) error {
 	return nil
 }
 
-func syncDir(dir string) error {
-	f, err := os.Open(dir)
+// Sync writes out one file or folder.
+func Sync(path string) error {
+	f, err := os.Open(path)
 	if err != nil {
 		return err
 	}
@@ -51,4 +54,38 @@ func SyncFS(dir string) error {
 		return err
 	}
 	return errors.Join(os.NewSyscallError("syncfs", unix.Syncfs(int(f.Fd()))), f.Close())
+}
+
+func chroot(cmd *exec.Cmd, dir string) {
+	cmd.SysProcAttr = &syscall.SysProcAttr{Chroot: dir}
+}
+
+// CheckWritable returns an error if name could not be replaced, or made with the folders that it lacks.
+func (r Root) CheckWritable(name string) error {
+	file, err := r.Path(name)
+	if err != nil {
+		return err
+	}
+	if info, err := os.Stat(file); err == nil && !info.Mode().IsRegular() { // such as a masked unit
+		return fmt.Errorf("%s cannot be written, as it leads to %s, which is no plain file", name, file)
+	}
+	for _, path := range []string{NearestExisting(filepath.Dir(file)), file} {
+		err := unix.Access(path, unix.W_OK)
+		// Neither a missing file nor a running program keeps a new one from taking the name.
+		if err != nil && !errors.Is(err, unix.ENOENT) && !errors.Is(err, unix.ETXTBSY) {
+			return fmt.Errorf("%s cannot be written: %w", name, err)
+		}
+	}
+	return nil
+}
+
+// NearestExisting returns path, or else the closest folder above it that exists.
+func NearestExisting(path string) string {
+	for path != filepath.Dir(path) {
+		if _, err := os.Stat(path); err == nil {
+			break
+		}
+		path = filepath.Dir(path)
+	}
+	return path
 }

@@ -5,10 +5,14 @@ package rootfs
 import (
 	"io/fs"
 	"os"
+	"os/exec"
 )
 
 // Nodes are Linux. Elsewhere the package only has to build.
 
 func copyAttributes(*os.File, string, fs.FileInfo) error { return nil }
 
-func syncDir(string) error { return nil }
+// Sync does nothing here.
+func Sync(string) error { return nil }
+
+func chroot(*exec.Cmd, string) {}

@@ -56,7 +56,7 @@ func replace(target string, mode fs.FileMode, write func(io.Writer) error) error
 	if err := os.Rename(temp, target); err != nil {
 		return err
 	}
-	return syncDir(dir)
+	return Sync(dir)
 }
 
 func fill(f *os.File, target string, mode fs.FileMode, write func(io.Writer) error) error {
@@ -86,5 +86,5 @@ func MkdirAll(dir string, mode fs.FileMode) error {
 	if err := os.Mkdir(dir, mode); err != nil && !errors.Is(err, fs.ErrExist) {
 		return err
 	}
-	return errors.Join(os.Chmod(dir, mode), syncDir(filepath.Dir(dir)))
+	return errors.Join(os.Chmod(dir, mode), Sync(filepath.Dir(dir)))
 }

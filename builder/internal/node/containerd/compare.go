@@ -1,0 +1,194 @@
+//go:build linux
+
+package containerd
+
+import (
+	"archive/tar"
+	"bytes"
+	"context"
+	"errors"
+	"io"
+	"maps"
+	"os"
+	"path"
+	"slices"
+	"strings"
+
+	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
+
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/bundle"
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/rootfs"
+)
+
+const (
+	whiteoutPrefix = ".wh."
+	opaqueWhiteout = ".wh..wh..opq"
+)
+
+// CheckBlob reads a blob to its end, and so checks its digest.
+func CheckBlob(ctx context.Context, blobs bundle.Blobs, blob ocispec.Descriptor) error {
+	r, err := bundle.OpenVerified(ctx, blobs, blob)
+	if err != nil {
+		return err
+	}
+	defer r.Close()
+	_, err = io.Copy(io.Discard, r)
+	return err
+}
+
+// wrongFiles returns the paths that a folder should hold after layers were unpacked into it, and does not.
+func wrongFiles(ctx context.Context, blobs bundle.Blobs, layers []ocispec.Descriptor, folder string) ([]string, error) {
+	c := comparison{folder: rootfs.Root(folder), wrong: map[string]int{}, parents: map[string]bool{}}
+	for position, layer := range layers {
+		c.position = position
+		if err := eachEntry(ctx, blobs, layer, c.add); err != nil {
+			return nil, err
+		}
+	}
+	return slices.Sorted(maps.Keys(c.wrong)), nil
+}
+
+// eachEntry calls visit for the members of a layer, and checks the layer's digest.
+func eachEntry(ctx context.Context, blobs bundle.Blobs, layer ocispec.Descriptor, visit func(*tar.Header, io.Reader) error) error {
+	blob, err := bundle.OpenVerified(ctx, blobs, layer)
+	if err != nil {
+		return err
+	}
+	defer blob.Close()
+	stream, err := inflate(blob)
+	if err != nil {
+		return err
+	}
+	defer stream.Close()
+	entries := tar.NewReader(stream)
+	for {
+		header, err := entries.Next()
+		if errors.Is(err, io.EOF) {
+			_, err = io.Copy(io.Discard, blob) // the digest is checked at the end
+			return err
+		}
+		if err == nil {
+			err = visit(header, entries)
+		}
+		if err != nil {
+			return err
+		}
+	}
+}
+
+// comparison holds entries to a folder as they stream by. An entry that differs is wrong only until
+// a later one replaces or hides it.
+type comparison struct {
+	folder   rootfs.Root
+	position int
+	// wrong has the position of the layer that each path comes from.
+	wrong map[string]int
+	// parents has every folder above a wrong path.
+	parents map[string]bool
+}
+
+func (c *comparison) add(header *tar.Header, contents io.Reader) error {
+	name := path.Join("/", header.Name)
+	dir, base := path.Split(name)
+	if base == opaqueWhiteout {
+		c.forgiveInside(path.Clean(dir), c.position)
+		return nil
+	}
+	hidden, isWhiteout := strings.CutPrefix(base, whiteoutPrefix)
+	name = path.Join(dir, hidden)
+	delete(c.wrong, name)
+	if isWhiteout || header.Typeflag != tar.TypeDir {
+		c.forgiveInside(name, c.position+1)
+	}
+	if isWhiteout {
+		return nil
+	}
+	same, err := c.matches(name, header, contents)
+	if err != nil || same {
+		return err
+	}
+	c.wrong[name] = c.position
+	for parent := path.Dir(name); !c.parents[parent]; parent = path.Dir(parent) {
+		c.parents[parent] = true
+	}
+	return nil
+}
+
+// forgiveInside forgets the wrong paths in a folder that come from layers below a position.
+func (c *comparison) forgiveInside(dir string, below int) {
+	if !c.parents[dir] {
+		return
+	}
+	prefix := strings.TrimSuffix(dir, "/") + "/"
+	maps.DeleteFunc(c.wrong, func(name string, position int) bool {
+		return position < below && strings.HasPrefix(name, prefix)
+	})
+}
+
+// matches returns an error only if the layer cannot be read. A file that cannot be read does not match.
+func (c *comparison) matches(name string, header *tar.Header, contents io.Reader) (bool, error) {
+	file, err := c.folder.LinkPath(name)
+	if err != nil {
+		return false, nil //nolint:nilerr // see above
+	}
+	info, err := os.Lstat(file)
+	exists := err == nil
+	switch header.Typeflag {
+	case tar.TypeDir:
+		return exists && info.IsDir(), nil
+	case tar.TypeSymlink:
+		target, _ := os.Readlink(file)
+		return target == header.Linkname, nil
+	case tar.TypeLink, tar.TypeFifo:
+		return exists, nil
+	case tar.TypeReg:
+		if !exists || !info.Mode().IsRegular() || info.Size() != header.Size {
+			return false, nil
+		}
+		lostExecuteBit := header.Mode&0o111 != 0 && info.Mode()&0o111 == 0
+		if lostExecuteBit {
+			return false, nil
+		}
+		return holds(file, contents)
+	}
+	return true, nil // devices are left out in a user namespace, and the rest are not files
+}
+
+// holds reports whether a file starts with the bytes of want. Its error is that of want.
+func holds(file string, want io.Reader) (bool, error) {
+	f, err := os.Open(file)
+	if err != nil {
+		return false, nil //nolint:nilerr // a file that cannot be read does not hold them
+	}
+	defer f.Close()
+	buffer := chunks.Get().(*[chunkSize]byte)
+	defer chunks.Put(buffer)
+	wanted, got := buffer[:chunkSize/2], buffer[chunkSize/2:]
+	for {
+		n, err := want.Read(wanted)
+		read, _ := io.ReadFull(f, got[:n])
+		if !bytes.Equal(wanted[:n], got[:read]) {
+			return false, nil
+		}
+		if errors.Is(err, io.EOF) {
+			return true, nil
+		}
+		if err != nil {
+			return false, err
+		}
+	}
+}
+
+// UnpackedSize reads a layer and returns about what it takes on a disk.
+func UnpackedSize(ctx context.Context, blobs bundle.Blobs, layer ocispec.Descriptor) (int64, error) {
+	const block = 4096
+	var size int64
+	err := eachEntry(ctx, blobs, layer, func(header *tar.Header, _ io.Reader) error {
+		size += (header.Size + block - 1) / block * block
+		if header.Typeflag == tar.TypeDir {
+			size += block
+		}
+		return nil
+	})
+	return size, err
+}

@@ -1,0 +1,147 @@
+//go:build linux
+
+package containerd
+
+import (
+	"bufio"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"runtime/debug"
+	"strings"
+	"time"
+
+	bolt "go.etcd.io/bbolt"
+	bolterrors "go.etcd.io/bbolt/errors"
+	"golang.org/x/sys/unix"
+
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/failure"
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/rootfs"
+)
+
+const (
+	metadataFile    = "io.containerd.metadata.v1.bolt/meta.db"
+	snapshotterFile = "metadata.db"
+)
+
+// ErrCorruptDatabase marks a database that containerd cannot open or read.
+var ErrCorruptDatabase = errors.New("corrupt")
+
+func snapshotterHome(dataRoot, snapshotter string) string {
+	return filepath.Join(dataRoot, snapshotterPlugin+"."+snapshotter)
+}
+
+// readDatabase reads a database that no daemon has open. If there is none yet, it does nothing.
+func readDatabase(file string, read func(*bolt.Tx) error) (err error) {
+	info, err := os.Stat(file)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	if err != nil || info.Size() == 0 {
+		return err
+	}
+
+	// bolt trusts its pages, and panics on one that is torn or lies past the end of the file.
+	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true))
+	defer func() {
+		if cause := recover(); cause != nil {
+			err = fmt.Errorf("%s is %w: %v", file, ErrCorruptDatabase, cause)
+		}
+	}()
+	// A daemon that is shutting down lets go within this time.
+	db, err := bolt.Open(file, 0, &bolt.Options{ReadOnly: true, Timeout: 5 * time.Second})
+	var errno unix.Errno
+	switch {
+	case errors.Is(err, bolterrors.ErrTimeout):
+		return failure.Locked.Mark(fmt.Errorf("another containerd is using %s: pass its socket as --address, or stop it", file))
+	case errors.As(err, &errno) || errors.Is(err, bolterrors.ErrVersionMismatch):
+		return fmt.Errorf("opening %s: %w", file, err)
+	case err != nil:
+		return fmt.Errorf("%s is %w: %w", file, ErrCorruptDatabase, err)
+	}
+	defer db.Close()
+	return db.View(read)
+}
+
+// readAll visits every page of a bucket that holds a key.
+func readAll(bucket *bolt.Bucket) error {
+	return bucket.ForEach(func(key, value []byte) error {
+		if value != nil {
+			return nil
+		}
+		if child := bucket.Bucket(key); child != nil {
+			return readAll(child)
+		}
+		return nil
+	})
+}
+
+// SetAsideCorrupt renames those of containerd's databases that are corrupt and that no daemon has open, so that
+// containerd starts new ones. It returns the new names. Running containers would lose their files to the
+// collector, so with any of them it refuses.
+func (s Stopped) SetAsideCorrupt(snapshotter, state string) ([]string, error) {
+	var moved []string
+	for _, file := range []string{filepath.Join(s.DataRoot, metadataFile), filepath.Join(snapshotterHome(s.DataRoot, snapshotter), snapshotterFile)} {
+		if isLocked(file) {
+			continue
+		}
+		err := readDatabase(file, func(tx *bolt.Tx) error { return readAll(tx.Cursor().Bucket()) })
+		if !errors.Is(err, ErrCorruptDatabase) {
+			continue
+		}
+		if hasTasks(s.Root, state) {
+			return moved, fmt.Errorf("%w, and containers may still be running: reboot the node", err)
+		}
+		aside := file + ".corrupt"
+		if err := errors.Join(os.Rename(file, aside), rootfs.Sync(filepath.Dir(file))); err != nil {
+			return moved, err
+		}
+		moved = append(moved, aside)
+	}
+	return moved, nil
+}
+
+// isLocked reports whether a daemon has a database open.
+func isLocked(file string) bool {
+	f, err := os.Open(file)
+	if err != nil {
+		return false
+	}
+	defer f.Close()
+	return errors.Is(unix.Flock(int(f.Fd()), unix.LOCK_SH|unix.LOCK_NB), unix.EWOULDBLOCK)
+}
+
+// hasTasks reports whether a state folder has the bundle of any container.
+func hasTasks(root rootfs.Root, state string) bool {
+	tasks, _ := root.Glob(filepath.Join(state, "io.containerd.runtime.*/*/*"))
+	return len(tasks) > 0
+}
+
+// RootHidden reports whether the daemon has a database open that is no longer the one under its root,
+// because something was mounted over the root or replaced it.
+func (c *Client) RootHidden() bool {
+	maps, err := os.Open(fmt.Sprintf("/proc/%d/maps", c.pid))
+	if err != nil {
+		return false
+	}
+	defer maps.Close()
+	lines := bufio.NewScanner(maps)
+	for lines.Scan() {
+		if !strings.Contains(lines.Text(), metadataFile) {
+			continue
+		}
+		span, _, _ := strings.Cut(lines.Text(), " ")
+		open, err := os.Stat(fmt.Sprintf("/proc/%d/map_files/%s", c.pid, span))
+		if err != nil {
+			return false
+		}
+		visible, err := c.view().Stat(filepath.Join(c.dataRoot, metadataFile))
+		if err != nil {
+			return errors.Is(err, fs.ErrNotExist)
+		}
+		return !os.SameFile(open, visible)
+	}
+	return false
+}

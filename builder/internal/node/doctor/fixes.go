@@ -1,0 +1,148 @@
+//go:build linux
+
+package doctor
+
+import (
+	"fmt"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/containerd"
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/distro"
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/receipt"
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/rootfs"
+)
+
+const restart = "systemctl restart containerd"
+
+// quote makes text one word of a shell command.
+func quote(text string) string {
+	if regexp.MustCompile(`^[A-Za-z0-9/._:@=-]+$`).MatchString(text) {
+		return text
+	}
+	return "'" + strings.ReplaceAll(text, "'", `'\''`) + "'"
+}
+
+func flag(name, value string) string {
+	if value == "" {
+		return ""
+	}
+	return " --" + name + " " + quote(value)
+}
+
+// ifBooted returns text, unless the node is a tree, where a systemctl would act on another machine.
+func (d *doctor) ifBooted(text string) string {
+	if d.Root != rootfs.Host {
+		return ""
+	}
+	return text
+}
+
+// ourPath returns the path by which the user reaches one of the node's files.
+func (d *doctor) ourPath(name string) string {
+	path, err := d.Root.Path(name)
+	if err != nil || d.Root == rootfs.Host {
+		return name
+	}
+	return path
+}
+
+func (d *doctor) rootFlag() string {
+	if d.Root == rootfs.Host {
+		return ""
+	}
+	return flag("root", string(d.Root))
+}
+
+// command returns a prebake command for the same node as the one that is being looked at.
+func (d *doctor) command(name string) string {
+	return "prebake " + name + d.rootFlag() + flag("flavor", d.given.Flavor) + flag("config", d.given.Config) + flag("address", d.given.Address)
+}
+
+// bakeFlags returns those that make a new bake of the node like the last.
+func (d *doctor) bakeFlags() string {
+	flags := d.rootFlag()
+	if detected, err := distro.Detect(d.Root); err != nil || detected.Name() != d.Node.Kind.Name() {
+		flags += flag("flavor", d.Node.Kind.Name())
+	}
+	flags += flag("config", d.Config) + flag("address", d.Address)
+	r := d.out.Receipt
+	if r == nil {
+		return flags
+	}
+	if r.DockershimSocket {
+		flags += " --dockershim-socket"
+	}
+	if !r.Guard {
+		flags += " --no-guard"
+	}
+	for _, name := range r.Snapshotters {
+		flags += flag("snapshotter", name)
+	}
+	return flags
+}
+
+// reinstall is the fix for what only a group's own bundle has.
+func (d *doctor) reinstall(group string) string {
+	return "prebake install" + d.bakeFlags() + flag("group", group) + " BUNDLE  # the one that this node was baked from"
+}
+
+// rebake is the fix for a config. It needs no registry if the node has a pause image.
+func (d *doctor) rebake() string {
+	r := d.out.Receipt
+	flags := d.bakeFlags()
+	if r != nil {
+		wouldBeReleased := func(entry receipt.Image) bool { return !entry.Pause && entry.Group == "" }
+		if slices.ContainsFunc(r.Images, wouldBeReleased) {
+			return d.reinstall("")
+		}
+		if r.PauseName != distro.ArchivedPauseName {
+			flags += flag("pause-name", r.PauseName)
+		}
+	}
+	adoptable := r.Pause() != nil || d.Root.Exists(distro.PauseArchive)
+	if d.listed != nil {
+		_, present := d.listed.LookUp(d.Node.SandboxImage())
+		adoptable = adoptable || present
+	}
+	if adoptable {
+		flags += " --adopt-pause"
+	}
+	return "prebake bake" + flags
+}
+
+// repair is the fix for a baked image. It looks as closely as this check did.
+func (d *doctor) repair() string {
+	if d.deep {
+		return d.command("repair") + " --deep"
+	}
+	return d.command("repair")
+}
+
+// canRestoreSandbox reports whether a repair has the configured sandbox image.
+func (d *doctor) canRestoreSandbox() bool {
+	name := containerd.NameForCRI(d.Node.SandboxImage())
+	if d.out.Receipt == nil {
+		return name == distro.ArchivedPauseName && d.Root.Exists(distro.PauseArchive)
+	}
+	pause := d.out.Receipt.Pause()
+	return pause != nil && slices.Contains(pause.Names, name)
+}
+
+// restoreSandbox is the fix for a sandbox image that is absent or damaged.
+func (d *doctor) restoreSandbox() string {
+	if d.canRestoreSandbox() {
+		return d.command("repair")
+	}
+	return d.rebake()
+}
+
+// pin is the fix for a name with no pin.
+func (d *doctor) pin(name string) string {
+	command := fmt.Sprintf("ctr -a %s -n %s images label %s %s=%s", quote(d.Node.Address), containerd.Namespace, quote(name), containerd.PinLabel, containerd.PinValue)
+	if d.Root != rootfs.Host {
+		return "on the booted node: " + command
+	}
+	return command
+}

@@ -1,0 +1,162 @@
+//go:build linux
+
+package doctor
+
+import (
+	"context"
+	"maps"
+	"math"
+	"slices"
+	"strings"
+
+	"github.com/agext/levenshtein"
+	"github.com/opencontainers/go-digest"
+
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node"
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/containerd"
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/receipt"
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/reconcile"
+)
+
+// look is one observation of the baked images and their kept copy.
+type look struct {
+	baked    reconcile.Desired
+	observed *containerd.Observed
+	flaws    []receipt.Flaw
+}
+
+// looking says how to take a look.
+type looking struct {
+	// receipt may be nil.
+	receipt *receipt.Receipt
+	// also are observed too.
+	also reconcile.Desired
+	deep bool
+	// asksCRI also requires that CRI knows each name.
+	asksCRI bool
+}
+
+func takeLook(ctx context.Context, s *node.Session, how looking) (look, error) {
+	kept, err := receipt.OpenKept(s.Root)
+	if err != nil {
+		return look{}, err
+	}
+	depth, budget := containerd.Ordinary, int64(receipt.QuickBudget)
+	if how.deep || receipt.Crashed(s.Root) {
+		depth, budget = containerd.Deep, math.MaxInt64
+	}
+	var snapshotters []string
+	if how.receipt != nil {
+		snapshotters = how.receipt.Snapshotters
+	}
+	l := look{
+		baked: reconcile.Want(how.receipt.Merged(), s.Node.Snapshotter(), snapshotters),
+		flaws: kept.Flaws(ctx, how.receipt.Guarded(), budget),
+	}
+	l.baked.Moved = receipt.LoadNotes(s.Root).Moved
+
+	query := l.baked.Query(depth)
+	query.Images = append(query.Images, how.also.Query(depth).Images...)
+	query.Layers = reconcile.NewLocal(kept, s.Blobs()...)
+	query.Suspect = map[digest.Digest]bool{}
+	for _, flaw := range l.flaws {
+		query.Suspect[flaw.Blob.Digest] = true // a kept blob may be containerd's own file
+	}
+	if how.asksCRI {
+		query.CRIPatience = reconcile.CRIGlance
+	}
+	l.observed, err = s.Observe(ctx, query)
+	return l, err
+}
+
+func (d *doctor) checkImages(ctx context.Context, servesCRI bool) error {
+	before := len(d.out.Findings)
+	sandbox := d.findSandboxImage(ctx)
+	l, err := takeLook(ctx, d.Session, looking{receipt: d.out.Receipt, also: sandbox, deep: d.deep, asksCRI: servesCRI})
+	if err != nil {
+		d.findStoreUnreadable(err)
+		return nil
+	}
+	for _, difference := range reconcile.Compare(sandbox, l.observed) {
+		d.checkSandboxImage(difference)
+	}
+	toldOfSandbox := len(d.out.Findings) > before && d.canRestoreSandbox()
+
+	if l.observed.Unseen != nil {
+		d.find("files-unseen", Error, "run this on the node itself, or mount containerd's root at the same path", "no image's files could be looked at, as %v", l.observed.Unseen)
+	}
+	if l.observed.CRIError != nil {
+		d.find("cri-unavailable", Error, restart, "%v", l.observed.CRIError)
+	}
+	for _, difference := range reconcile.Compare(l.baked, l.observed) {
+		d.checkBakedImage(ctx, difference, difference.Image.Pause && toldOfSandbox)
+		if stateOf(difference, l.observed) == Whole {
+			d.out.Whole++
+		}
+		if d.deep {
+			d.checkCompared(difference.Image, l.observed)
+		}
+	}
+	d.checkKept(l)
+	return nil
+}
+
+func (d *doctor) checkBakedImage(ctx context.Context, difference reconcile.Difference, toldAlready bool) {
+	image := difference.Image
+	title := d.out.Receipt.Title(image)
+	if difference.NeedsWork() && !toldAlready {
+		comesBack := difference.IsAbsent() && d.restoresAtStart(ctx)
+		// A pause image that the config does not name stops no pod.
+		unused := image.Pause && !d.canRestoreSandbox()
+		d.find("baked-image-incomplete", errorIf(difference.StopsContainers() && !comesBack && !unused), d.repair(),
+			"%s: %s", title, difference.Describe(reconcile.Present()))
+	}
+	if moved := difference.Subjects(reconcile.MovedName); len(moved) > 0 {
+		fix := d.command("forget") + " " + quote(title)
+		if image.Pause { // that would leave the sandbox image unguarded
+			fix = d.rebake()
+		}
+		d.find("baked-name-moved", Warning, fix, "someone pointed %s at another image than the baked one, and the guard leaves that name alone", reconcile.Listed(moved))
+	}
+}
+
+// checkCompared tells of an image whose files a deep check could not compare with its layers.
+func (d *doctor) checkCompared(image receipt.Image, observed *containerd.Observed) {
+	for _, name := range containerd.ChainIDs(image.Resolved()) {
+		if why := observed.Snapshots[name].Uncompared; why != nil {
+			d.find("deep-check-incomplete", Error, d.reinstall(image.Group), "the files of %s could not be compared with its layers: %v", d.out.Receipt.Title(image), why)
+			return
+		}
+	}
+}
+
+func (d *doctor) checkKept(l look) {
+	for _, flaw := range l.flaws {
+		fix := d.command("repair") + " --deep"
+		if l.observed.Blobs[flaw.Blob.Digest] != containerd.Present {
+			fix = d.reinstall(flaw.Image.Group)
+		}
+		d.find("kept-blob-damaged", Warning, fix, "%v, so %s could not be restored", flaw.Err, d.out.Receipt.Title(flaw.Image))
+	}
+}
+
+// checkPinLabels finds labels that were meant to pin, and do not.
+func (d *doctor) checkPinLabels() {
+	for _, name := range slices.Sorted(maps.Keys(d.listed.Records)) {
+		record := d.listed.Records[name]
+		for _, key := range slices.Sorted(maps.Keys(record.Labels)) {
+			if !record.Pinned() && looksLikePin(key) {
+				d.find("pin-label-misspelt", Warning, d.pin(name),
+					"%q has the label %s=%s, and only %s=%s pins", name, key, record.Labels[key], containerd.PinLabel, containerd.PinValue)
+			}
+		}
+	}
+}
+
+func looksLikePin(key string) bool {
+	if key == "io.cattle.k3s.pinned" {
+		return false
+	}
+	key = strings.ToLower(key)
+	return strings.HasSuffix(key, "pinned") || levenshtein.Distance(key, containerd.PinLabel, nil) <= 3
+}

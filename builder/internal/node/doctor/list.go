@@ -1,0 +1,119 @@
+//go:build linux
+
+package doctor
+
+import (
+	"context"
+	"errors"
+	"slices"
+
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node"
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/containerd"
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/receipt"
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/reconcile"
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/space"
+)
+
+// State is how a baked image stands in containerd's store. Its text is what users see.
+type State string
+
+// The states. builder.ImageState describes each.
+const (
+	Whole      State = "whole"
+	Incomplete State = "incomplete"
+	Broken     State = "broken"
+	Absent     State = "absent"
+	Moved      State = "moved"
+	Unchecked  State = "unchecked"
+)
+
+func stateOf(d reconcile.Difference, observed *containerd.Observed) State {
+	switch {
+	case d.Has(reconcile.MovedName):
+		return Moved
+	case len(d.Held) == 0:
+		return Absent
+	case d.StopsContainers():
+		return Broken
+	case d.NeedsWork():
+		return Incomplete
+	case observed.Unseen != nil:
+		return Unchecked
+	}
+	return Whole
+}
+
+// Listed is one of the receipt's entries, as it was just seen.
+type Listed struct {
+	receipt.Image
+	Title string
+	State State
+	// OnDisk is what its blobs and snapshots take, with those that it shares.
+	OnDisk int64
+}
+
+// List returns each group's images. A node that was never baked has none.
+func List(ctx context.Context, t node.Target) ([]Listed, error) {
+	baked, err := receipt.Load(t.Root)
+	if err != nil || baked == nil {
+		return nil, err
+	}
+	s, err := t.AsBaked(baked).Open(ctx)
+	if err != nil {
+		return nil, err
+	}
+	listed, err := list(ctx, s, baked)
+	return listed, errors.Join(err, s.Close(ctx))
+}
+
+func list(ctx context.Context, s *node.Session, baked *receipt.Receipt) ([]Listed, error) {
+	l, err := takeLook(ctx, s, looking{receipt: baked, asksCRI: s.Node.Running && s.Node.ServesCRI()})
+	if err != nil {
+		return nil, err
+	}
+	if s.Node.Running {
+		if err := errors.Join(s.CheckRoot(), l.observed.CRIError); err != nil {
+			return nil, err
+		}
+	}
+	states := map[string]State{}
+	for _, difference := range reconcile.Compare(l.baked, l.observed) {
+		for _, name := range difference.Image.Names {
+			states[name] = stateOf(difference, l.observed)
+		}
+	}
+	sizes := receipt.LoadSizes(s.Root)
+	var listed []Listed
+	for _, entry := range baked.Images {
+		listed = append(listed, Listed{Image: entry, Title: baked.Title(entry), State: states[entry.Names[0]], OnDisk: onDisk(ctx, s, entry, l.observed, sizes)})
+	}
+	return listed, nil
+}
+
+// onDisk adds up the blobs and snapshots that the store has of an image.
+func onDisk(ctx context.Context, s *node.Session, image receipt.Image, observed *containerd.Observed, sizes receipt.Sizes) int64 {
+	var size int64
+	for _, blob := range image.Blobs() {
+		if observed.Blobs[blob.Digest] == containerd.Present {
+			size += blob.Size
+		}
+	}
+	chain := containerd.ChainIDs(image.Resolved())
+	isPresent := func(name string) bool { return observed.Snapshots[name].Condition == containerd.Present }
+	isUnknown := func(name string) bool {
+		_, known := sizes[name]
+		return !known && isPresent(name)
+	}
+	if slices.ContainsFunc(chain, isUnknown) { // an earlier release baked it, or CRI unpacked it
+		image.Unpack = true
+		kept, _ := receipt.OpenKept(s.Root) // the look has just opened it
+		// A layer that cannot be read goes uncounted.
+		_ = space.Complete(ctx, sizes, []receipt.Image{image}, containerd.NewObserved(""), reconcile.FirstOf{kept, s.Node.Content()})
+	}
+	for _, name := range chain {
+		if isPresent(name) {
+			size += sizes[name]
+		}
+	}
+	return size
+}

@@ -1,0 +1,75 @@
+//go:build linux
+
+package doctor
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node"
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/distro"
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/guard"
+)
+
+func (d *doctor) checkNode(ctx context.Context) {
+	n := d.Node
+	if !n.Running && n.Booted() && !n.AwaitsBootConfig() {
+		d.find("containerd-not-running", Warning, "systemctl start containerd", "nothing listens at %s, so its store was read from disk", n.Address)
+	}
+	if !n.CanPin() {
+		d.find("containerd-cannot-pin", Warning, "upgrade containerd to 1.6.22, 1.7.3 or later", "containerd %s does not report pins, so kubelet may delete any image", n.Release)
+	}
+	d.checkKubelet(ctx)
+	if d.out.Receipt == nil {
+		return
+	}
+	if d.out.Receipt.DockershimSocket {
+		d.checkDockershim()
+	}
+	if trouble := d.guardTrouble(ctx); trouble != nil {
+		fix := d.rebake()
+		if trouble.Stopped {
+			fix = "systemctl start " + guard.Service
+		}
+		d.find("guard-not-running", Warning, fix, "%s, so a deleted image would stay deleted", trouble.Evidence)
+	}
+}
+
+func (d *doctor) checkKubelet(ctx context.Context) {
+	const removed = "--pod-infra-container-image"
+	place, found := distro.KubeletSetting(d.Root, removed)
+	if !found {
+		return
+	}
+	release, known := d.Node.KubeletRelease(ctx)
+	fix := fmt.Sprintf(`sed -i -E 's/%s[= ][^ "'\'']*//' %s`, removed, quote(d.ourPath(place.File)))
+	fix += d.ifBooted(" && systemctl daemon-reload && systemctl restart kubelet")
+	d.find("kubelet-removed-flag", errorIf(known && release.AtLeast(1, 35, 0)), fix,
+		"%s passes %s, which protects nothing from kubelet 1.29, and stops 1.35 from starting", place, removed)
+}
+
+func (d *doctor) checkDockershim() {
+	why := d.Node.WhyNoDockershim()
+	if why == "" {
+		return
+	}
+	fix := "systemd-tmpfiles --create " + node.DockershimRule
+	if !d.Root.Exists(node.DockershimRule) {
+		fix = d.rebake()
+	}
+	d.find("dockershim-link-missing", Error, fix, "%s, so an older VPC CNI cannot reach containerd", why)
+}
+
+// guardTrouble returns nil if the node's guard is sound, or if it is meant to have none.
+func (d *doctor) guardTrouble(ctx context.Context) *guard.Trouble {
+	if !d.out.Receipt.Guard {
+		return nil
+	}
+	return guard.Check(ctx, d.Node, guard.ProgramOf(d.out.Receipt))
+}
+
+// restoresAtStart reports whether containerd is down, and has a guard that will fill its store when it starts.
+func (d *doctor) restoresAtStart(ctx context.Context) bool {
+	baked := d.out.Receipt
+	return !d.Node.Running && baked != nil && baked.Guard && d.guardTrouble(ctx) == nil
+}

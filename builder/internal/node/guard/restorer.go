@@ -1,0 +1,230 @@
+//go:build linux
+
+package guard
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/opencontainers/go-digest"
+
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/bundle"
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/failure"
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node"
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/containerd"
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/distro"
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/receipt"
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/reconcile"
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/space"
+)
+
+// Repaired is the fate of one image that needed a repair.
+type Repaired struct {
+	// Image is its title, and Found what was wrong with it.
+	Image, Found string
+	// Err is nil only if it was observed again afterwards, and was whole.
+	Err error
+}
+
+// restorer brings a receipt's images back from local disk. It is for one goroutine, and has a lease of its own.
+type restorer struct {
+	*node.Session
+	receipt *receipt.Receipt
+	kept    receipt.Kept
+	lease   *containerd.Lease
+	from    bundle.Blobs
+	// fromArchive is set on a node that we never baked, whose receipt is made up. Nothing of ours is written there.
+	fromArchive bool
+}
+
+func newRestorer(s *node.Session, r *receipt.Receipt) (*restorer, error) {
+	kept, err := receipt.OpenKept(s.Root)
+	if err != nil {
+		return nil, err
+	}
+	local := reconcile.NewLocal(kept, s.Blobs()...)
+	guarded := receipt.BlobsOf(r.Guarded())
+	local.OnFallback = func(blob digest.Digest, flaw error) {
+		if guarded[blob] {
+			s.Log.Warn(flaw.Error() + ", so containerd's copy is used: run prebake repair --deep")
+		}
+	}
+	return &restorer{Session: s, receipt: r, kept: kept, lease: s.Store.NewLease(), from: local}, nil
+}
+
+// desired returns what the node's present snapshotter should hold: pause first, then small images before large ones.
+func (r *restorer) desired() reconcile.Desired {
+	desired := reconcile.Want(r.receipt.Merged(), r.Node.Snapshotter(), r.receipt.Snapshotters)
+	rank := func(image receipt.Image) int64 {
+		if image.Pause {
+			return -1
+		}
+		return image.Size()
+	}
+	slices.SortStableFunc(desired.Images, func(a, b receipt.Image) int { return cmp.Compare(rank(a), rank(b)) })
+	// No pod starts without pause, so its names come back even if they were once moved.
+	desired.Moved = receipt.LoadNotes(r.Root).Moved
+	if pause := r.receipt.Pause(); pause != nil {
+		desired.Moved = without(desired.Moved, pause.Names)
+	}
+	return desired
+}
+
+// loop returns one that waits for CRI up to patience, or with none does not ask it.
+func (r *restorer) loop(depth containerd.Depth, patience time.Duration) reconcile.Loop {
+	if !r.Node.ServesCRI() {
+		patience = 0
+	}
+	applier := reconcile.Applier{
+		Store:       r.lease,
+		From:        r.from,
+		Transaction: reconcile.Unrecorded{},
+		Rebuildable: reconcile.SnapshotsOf(r.receipt.Guarded()),
+	}
+	return reconcile.Loop{Applier: applier, Depth: depth, CRIPatience: patience}
+}
+
+// look observes images and plans their repair. It changes none of them, and needs no lock.
+func (r *restorer) look(ctx context.Context, desired reconcile.Desired, depth containerd.Depth, patience time.Duration) (reconcile.Plan, error) {
+	if err := r.CheckRoot(); err != nil {
+		return reconcile.Plan{}, err
+	}
+	loop := r.loop(depth, patience)
+	observed, err := loop.Observe(ctx, desired)
+	if observed == nil && ctx.Err() == nil {
+		// A snapshotter opens its database anew for each call until that works.
+		if moved, _ := r.SetAsideCorrupt(); moved {
+			observed, err = loop.Observe(ctx, desired)
+		}
+	}
+	if err != nil {
+		return reconcile.Plan{}, err
+	}
+	return reconcile.NewPlan(desired, observed), nil
+}
+
+// restore carries a plan out, and tells of each image that is then seen to be whole. The caller shares the lock.
+func (r *restorer) restore(ctx context.Context, plan reconcile.Plan, depth containerd.Depth) []Repaired {
+	loop := r.loop(depth, reconcile.CRILag)
+	apply := func(ctx context.Context, one reconcile.Plan) error { return r.apply(ctx, loop, one) }
+	var results []Repaired
+	for _, repair := range loop.Restore(ctx, plan, apply) {
+		image := repair.Found.Image
+		result := Repaired{Image: r.receipt.Title(image), Found: repair.Found.Describe(reconcile.Past()), Err: repair.Err}
+		if result.Err != nil && ctx.Err() != nil {
+			result.Err = context.Cause(ctx)
+		}
+		if result.Err == nil {
+			r.noteRestored(ctx, image, result)
+		}
+		results = append(results, result)
+	}
+	return results
+}
+
+func (r *restorer) apply(ctx context.Context, loop reconcile.Loop, one reconcile.Plan) error {
+	if work := one.Work[0]; work.Stage && !work.Image.Pause {
+		if err := r.checkRoom(ctx, work, one); err != nil {
+			return err
+		}
+	}
+	if err := loop.Apply(ctx, one); err != nil {
+		return errors.Join(err, r.lease.Discard(ctx))
+	}
+	return r.lease.Release(ctx)
+}
+
+// checkRoom refuses a repair that would take the disk below kubelet's own limit.
+func (r *restorer) checkRoom(ctx context.Context, work reconcile.Work, plan reconcile.Plan) error {
+	image := work.Image
+	image.Unpack = work.Unpack
+	images := []receipt.Image{image}
+	sizes := receipt.LoadSizes(r.Root)
+	if err := space.Complete(ctx, sizes, images, plan.Observed, r.from); err != nil {
+		return err
+	}
+	disk, err := space.DiskOf(r.Node.Store().DataRoot)
+	if err != nil {
+		return err
+	}
+	need := space.Measure(images, plan.Observed, sizes).Likely
+	if need > 0 && float64(disk.Free-need) < space.Reserve*float64(disk.Size) {
+		return failure.DiskFull.Mark(fmt.Errorf("it needs about %s, which would leave less than %.0f%% of %s free: free some space",
+			space.Text(need), 100*space.Reserve, r.Node.DataRoot))
+	}
+	return nil
+}
+
+func (r *restorer) noteRestored(ctx context.Context, image receipt.Image, result Repaired) {
+	switch {
+	case r.fromArchive:
+		r.Infof("restored %s from %s: %s", result.Image, distro.PauseArchive, result.Found)
+		return
+	case image.Pause || !image.Pin:
+		r.Infof("restored %s: %s", result.Image, result.Found)
+	default:
+		r.kept.Share(ctx, image, r.receipt.Guarded(), r.Node.Content())
+		r.Infof("restored %s: %s; \"prebake forget %[1]s\" releases the image", result.Image, result.Found)
+	}
+	_ = receipt.UpdateNotes(r.Root, func(notes *receipt.Notes) { // a full disk must not fail the repair
+		notes.Repairs++
+		notes.LastRepair = time.Now().UTC().Truncate(time.Second)
+	})
+}
+
+// noteMoved remembers which names of a plan's images lead elsewhere. When kubelet later collects that other image,
+// containerd no longer shows it, and bringing the name back would quietly downgrade the pods that use it.
+func (r *restorer) noteMoved(plan reconcile.Plan) {
+	var moved, inPlace []string
+	for _, d := range reconcile.Compare(plan.Desired, plan.Observed) {
+		if !d.Image.Pause {
+			moved = append(moved, d.Subjects(reconcile.MovedName)...)
+			inPlace = append(inPlace, d.Held...)
+		}
+	}
+	update := func(known []string) []string {
+		return append(without(known, inPlace), without(moved, known)...)
+	}
+	if known := receipt.LoadNotes(r.Root).Moved; !slices.Equal(update(known), known) {
+		_ = receipt.UpdateNotes(r.Root, func(notes *receipt.Notes) { notes.Moved = update(notes.Moved) }) // as above
+	}
+}
+
+// warnOfOtherSandbox says when the boot has given pods another sandbox image than the one that is guarded.
+func (r *restorer) warnOfOtherSandbox() {
+	setting := r.Node.Config.SandboxImage
+	pause := r.receipt.Pause()
+	if pause == nil || r.fromArchive {
+		return
+	}
+	isGuarded := func(image receipt.Image) bool {
+		return slices.Contains(image.Names, containerd.NameForCRI(setting.Value))
+	}
+	if !slices.ContainsFunc(r.receipt.Guarded(), isGuarded) {
+		r.Log.Warn(fmt.Sprintf("containerd's sandbox image is %q (%s), not the baked %q, so pods depend on an image that is not guarded: run prebake doctor",
+			setting.Value, setting.Where(), r.receipt.PauseName))
+	}
+}
+
+// mendReceipt makes the receipt and its copy agree. The caller shares the lock.
+func (r *restorer) mendReceipt() error {
+	return receipt.Alone(r.Root, func() error {
+		mended, err := receipt.Mend(r.Root)
+		if mended {
+			r.Log.Warn(receipt.File + " was damaged or gone, and was written again from its copy")
+		}
+		return err
+	})
+}
+
+func without(names, others []string) []string {
+	drop := map[string]bool{}
+	for _, name := range others {
+		drop[name] = true
+	}
+	return slices.DeleteFunc(slices.Clone(names), func(name string) bool { return drop[name] })
+}

@@ -1,0 +1,46 @@
+//go:build linux
+
+package install
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/containerd"
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/reconcile"
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/verify"
+)
+
+// prove observes the store again, after the last change, and then has CRI show what it can do with it.
+func (b *bake) prove(ctx context.Context, w work, unloaded string, steps *journal) (verify.Proof, error) {
+	mode := b.Verify
+	if unloaded != "" && mode == verify.Auto && b.Store.AwaitCRI(ctx) != nil { // it started with CRI off
+		mode = verify.None
+	}
+	for i, plan := range w.plans {
+		loop := reconcile.Loop{Applier: b.applier(steps), Depth: containerd.Ordinary}
+		if slices.ContainsFunc(plan.Work, func(work reconcile.Work) bool { return work.IsDamaged() }) {
+			loop.Depth = b.depth()
+		}
+		if i == 0 && mode != verify.None {
+			loop.CRIPatience = reconcile.CRILag
+		}
+		if err := b.converge(ctx, loop, plan.Desired.Snapshotter); err != nil {
+			return verify.Proof{}, fmt.Errorf("verifying: %w", err)
+		}
+	}
+	return verify.Prove(ctx, b.Session, verify.Request{Mode: mode, Receipt: b.want, Baked: b.want.Pause().ID(), Unloaded: unloaded})
+}
+
+// converge sees this bake's images to be whole. Those of other groups are repaired, if they can be.
+func (b *bake) converge(ctx context.Context, loop reconcile.Loop, snapshotter string) error {
+	own, others := b.desired(snapshotter)
+	if _, err := loop.Converge(ctx, own); err != nil || len(others.Images) == 0 {
+		return err
+	}
+	if _, err := loop.Converge(ctx, others); err != nil {
+		b.warnf("an image of another group is not whole: %v", err)
+	}
+	return nil
+}

@@ -1,0 +1,98 @@
+package receipt
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"regexp"
+	"slices"
+)
+
+// DefaultGroup is that of a bake that names none. The pause image is always in it, whichever bake brought it.
+const DefaultGroup = "default"
+
+// CheckGroup refuses what is no group's name.
+func CheckGroup(name string) error {
+	if !regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9._-]{0,62}$`).MatchString(name) {
+		return fmt.Errorf("the group name %.80q is not valid: use up to 63 letters, digits, dots, dashes and underscores, starting with a letter or a digit", name)
+	}
+	return nil
+}
+
+// GroupName returns the group that an entry belongs to.
+func (i Image) GroupName() string {
+	return cmp.Or(i.Group, DefaultGroup)
+}
+
+// HasGroups reports whether any image belongs to a named group.
+func (r *Receipt) HasGroups() bool {
+	return slices.ContainsFunc(r.Images, func(image Image) bool { return image.Group != "" })
+}
+
+// Groups returns the names of the groups that have images, sorted.
+func (r *Receipt) Groups() []string {
+	var groups []string
+	for _, image := range r.Images {
+		groups = append(groups, image.GroupName())
+	}
+	return sortedSet(groups)
+}
+
+// Merged returns the images as the node should have them, pause first. Entries that share a name become one,
+// with all that any of them asks for. A nil receipt has none.
+func (r *Receipt) Merged() []Image {
+	if r == nil {
+		return nil
+	}
+	var merged []Image
+	position := map[string]int{}
+	for _, entry := range r.Images {
+		for _, name := range entry.Names {
+			i, shared := position[name]
+			if shared && merged[i].Names != nil {
+				entry = merge(merged[i], entry)
+				merged[i].Names = nil
+			}
+		}
+		for _, name := range entry.Names {
+			position[name] = len(merged)
+		}
+		merged = append(merged, entry)
+	}
+	merged = slices.DeleteFunc(merged, func(image Image) bool { return image.Names == nil })
+	if i := slices.IndexFunc(merged, func(image Image) bool { return image.Pause }); i > 0 {
+		merged = slices.Concat(merged[i:i+1], merged[:i], merged[i+1:])
+	}
+	return merged
+}
+
+func merge(first, second Image) Image {
+	first.Names = sortedSet(slices.Concat(first.Names, second.Names))
+	first.PinnedByOthers = sortedSet(slices.Concat(first.PinnedByOthers, second.PinnedByOthers))
+	first.Pause = first.Pause || second.Pause
+	first.Settings = first.Merge(second.Settings)
+	return first
+}
+
+func sortedSet(words []string) []string {
+	slices.Sort(words)
+	return slices.Compact(words)
+}
+
+// CheckNames refuses a receipt in which two groups want one name at different digests.
+func (r *Receipt) CheckNames() error {
+	var conflicts []error
+	wantedBy := map[string]Image{}
+	for _, entry := range r.Images {
+		for _, name := range entry.Names {
+			other, wanted := wantedBy[name]
+			if wanted && other.Target().Digest != entry.Target().Digest {
+				conflicts = append(conflicts, fmt.Errorf("the group %q wants %s at %s, and the group %q at %s: lock both to one digest, or release one with prebake forget --group",
+					other.GroupName(), name, other.Target().Digest, entry.GroupName(), entry.Target().Digest))
+				break // an image's other names would only repeat it
+			}
+			wantedBy[name] = entry
+		}
+	}
+	return errors.Join(conflicts...)
+}

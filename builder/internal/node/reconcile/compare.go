@@ -1,0 +1,172 @@
+//go:build linux
+
+package reconcile
+
+import (
+	"maps"
+	"slices"
+
+	"github.com/opencontainers/go-digest"
+
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/containerd"
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/receipt"
+)
+
+// Compare returns a difference for each desired image, in their order.
+func Compare(desired Desired, observed *containerd.Observed) []Difference {
+	c := comparison{Desired: desired, observed: observed, strays: strayNames(observed)}
+	var differences []Difference
+	for _, image := range desired.Images {
+		differences = append(differences, c.compare(image))
+	}
+	return differences
+}
+
+type comparison struct {
+	Desired
+	observed *containerd.Observed
+	strays   map[digest.Digest][]string
+}
+
+func (c comparison) compare(image receipt.Image) Difference {
+	d := c.compareNames(image)
+	gainsName := d.Has(MissingName, OutdatedName)
+	if len(d.Held) == 0 && !gainsName {
+		return d // with no name to hold it, containerd would collect whatever was restored
+	}
+	d.HasLayers = c.observed.HasBlobs(image.Resolved().Layers)
+	d.Faults = append(d.Faults, c.snapshotFaults(image)...)
+
+	// A record may lead to the same image through another index, and then ours is not needed.
+	leadsToOurBlobs := func(name string) bool { return c.observed.Records[name].Target.Digest == image.Target().Digest }
+	if gainsName || slices.ContainsFunc(d.Held, leadsToOurBlobs) {
+		d.Faults = append(d.Faults, c.blobFaults(image)...)
+	}
+	for _, name := range c.strays[image.ID()] {
+		d.add(StrayName, name)
+	}
+	if c.observed.CRI != nil && !d.Has(MissingBlob, DamagedBlob) {
+		for _, name := range d.Held {
+			if c.observed.CRI[name] != image.ID() {
+				d.add(UnknownToCRI, name)
+			}
+		}
+	}
+	return d
+}
+
+func (c comparison) compareNames(image receipt.Image) Difference {
+	d := Difference{Image: image, Snapshotter: c.Snapshotter}
+	for _, name := range image.Names {
+		record, exists := c.observed.Records[name]
+		if exists && record.ID == image.ID() {
+			d.Held = append(d.Held, name)
+		}
+		if kind := c.nameFault(image, name); kind != 0 {
+			d.add(kind, name)
+		}
+	}
+	return d
+}
+
+// nameFault returns what is wrong with one name, or 0.
+func (c comparison) nameFault(image receipt.Image, name string) Kind {
+	record, exists := c.observed.Records[name]
+	if c.Claim {
+		return claimFault(image, record, exists)
+	}
+	isOurs := exists && record.ID == image.ID()
+	switch {
+	case isOurs && image.Pin && !record.Pinned():
+		return MissingPin
+	case isOurs || !image.Pin: // kubelet may collect an image with no pin, and then pull what it likes
+		return 0
+	case exists || slices.Contains(c.Moved, name):
+		return MovedName
+	}
+	return MissingName
+}
+
+func claimFault(image receipt.Image, record containerd.Record, exists bool) Kind {
+	switch {
+	case !exists:
+		return MissingName
+	case record.Target.Digest != image.Target().Digest || record.Labels[containerd.SourceLabel] != image.Source:
+		return OutdatedName
+	case image.Pin && !record.Pinned():
+		return MissingPin
+	}
+	return 0
+}
+
+func (c comparison) snapshotFaults(image receipt.Image) []Fault {
+	wasUnpacked := c.observed.Holds[image.ID()] != ""
+	var faults []Fault
+	for _, name := range containerd.ChainIDs(image.Resolved()) {
+		snapshot := c.observed.Snapshots[name]
+		if snapshot.Condition == containerd.Damaged {
+			faults = append(faults, Fault{Kind: DamagedSnapshot, Subject: name, Paths: snapshot.Wrong})
+		}
+		if snapshot.Condition != containerd.Absent {
+			continue
+		}
+		if wasUnpacked {
+			faults = append(faults, Fault{Kind: LostSnapshot, Subject: name})
+		} else if image.Unpack {
+			faults = append(faults, Fault{Kind: NotUnpacked, Subject: name})
+		}
+		break
+	}
+	return faults
+}
+
+func (c comparison) blobFaults(image receipt.Image) []Fault {
+	var faults []Fault
+	add := func(kind Kind, blob digest.Digest) {
+		faults = append(faults, Fault{Kind: kind, Subject: blob.String()})
+	}
+	for _, blob := range image.Metadata() {
+		switch c.observed.Blobs[blob.Digest] {
+		case containerd.Absent:
+			add(MissingBlob, blob.Digest)
+		case containerd.Damaged:
+			add(DamagedBlob, blob.Digest)
+		}
+	}
+	// CRI may discard the layers of an unpacked image.
+	spare := image.Unpack || c.isUnpacked(image)
+	for _, layer := range image.Layers {
+		condition := c.observed.Blobs[layer.Digest]
+		switch {
+		case condition == containerd.Damaged && spare:
+			add(DamagedSpare, layer.Digest)
+		case condition == containerd.Damaged:
+			add(DamagedBlob, layer.Digest)
+		case condition == containerd.Absent && !spare:
+			add(MissingBlob, layer.Digest)
+		}
+	}
+	return faults
+}
+
+func (c comparison) isUnpacked(image receipt.Image) bool {
+	chain := containerd.ChainIDs(image.Resolved())
+	if len(chain) == 0 {
+		return true
+	}
+	top := chain[len(chain)-1]
+	return c.observed.Holds[image.ID()] == top && c.observed.Snapshots[top].Condition != containerd.Absent
+}
+
+// strayNames returns, by image ID, the records that CRI knows under a spelling that has no record.
+// ctr images import --digests leaves such: import-2026-01-02@sha256:… is docker.io/library/import-… to CRI.
+func strayNames(observed *containerd.Observed) map[digest.Digest][]string {
+	strays := map[digest.Digest][]string{}
+	for _, name := range slices.Sorted(maps.Keys(observed.Records)) {
+		id := observed.Records[name].ID
+		if _, found := observed.Records[containerd.NameForCRI(name)]; id != "" && !found {
+			strays[id] = append(strays[id], name)
+		}
+	}
+	return strays
+}

@@ -1,0 +1,255 @@
+//go:build linux
+
+package reconcile_test
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"math/rand/v2"
+	"slices"
+	"testing"
+
+	"github.com/google/go-cmp/cmp"
+
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/containerd"
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/receipt"
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/reconcile"
+)
+
+func claim(images ...receipt.Image) reconcile.Desired {
+	desired := reconcile.Want(images, snapshotter, nil)
+	desired.Claim = true
+	return desired
+}
+
+func (f *fakeStore) plan(t *testing.T, desired reconcile.Desired) reconcile.Plan {
+	t.Helper()
+	observed, err := f.Observe(t.Context(), desired.Query(containerd.Ordinary))
+	check(t, err)
+	return reconcile.NewPlan(desired, observed)
+}
+
+func (f *fakeStore) applier() reconcile.Applier {
+	return reconcile.Applier{Store: f, From: f.library, Transaction: reconcile.Unrecorded{}}
+}
+
+func (f *fakeStore) bake(t *testing.T, images ...receipt.Image) {
+	t.Helper()
+	check(t, f.applier().Apply(t.Context(), f.plan(t, claim(images...))))
+}
+
+func (f *fakeStore) unpin(name string) {
+	_ = f.Label(context.Background(), name, map[string]string{containerd.PinLabel: ""}) // it cannot fail
+}
+
+func TestCompare(t *testing.T) {
+	l := library{}
+	app, other := l.image(t, "app", "base", "top"), l.image(t, "other", "other")
+	chain := containerd.ChainIDs(app.Resolved())
+	tag := app.Names[0]
+	neverUnpacked := func(f *fakeStore) {
+		delete(f.Snapshots, chain[1])
+		delete(f.Holds, app.ID())
+	}
+	for name, c := range map[string]struct {
+		harm        func(*fakeStore)
+		snapshotter string
+		noPin       bool
+		moved       []string
+		want        []reconcile.Kind
+		stops       bool
+	}{
+		"as baked":                        {harm: func(*fakeStore) {}},
+		"a name is deleted":               {harm: func(f *fakeStore) { delete(f.Records, tag) }, want: []reconcile.Kind{reconcile.MissingName}, stops: true},
+		"kubelet collects one not pinned": {harm: func(f *fakeStore) { clear(f.Records) }, noPin: true},
+		"a pin is dropped":                {harm: func(f *fakeStore) { f.unpin(tag) }, want: []reconcile.Kind{reconcile.MissingPin}},
+		"a name is moved":                 {harm: func(f *fakeStore) { f.Records[tag] = f.Records[other.Names[0]] }, want: []reconcile.Kind{reconcile.MovedName}},
+		"a moved name is deleted":         {harm: func(f *fakeStore) { delete(f.Records, tag) }, moved: []string{tag}, want: []reconcile.Kind{reconcile.MovedName}},
+		"CRI discards a layer":            {harm: func(f *fakeStore) { delete(f.Blobs, app.Layers[0].Digest) }},
+		"a layer's file is lost":          {harm: func(f *fakeStore) { f.loseBlob(t, app.Layers[0].Digest) }, want: []reconcile.Kind{reconcile.DamagedSpare}},
+		"the config's file is lost":       {harm: func(f *fakeStore) { f.loseBlob(t, app.ID()) }, want: []reconcile.Kind{reconcile.DamagedBlob}, stops: true},
+		"an unpacked file is lost":        {harm: func(f *fakeStore) { f.loseFile(t, app, 0, "base") }, want: []reconcile.Kind{reconcile.DamagedSnapshot}, stops: true},
+		"a snapshot is lost":              {harm: func(f *fakeStore) { delete(f.Snapshots, chain[1]) }, want: []reconcile.Kind{reconcile.LostSnapshot}, stops: true},
+		"CRI can unpack it":               {harm: neverUnpacked, want: []reconcile.Kind{reconcile.NotUnpacked}},
+		"SOCI would ask the registry":     {harm: neverUnpacked, snapshotter: "soci", want: []reconcile.Kind{reconcile.NotUnpacked}, stops: true},
+		"ctr import left a stray name": {
+			harm:  func(f *fakeStore) { f.Records["import-2026-01-02@"+app.Target().Digest.String()] = f.Records[tag] },
+			want:  []reconcile.Kind{reconcile.StrayName},
+			stops: true,
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			f := newFakeStore(l)
+			image := app
+			image.Pin = !c.noPin
+			f.bake(t, image, other)
+			c.harm(f)
+			desired := reconcile.Want([]receipt.Image{image}, snapshotter, nil)
+			desired.Moved = c.moved
+			if c.snapshotter != "" {
+				desired.Snapshotter = c.snapshotter
+			}
+			difference := reconcile.Compare(desired, f.plan(t, desired).Observed)[0]
+			var got []reconcile.Kind
+			for _, fault := range difference.Faults {
+				got = append(got, fault.Kind)
+			}
+			if !slices.Equal(got, c.want) || difference.StopsContainers() != c.stops {
+				t.Errorf("got %v, which stops containers: %v; want %v, %v", got, difference.StopsContainers(), c.want, c.stops)
+			}
+		})
+	}
+}
+
+// world is a random set of images that share layers, baked and then harmed.
+type world struct {
+	*fakeStore
+	images []receipt.Image
+	// moved are the names that someone has pointed at foreign.
+	moved   map[string]bool
+	foreign receipt.Image
+}
+
+func newWorld(t *testing.T, seed uint64) world {
+	t.Helper()
+	random := rand.New(rand.NewPCG(seed, 0))
+	l := library{}
+	w := world{fakeStore: newFakeStore(l), moved: map[string]bool{}, foreign: l.image(t, "foreign", "f")}
+	for i := range 1 + random.IntN(4) {
+		var files []string
+		for range 1 + random.IntN(3) {
+			files = append(files, fmt.Sprint("file", random.IntN(3)))
+		}
+		image := l.image(t, fmt.Sprint("image", i), files...)
+		image.Pause = i == 0
+		image.Pin = image.Pause || random.IntN(4) > 0
+		image.Unpack = image.Pause || random.IntN(4) > 0
+		w.images = append(w.images, image)
+	}
+	w.bake(t, w.foreign)
+	if random.IntN(10) > 0 {
+		w.bake(t, w.images...)
+	}
+	for range random.IntN(7) {
+		w.harm(t, random)
+	}
+	return w
+}
+
+func (w world) harm(t *testing.T, random *rand.Rand) {
+	image := w.images[random.IntN(len(w.images))]
+	name := image.Names[random.IntN(len(image.Names))]
+	blob := image.Blobs()[random.IntN(len(image.Blobs()))].Digest
+	layer := random.IntN(len(image.Layers))
+	switch random.IntN(7) {
+	case 0:
+		delete(w.Records, name)
+		delete(w.moved, name)
+	case 1:
+		w.unpin(name)
+	case 2:
+		w.Records[name] = containerd.Record{Target: w.foreign.Target()}
+		w.moved[name] = true
+	case 3:
+		delete(w.Blobs, blob)
+	case 4:
+		w.loseBlob(t, blob)
+	case 5:
+		w.loseFile(t, image, layer, "")
+	case 6: // a snapshot never outlasts its parent
+		lost := containerd.ChainIDs(image.Resolved())[layer]
+		for _, other := range w.images {
+			chain := containerd.ChainIDs(other.Resolved())
+			if at := slices.Index(chain, lost); at >= 0 {
+				maps.DeleteFunc(w.Snapshots, func(name string, _ containerd.Snapshot) bool { return slices.Contains(chain[at:], name) })
+			}
+		}
+	}
+}
+
+func eachWorld(t *testing.T, test func(t *testing.T, w world)) {
+	for seed := range uint64(500) {
+		if !t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) { test(t, newWorld(t, seed)) }) {
+			return
+		}
+	}
+}
+
+func (w world) mustLeaveNothingToPlan(t *testing.T, desired reconcile.Desired) {
+	t.Helper()
+	check(t, w.applier().Apply(t.Context(), w.plan(t, desired)))
+	for _, work := range w.plan(t, desired).Work {
+		t.Errorf("%s: %s", work.Image.Source, work.Describe(reconcile.Present()))
+	}
+}
+
+func TestABakesPlanLeavesNothingToPlan(t *testing.T) {
+	eachWorld(t, func(t *testing.T, w world) {
+		w.mustLeaveNothingToPlan(t, claim(w.images...))
+		for _, image := range w.images {
+			for _, name := range image.Names {
+				if record := w.Records[name]; record.Target.Digest != image.Target().Digest || record.Pinned() != image.Pin {
+					t.Errorf("%s is %+v", name, record)
+				}
+			}
+		}
+	})
+}
+
+func TestARepairsPlanLeavesNothingToPlanAndMovesNoName(t *testing.T) {
+	eachWorld(t, func(t *testing.T, w world) {
+		w.mustLeaveNothingToPlan(t, reconcile.Want(w.images, snapshotter, nil))
+		for name := range w.moved {
+			if record := w.Records[name]; record.Target.Digest != w.foreign.Target().Digest || record.Pinned() {
+				t.Errorf("%s is %+v", name, record)
+			}
+		}
+	})
+}
+
+type undoList []func(context.Context) error
+
+func (u *undoList) Do(ctx context.Context, step, undo func(context.Context) error) error {
+	*u = append(*u, undo)
+	return step(ctx)
+}
+
+func TestTakingABakeBackLeavesEachNameAsItWas(t *testing.T) {
+	eachWorld(t, func(t *testing.T, w world) {
+		describe := func() map[string]string {
+			names := map[string]string{}
+			for name, record := range w.Records {
+				names[name] = fmt.Sprint(record.Target.Digest, record.Pinned(), record.Labels[containerd.SourceLabel])
+			}
+			return names
+		}
+		before := describe()
+		var steps undoList
+		applier := w.applier()
+		applier.Transaction = &steps
+		check(t, applier.Apply(t.Context(), w.plan(t, claim(w.images...))))
+		for _, undo := range slices.Backward(steps) {
+			check(t, undo(t.Context()))
+		}
+		if diff := cmp.Diff(before, describe()); diff != "" {
+			t.Error(diff)
+		}
+	})
+}
+
+func TestARepairIsReportedOnlyOnceItIsObserved(t *testing.T) {
+	l := library{}
+	stubborn, lacking, sound := l.image(t, "stubborn", "a"), l.image(t, "lacking", "b"), l.image(t, "sound", "c")
+	delete(l, lacking.Layers[0].Digest)
+	f := newFakeStore(l)
+	loop := reconcile.Loop{Applier: f.applier()}
+	plan := f.plan(t, reconcile.Want([]receipt.Image{stubborn, lacking, sound}, snapshotter, nil))
+	repairs := loop.Restore(t.Context(), plan, func(ctx context.Context, one reconcile.Plan) error {
+		defer delete(f.Records, stubborn.Names[0]) // as a cleaner would
+		return loop.Apply(ctx, one)
+	})
+	if len(repairs) != 3 || repairs[0].Err == nil || repairs[1].Err == nil || repairs[2].Err != nil {
+		t.Errorf("got %+v", repairs)
+	}
+}

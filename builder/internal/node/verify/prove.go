@@ -1,0 +1,143 @@
+//go:build linux
+
+package verify
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/opencontainers/go-digest"
+
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node"
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/containerd"
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/receipt"
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/reconcile"
+)
+
+// Runtime is CRI, as a proof uses it. *containerd.Client is one.
+type Runtime interface {
+	// AwaitImage asks for an image until ok accepts the answer or patience runs out, and returns the last answer.
+	AwaitImage(ctx context.Context, name string, patience time.Duration, ok func(containerd.CRIImage) bool) (containerd.CRIImage, error)
+	// TrySandbox returns nil only if it saw the pause program run and stay. It leaves nothing behind.
+	TrySandbox(ctx context.Context, trial containerd.Trial) error
+}
+
+// Request says what to prove.
+type Request struct {
+	Mode Mode
+	// Receipt is nil if the node was never baked.
+	Receipt *receipt.Receipt
+	// Baked is the ID that the sandbox image must have, right after an install.
+	Baked digest.Digest
+	// Unloaded, if set, says why the daemon is not yet using the config.
+	Unloaded string
+	// Caveats are what the caller knows to stay unproved.
+	Caveats []string
+}
+
+// Prove checks the configured sandbox image, and as much more as the mode asks for. It logs what stays unproved.
+func Prove(ctx context.Context, s *node.Session, request Request) (Proof, error) {
+	proof, err := prove(ctx, s, request)
+	proof.Unproved = append(proof.Unproved, request.Caveats...)
+	for _, sentence := range proof.Unproved {
+		s.Log.Warn(sentence)
+	}
+	return proof, err
+}
+
+func prove(ctx context.Context, s *node.Session, request Request) (Proof, error) {
+	n := s.Node
+	if request.Mode == None {
+		return Proof{Proved: None, SandboxImage: n.Config.SandboxImage.Value}, nil
+	}
+	proof, err := proveImage(ctx, n, s.Store, request.Baked)
+	if err != nil {
+		return proof, fmt.Errorf("verifying: %w", err)
+	}
+
+	obstacle := cmp.Or(request.Unloaded, n.WhyNoSandbox())
+	if request.Mode != Image && obstacle == "" {
+		containers, err := trySandbox(ctx, s, request)
+		switch {
+		case errors.Is(err, containerd.ErrProcessUnseen):
+			obstacle = err.Error()
+		case err != nil:
+			return proof, fmt.Errorf("verifying %q: %w", proof.SandboxImage, err)
+		case request.Mode == Containers:
+			proof.Proved = Containers
+			proof.Containers = containers
+			return proof, nil
+		default:
+			proof.Proved = Sandbox
+			return proof, nil
+		}
+	}
+	if request.Mode == Sandbox || request.Mode == Containers {
+		return proof, fmt.Errorf("verifying: no sandbox can start, as %s: use --verify auto or image", obstacle)
+	}
+	if request.Mode == Auto {
+		proof.Unproved = append(proof.Unproved, "only the image was checked, and no sandbox was started, as "+obstacle)
+	}
+	if request.Baked == "" { // an install has just looked at its files
+		if err := checkSandboxFiles(ctx, s, &proof); err != nil {
+			return proof, fmt.Errorf("verifying: %w", err)
+		}
+	}
+	proof.Proved = Image
+	return proof, nil
+}
+
+// proveImage asks CRI for the sandbox image and its pin. baked is as in [Request].
+func proveImage(ctx context.Context, n *node.Node, runtime Runtime, baked digest.Digest) (Proof, error) {
+	setting := n.Config.SandboxImage
+	proof := Proof{Proved: None, SandboxImage: setting.Value}
+	if !n.ServesCRI() {
+		return proof, fmt.Errorf("%s disables CRI: run prebake bake, which enables it", n.Config.CRIDisabled.Where())
+	}
+	patience := reconcile.CRIGlance // as the guard may just have restored it
+	mustPin := n.CanPin()
+	if baked != "" {
+		patience = reconcile.CRILag
+		mustPin = mustPin && n.SeesLabelChanges()
+	}
+	fault := func(image containerd.CRIImage) error {
+		switch {
+		case image.ID == "":
+			return fmt.Errorf("CRI does not have the sandbox image %q (%s): run prebake doctor", setting.Value, setting.Where())
+		case baked != "" && image.ID != baked:
+			return fmt.Errorf("CRI has %s as %q, not the baked %s: something else is changing that name", image.ID, setting.Value, baked)
+		case mustPin && !image.Pinned:
+			return fmt.Errorf("the sandbox image %q is not pinned, so kubelet may delete it: run prebake doctor", setting.Value)
+		}
+		return nil
+	}
+	image, err := runtime.AwaitImage(ctx, setting.Value, patience, func(image containerd.CRIImage) bool { return fault(image) == nil })
+	if err != nil {
+		return proof, err
+	}
+	proof.Pinned = image.Pinned
+	if err := fault(image); err != nil {
+		return proof, err
+	}
+	proof.Unproved = caveats(n, image)
+	return proof, nil
+}
+
+func caveats(n *node.Node, image containerd.CRIImage) []string {
+	var sentences []string
+	add := func(format string, args ...any) { sentences = append(sentences, fmt.Sprintf(format, args...)) }
+	if !n.CanPin() {
+		add("containerd %s is too old to pin images, so kubelet may delete them: upgrade to 1.6.22, 1.7.3 or later", n.Release)
+	} else if !image.Pinned {
+		add("containerd %s sees a new pin only after its next restart, so the pin is not proved", n.Release)
+	}
+	if boot := n.Unwritten; n.StandIn {
+		add("%s has not written containerd's config yet, so a temporary one of its shape was used: %s, are not proved", boot.Writer, boot.Lacks)
+	} else if boot != nil {
+		add("%s has not written containerd's config yet, and the one that it will write at boot is not proved", boot.Writer)
+	}
+	return sentences
+}

@@ -1,0 +1,99 @@
+//go:build linux
+
+package verify
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node"
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/containerd"
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/receipt"
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/reconcile"
+)
+
+// trySandbox starts a sandbox, and returns from how many images it created a container in it.
+func trySandbox(ctx context.Context, s *node.Session, request Request) (int, error) {
+	var runtime Runtime = s.Store
+	trial := containerd.Trial{SystemdCgroup: s.Node.Config.SystemdCgroup}
+	if request.Mode != Containers {
+		return 0, runtime.TrySandbox(ctx, trial)
+	}
+	if request.Receipt == nil {
+		return 0, fmt.Errorf("there is no image to create a container from: %w", receipt.ErrNotBaked)
+	}
+
+	// CRI creates a container from a snapshot whose files are gone, so those are looked at too.
+	desired := reconcile.Want(request.Receipt.Merged(), s.Node.Snapshotter(), request.Receipt.Snapshotters)
+	observed, err := observe(ctx, s, desired, containerd.Counted)
+	if err == nil {
+		err = observed.Unseen
+	}
+	if err != nil {
+		return 0, err
+	}
+	var packed []receipt.Image
+	for _, d := range reconcile.Compare(desired, observed) {
+		title := request.Receipt.Title(d.Image)
+		switch {
+		case d.StopsContainers():
+			return 0, fmt.Errorf("no container can start from %q: %s: run prebake repair", title, d.Describe(reconcile.Present()))
+		case len(d.Held) == 0:
+			return 0, fmt.Errorf("no container can start from %q, as no name leads to the baked image any more: bake this node again", title)
+		}
+		trial.Containers = append(trial.Containers, d.Held[0])
+		if observed.Holds[d.Image.ID()] == "" && !d.Image.Unpack {
+			packed = append(packed, d.Image)
+		}
+	}
+	err = runtime.TrySandbox(ctx, trial)
+	return len(trial.Containers), errors.Join(err, packAgain(ctx, s, packed))
+}
+
+// packAgain drops the snapshots that CRI made for the trial, of images that are meant to stay packed.
+func packAgain(ctx context.Context, s *node.Session, images []receipt.Image) error {
+	if len(images) == 0 {
+		return nil
+	}
+	for _, image := range images {
+		if err := s.Store.ReleaseSnapshots(ctx, image.Config, s.Node.Snapshotter()); err != nil {
+			return err
+		}
+	}
+	return s.Store.Collect(ctx)
+}
+
+// checkSandboxFiles looks at the sandbox image's files, where no sandbox has shown them to work.
+func checkSandboxFiles(ctx context.Context, s *node.Session, proof *Proof) error {
+	listed, err := s.Observe(ctx, containerd.Query{Snapshotter: s.Node.Snapshotter()})
+	if err != nil {
+		return err
+	}
+	sandbox, err := reconcile.SandboxIn(ctx, listed, proof.SandboxImage, reconcile.FirstOf(s.Blobs()))
+	if err != nil {
+		return fmt.Errorf("%w: run prebake doctor", err)
+	}
+	desired := reconcile.Want([]receipt.Image{sandbox}, s.Node.Snapshotter(), nil)
+	observed, err := observe(ctx, s, desired, containerd.Deep)
+	if err != nil {
+		return err
+	}
+	if observed.Unseen != nil {
+		proof.Unproved = append(proof.Unproved, "the image's files were not looked at, as "+observed.Unseen.Error())
+	}
+	if d := reconcile.Compare(desired, observed)[0]; d.StopsContainers() {
+		return fmt.Errorf("no sandbox could start from %q: %s: run prebake doctor", proof.SandboxImage, d.Describe(reconcile.Present()))
+	}
+	return nil
+}
+
+func observe(ctx context.Context, s *node.Session, desired reconcile.Desired, depth containerd.Depth) (*containerd.Observed, error) {
+	kept, err := receipt.OpenKept(s.Root)
+	if err != nil {
+		return nil, err
+	}
+	query := desired.Query(depth)
+	query.Layers = reconcile.NewLocal(kept, s.Blobs()...)
+	return s.Observe(ctx, query)
+}

@@ -1,0 +1,52 @@
+package cli
+
+import (
+	"fmt"
+	"io"
+	"text/tabwriter"
+
+	"github.com/docker/go-units"
+	"github.com/spf13/cobra"
+
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder"
+)
+
+func newList() *cobra.Command {
+	var opts builder.ListOptions
+	cmd := &cobra.Command{
+		Use:   "list",
+		Short: "List this node's baked images, and how each stands",
+		Long: `List each group's images, with containerd up or down. The size is that of an image's blobs and unpacked
+files in containerd's store, and counts a layer for each image that shares it.
+
+A state is whole, incomplete (it starts, but needs a repair), broken, absent, moved (one of its names leads to
+another image), or unchecked (its files cannot be seen from here).`,
+		Example: `  sudo prebake list
+  sudo prebake list --root /mnt/ami --json`,
+		Args: cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			opts.Logger = newLogger(cmd.ErrOrStderr())
+			result, err := builder.List(cmd.Context(), opts)
+			if err != nil {
+				return err
+			}
+			return report(cmd, result, printList)
+		},
+	}
+	addNodeFlags(cmd, &opts.Node)
+	return cmd
+}
+
+func printList(w io.Writer, r builder.ListResult) {
+	if len(r.Images) == 0 {
+		fmt.Fprintln(w, "this node has no baked images")
+		return
+	}
+	table := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)
+	fmt.Fprintln(table, "GROUP\tNAME\tDIGEST\tSIZE\tSTATE")
+	for _, image := range r.Images {
+		size := units.HumanSizeWithPrecision(float64(image.SizeOnDisk), 3)
+		fmt.Fprintf(table, "%s\t%s\t%s\t%s\t%s\n", image.Group, image.Name, image.Digest, size, image.State)
+	}
+	_ = table.Flush() // Run notices a failed write
+}
