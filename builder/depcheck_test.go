@@ -24,6 +24,12 @@ func TestImportsStayOnTheirSide(t *testing.T) {
 			forbidden: `/builder(/internal/fetch.*)?$|aws-sdk-go|packer-plugin-sdk|go-containerregistry`,
 		},
 		{
+			name:      "the guard's program, which starts with containerd,",
+			packages:  []string{"./internal/cmd/prebake-guard"},
+			needed:    "containerd/v2/client",
+			forbidden: `/builder(/internal/(fetch|trust|inventory).*)?$|aws-sdk-go|go-containerregistry|sigstore|notaryproject|cyclonedx|cobra`,
+		},
+		{
 			name:      "fetch",
 			packages:  []string{"./internal/fetch/..."},
 			needed:    "aws-sdk-go",

@@ -3,7 +3,6 @@ package builder
 import (
 	"context"
 	"errors"
-	"fmt"
 
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/guard"
 )
@@ -33,11 +32,10 @@ func Repair(ctx context.Context, opts RepairOptions) (RepairResult, error) {
 		repair := ImageRepair{Image: r.Image, Found: r.Found, Restored: r.Err == nil}
 		if r.Err != nil {
 			repair.Error = r.Err.Error()
-			err = errors.Join(err, fmt.Errorf("restoring %q: %w", r.Image, r.Err))
 		}
 		result.Repairs = append(result.Repairs, repair)
 	}
-	return result, err
+	return result, errors.Join(err, guard.Failures(repairs))
 }
 
 // Watch is [Repair] after every change that containerd reports, until ctx ends; it then returns nil.

@@ -9,12 +9,14 @@ import (
 
 	"github.com/klauspost/compress/zstd"
 
+	"github.com/packerpluginprebake/packer-plugin-prebake/internal/guardzip"
 	"github.com/packerpluginprebake/packer-plugin-prebake/internal/version"
 )
 
 const (
 	cli    = "prebake"
 	plugin = "packer-plugin-prebake"
+	guard  = "prebake-guard"
 
 	// fipsModule is the frozen version of Go's cryptographic module that -fips selects.
 	fipsModule = "v1.0.0"
@@ -43,14 +45,18 @@ func (c *compiler) pluginName(p platform) string {
 
 // goCommand prepares go build or go list for a program, so that both see the same packages.
 func (c *compiler) goCommand(name string, p platform, args ...string) *exec.Cmd {
-	if name == cli {
+	if name != plugin {
 		args = append(args, "-tags", version.CLITags)
 	}
 	fips := "off"
 	if c.fips {
 		fips = fipsModule
 	}
-	cmd := exec.Command("go", append(args, "./cmd/"+name)...)
+	pkg := "./cmd/" + name
+	if name == guard {
+		pkg = guardzip.Package
+	}
+	cmd := exec.Command("go", append(args, pkg)...)
 	cmd.Env = append(os.Environ(), "CGO_ENABLED=0", "GOOS="+p.os, "GOARCH="+p.arch, "GOAMD64=v1", "GOARM64=v8.0", "GOFIPS140="+fips)
 	cmd.Stderr = os.Stderr
 	return cmd
@@ -74,7 +80,24 @@ func (c *compiler) program(name string, p platform) ([]byte, error) {
 	if err := c.goCommand(name, p, args...).Run(); err != nil {
 		return nil, fmt.Errorf("building %s: %w", name, err)
 	}
-	return os.ReadFile(file)
+	program, err := os.ReadFile(file)
+	if err != nil || name != cli || p.os != "linux" {
+		return program, err
+	}
+	program, err = c.withGuard(program, p)
+	if err != nil {
+		return nil, err
+	}
+	return program, os.WriteFile(file, program, 0o755)
+}
+
+// withGuard puts the guard's small program into the CLI, which has all of its packages, and so their licences.
+func (c *compiler) withGuard(program []byte, p platform) ([]byte, error) {
+	small, err := c.program(guard, p)
+	if err != nil {
+		return nil, err
+	}
+	return guardzip.Append(program, small)
 }
 
 // guestsOverlay returns the build overlay that shows the guests' programs in the plugin's embedded folder.

@@ -36,8 +36,8 @@ func TestABrokenGuardNeverStopsContainerd(t *testing.T) {
 	for _, damage := range []string{
 		"flock /var/lib/prebake/lock systemctl restart containerd",
 		"echo garbage >/var/lib/prebake/receipt.json",
-		`rm /usr/local/bin/prebake; printf '#!/bin/sh\ntrap "" TERM; exec sleep 999\n' >/usr/local/bin/prebake; chmod +x /usr/local/bin/prebake`,
-		"rm /usr/local/bin/prebake",
+		`rm /usr/local/bin/prebake-guard; printf '#!/bin/sh\ntrap "" TERM; exec sleep 999\n' >/usr/local/bin/prebake-guard; chmod +x /usr/local/bin/prebake-guard`,
+		"rm /usr/local/bin/prebake-guard",
 		"rm /etc/systemd/system/prebake-guard.service; systemctl daemon-reload",
 	} {
 		r.Must("systemctl reset-failed containerd\n" + damage + "\n" + restart + "\nsystemctl is-active containerd")

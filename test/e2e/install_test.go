@@ -34,7 +34,7 @@ func TestBakeOnARunningContainerd(t *testing.T) {
 		r.equal("after a second run", r.fingerprint(), first)
 
 		r.registry.Stop()
-		r.Must("rm /usr/local/bin/prebake") // the bake alone must do
+		r.Must("rm /usr/local/bin/prebake /usr/local/bin/prebake-guard") // the bake alone must do
 		r.Reboot()
 		r.mustRunPod(r.pause)
 		r.Must(r.isPinned(pauseName))

@@ -8,6 +8,7 @@ package testnode
 
 import (
 	"bytes"
+	"errors"
 	"fmt"
 	"os"
 	"os/exec"
@@ -15,7 +16,9 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"syscall"
 
+	"github.com/packerpluginprebake/packer-plugin-prebake/internal/guardzip"
 	"github.com/packerpluginprebake/packer-plugin-prebake/internal/version"
 )
 
@@ -128,7 +131,47 @@ func CLI(t TB) string {
 		return build(t, "./cmd/prebake", "race/prebake", "CGO_ENABLED=1",
 			"-race", "-tags=netgo,osusergo", "-ldflags=-s -w -linkmode=external -extldflags=-static")
 	}
+	plain, guard := PlainCLI(t), Build(t, guardzip.Package, version.CLITags)
+	program, err := once("CLI", func() (string, error) {
+		program := filepath.Join(filepath.Dir(plain), "whole", "prebake")
+		return program, joinPrograms(program, plain, guard)
+	})
+	check(t, err)
+	return program
+}
+
+// PlainCLI returns a prebake program that carries none for the guard, as go install gives it.
+func PlainCLI(t TB) string {
+	t.Helper()
 	return Build(t, "./cmd/prebake", version.CLITags)
+}
+
+// joinPrograms leaves a file that is right alone, since the nodes of another test package may have it mounted.
+func joinPrograms(file, plain, guard string) error {
+	if err := os.MkdirAll(filepath.Dir(file), 0o755); err != nil {
+		return err
+	}
+	lock, err := os.Open(filepath.Dir(file))
+	if err != nil {
+		return err
+	}
+	defer lock.Close()
+	if err := syscall.Flock(int(lock.Fd()), syscall.LOCK_EX); err != nil {
+		return err
+	}
+	plainBytes, plainErr := os.ReadFile(plain)
+	guardBytes, guardErr := os.ReadFile(guard)
+	joined, err := guardzip.Append(plainBytes, guardBytes)
+	if err := errors.Join(plainErr, guardErr, err); err != nil {
+		return err
+	}
+	if there, _ := os.ReadFile(file); bytes.Equal(there, joined) {
+		return nil
+	}
+	// Another process writes it: a fork of this one would hold the file open, and keep it from being run.
+	cmd := exec.Command("sh", "-c", `cat >"$0.new" && chmod 755 "$0.new" && mv "$0.new" "$0"`, file)
+	cmd.Stdin = bytes.NewReader(joined)
+	return cmd.Run()
 }
 
 func check(t TB, err error) {

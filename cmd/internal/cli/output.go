@@ -1,14 +1,13 @@
 package cli
 
 import (
-	"context"
 	"encoding/json"
-	"fmt"
 	"io"
 	"log/slog"
-	"sync"
 
 	"github.com/spf13/cobra"
+
+	"github.com/packerpluginprebake/packer-plugin-prebake/internal/logline"
 )
 
 func addJSONFlag(cmd *cobra.Command) {
@@ -53,25 +52,5 @@ func (c *checkedWriter) Write(p []byte) (int, error) {
 
 // newLogger returns a logger that writes each message as a plain line.
 func newLogger(w io.Writer) *slog.Logger {
-	return slog.New(&lineHandler{w: w})
-}
-
-type lineHandler struct {
-	mu sync.Mutex
-	w  io.Writer
-}
-
-func (*lineHandler) Enabled(_ context.Context, level slog.Level) bool { return level >= slog.LevelInfo }
-func (h *lineHandler) WithAttrs([]slog.Attr) slog.Handler             { return h }
-func (h *lineHandler) WithGroup(string) slog.Handler                  { return h }
-
-func (h *lineHandler) Handle(_ context.Context, r slog.Record) error {
-	prefix := ""
-	if r.Level >= slog.LevelWarn {
-		prefix = "warning: "
-	}
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	_, err := fmt.Fprintln(h.w, prefix+r.Message)
-	return err
+	return logline.New(w)
 }

@@ -14,6 +14,9 @@ import (
 // DefaultProgram is where the guard's program goes, unless the user names another place.
 const DefaultProgram = "/usr/local/bin/prebake"
 
+// SmallProgram returns the place of the program that the units run, for prebake at program.
+func SmallProgram(program string) string { return program + "-guard" }
+
 // ProgramOf returns where a node has the guard's program. r may be nil.
 func ProgramOf(r *receipt.Receipt) string {
 	if r == nil {

@@ -3,17 +3,16 @@
 package guard
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"io"
 	"os"
-	"path/filepath"
 
 	"github.com/opencontainers/go-digest"
 	"golang.org/x/sys/unix"
 
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/rootfs"
+	"github.com/packerpluginprebake/packer-plugin-prebake/internal/guardzip"
 )
 
 // Program is a prebake program on its way to a node.
@@ -21,6 +20,35 @@ type Program struct {
 	Root rootfs.Root
 	// Source is our own path to it, and Place the node's path for it.
 	Source, Place string
+
+	// small is nil unless the node is to get the program that Source carries for the units.
+	small *guardzip.Guard
+}
+
+// ForUnits returns the program for a node that gets a guard. The units run the small program that it carries,
+// unless it has none, or the node could not be given that.
+func (p Program) ForUnits() (*Program, error) {
+	if err := p.Check(); err != nil {
+		return nil, err
+	}
+	var err error
+	p.small, err = guardzip.Find(p.Source)
+	if err != nil {
+		return nil, fmt.Errorf("reading the guard's program %q: %w", p.Source, err)
+	}
+	// Someone may have put prebake on a read-only /usr.
+	if p.small != nil && p.Root.CheckWritable(SmallProgram(p.Place)) != nil && !p.isSmallInstalled() {
+		p.small = nil
+	}
+	return &p, nil
+}
+
+// Places returns the files that the node gets.
+func (p Program) Places() []string {
+	if p.small == nil {
+		return []string{p.Place}
+	}
+	return []string{p.Place, SmallProgram(p.Place)}
 }
 
 // FindProgram returns a prebake program for a caller that named none: the node's own, else this machine's.
@@ -81,63 +109,17 @@ func digestOf(file string) digest.Digest {
 	return sum
 }
 
-// Staged is a program that lies beside its place, or is there already.
-type Staged struct {
-	root rootfs.Root
-	// file and place are the node's paths, with no links in them.
-	file, place string
+func (p Program) isSmallInstalled() bool {
+	place, err := p.Root.Path(SmallProgram(p.Place))
+	return err == nil && p.Root.IsProgram(SmallProgram(p.Place)) && p.small.IsAt(place)
 }
 
-// Stage copies the program next to its place. The caller must Discard it.
-func (p Program) Stage() (*Staged, error) {
-	ours, err := p.Root.Path(p.Place)
+func (p Program) copyTo(w io.Writer) error {
+	f, err := os.Open(p.Source)
 	if err != nil {
-		return nil, err
-	}
-	inside, err := filepath.Rel(string(p.Root), ours)
-	if err != nil {
-		return nil, err
-	}
-	staged := &Staged{root: p.Root, file: "/" + inside, place: "/" + inside}
-	if p.isInstalled() {
-		return staged, nil
-	}
-	staged.file = filepath.Join(filepath.Dir(staged.place), "."+filepath.Base(staged.place)+".next")
-	return staged, p.Root.Replace(staged.file, 0o755, func(w io.Writer) error {
-		f, err := os.Open(p.Source)
-		if err != nil {
-			return err
-		}
-		defer f.Close()
-		_, err = io.Copy(w, f)
 		return err
-	})
-}
-
-// Try runs the program on the node, and sees that it has a command.
-func (s *Staged) Try(ctx context.Context, command string) error {
-	if _, err := s.root.Output(ctx, s.file, command, "--help"); err != nil {
-		return fmt.Errorf("the guard's program cannot run at %s: %w: use a current prebake for this node's architecture, name another place with --guard-path, or pass --no-guard", s.place, err)
 	}
-	return nil
-}
-
-// Commit puts the program in its place, and reports whether that changed anything.
-func (s *Staged) Commit() (bool, error) {
-	if s.file == s.place {
-		return false, nil
-	}
-	from, to := filepath.Join(string(s.root), s.file), filepath.Join(string(s.root), s.place)
-	if err := os.Rename(from, to); err != nil {
-		return false, fmt.Errorf("writing %s: %w", s.place, err)
-	}
-	s.file = s.place
-	return true, rootfs.Sync(filepath.Dir(to))
-}
-
-// Discard removes a program that was not committed.
-func (s *Staged) Discard() {
-	if s.file != s.place {
-		_, _ = s.root.Remove(s.file) // else the next run replaces it
-	}
+	defer f.Close()
+	_, err = io.Copy(w, f)
+	return err
 }

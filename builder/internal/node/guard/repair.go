@@ -54,6 +54,17 @@ func Repair(ctx context.Context, t node.Target, deep bool) ([]Repaired, error) {
 	return repairs, err
 }
 
+// Failures returns an error that names each image that was not restored, or nil.
+func Failures(repairs []Repaired) error {
+	var errs []error
+	for _, r := range repairs {
+		if r.Err != nil {
+			errs = append(errs, fmt.Errorf("restoring %q: %w", r.Image, r.Err))
+		}
+	}
+	return errors.Join(errs...)
+}
+
 // mendKept hashes the kept copy, and replaces what is wrong with containerd's own files.
 func (r *restorer) mendKept(ctx context.Context) error {
 	guarded := r.receipt.Guarded()

@@ -158,13 +158,16 @@ type Trouble struct {
 
 // Check returns the guard's trouble, or nil.
 func Check(ctx context.Context, n *node.Node, program string) *Trouble {
-	for _, name := range []string{program, dropInFile, serviceFile} {
+	runner := runnerOf(n.Root, program)
+	for _, name := range []string{program, runner, dropInFile, serviceFile} {
 		if !n.Root.Exists(name) {
 			return &Trouble{Evidence: name + " is missing"}
 		}
 	}
-	if !n.Root.IsProgram(program) {
-		return &Trouble{Evidence: program + " is not executable"}
+	for _, name := range []string{program, runner} {
+		if !n.Root.IsProgram(name) {
+			return &Trouble{Evidence: name + " is not executable"}
+		}
 	}
 	if !n.Managed(ctx) {
 		return nil
@@ -177,4 +180,13 @@ func Check(ctx context.Context, n *node.Node, program string) *Trouble {
 		return &Trouble{Evidence: Service + " is " + status.Active, Stopped: true}
 	}
 	return nil
+}
+
+// runnerOf returns the program that the node's units run: prebake itself, or the small one beside it.
+func runnerOf(root rootfs.Root, program string) string {
+	unit, err := root.ReadFile(serviceFile)
+	if err == nil && strings.Contains(string(unit), "="+SmallProgram(program)+" ") {
+		return SmallProgram(program)
+	}
+	return program
 }

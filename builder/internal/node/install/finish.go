@@ -45,7 +45,7 @@ func (b *bake) finish(ctx context.Context, committed result, program *guard.Stag
 	if !b.want.Guard {
 		return b.note(guard.Remove(ctx, b.Node))
 	}
-	return b.note(guard.Add(ctx, b.Node, guard.ProgramOf(b.want)))
+	return b.note(guard.Add(ctx, b.Node, program.Runner))
 }
 
 // writePauseArchive keeps an EKS node's archive the same image as the baked one, and reports whether it had to write.

@@ -66,7 +66,8 @@ func (s *site) planGuard() (program *guard.Program, guarded bool, err error) {
 			return nil, false, err
 		}
 	}
-	return program, true, program.Check()
+	program, err = program.ForUnits()
+	return program, true, err
 }
 
 // planSpareProgram returns the program for a node with no guard, where it is only a convenience.
@@ -113,6 +114,7 @@ func (s *site) planSettings(program *guard.Program) (*receipt.Receipt, error) {
 	}
 	want := &receipt.Receipt{
 		Flavor:           s.Node.Kind.Name(),
+		Platform:         "linux/" + containerd.HostPlatform().Architecture,
 		Config:           paths.Config,
 		Address:          paths.Address,
 		Snapshotters:     slices.Clone(s.Snapshotters),
@@ -136,7 +138,9 @@ func (s *site) planSettings(program *guard.Program) (*receipt.Receipt, error) {
 		}
 	}
 	if program != nil {
-		willCreate(program.Place)
+		for _, place := range program.Places() {
+			willCreate(place)
+		}
 	}
 	if s.Node.Kind.Archive() != distro.NoArchive {
 		willCreate(distro.PauseArchive)
