@@ -41,8 +41,10 @@ type catalog struct {
 	sha256 string
 	// pauseName is empty for a lock.
 	pauseName string
-	// platforms are known only of a bundle. A receipt does not say what its node is.
+	// platforms are known only of a bundle.
 	platforms []ocispec.Platform
+	// node is the platform of a receipt's node, if it says.
+	node ocispec.Platform
 	// images may repeat an image: a lock has one for each source, and a receipt one for each group.
 	images []catalogImage
 }
@@ -56,6 +58,8 @@ type catalogImage struct {
 	names    []string
 	pause    bool
 	settings image.Settings
+	// group is set only of a receipt's.
+	group string
 	// signers are those that the file records.
 	signers []image.Signer
 	// variants has one entry for each platform in a bundle, one in a receipt, and none in a lock.
@@ -186,6 +190,7 @@ func catalogOfBundle(ctx context.Context, path string, b *bundle.Bundle) (*catal
 
 func catalogOfReceipt(path string, r *receipt.Receipt) *catalog {
 	c := &catalog{file: path, kind: receiptCatalog, pauseName: r.PauseName}
+	c.node.OS, c.node.Architecture, _ = strings.Cut(r.Platform, "/")
 	for _, baked := range r.Images {
 		c.images = append(c.images, catalogImage{
 			source:   baked.Source,
@@ -193,6 +198,8 @@ func catalogOfReceipt(path string, r *receipt.Receipt) *catalog {
 			names:    baked.Names,
 			pause:    baked.Pause,
 			settings: baked.Settings,
+			group:    baked.GroupName(),
+			signers:  baked.Signers,
 			variants: []catalogVariant{{Resolved: baked.Resolved()}},
 		})
 	}

@@ -54,6 +54,13 @@ func Bake(ctx context.Context, fetch FetchOptions, opts InstallOptions) (Install
 	if fetch.Logger == nil && fetch.Progress == nil {
 		fetch.Reporting = opts.Reporting
 	}
+	if len(fetch.Spec.Trust) == 0 {
+		fetch.Spec.Trust = opts.Trust
+		opts.Trust = nil
+	}
+	if slices.Contains(fetch.Spec.Platforms, spec.AllPlatforms) {
+		fetch.Spec.Platforms = nil
+	}
 	own := slices.DeleteFunc(slices.Clone(fetch.Spec.Platforms), func(name string) bool {
 		p, err := platforms.Parse(name)
 		return err == nil && p.Architecture != runtime.GOARCH
@@ -95,6 +102,21 @@ func namesPause(d bundle.Description) bool {
 	return d.PauseName != spec.DefaultPauseName || slices.ContainsFunc(d.Images, isChosen)
 }
 
+// after returns an opener whose source has passed the check.
+func (check bundleCheck) after(open install.Opener) install.Opener {
+	return func(ctx context.Context, opening install.Opening) (*install.Source, error) {
+		source, err := open(ctx, opening)
+		if err != nil {
+			return nil, err
+		}
+		source.Bundle, err = check(ctx, source.Bundle)
+		if err != nil {
+			return nil, errors.Join(err, source.Close())
+		}
+		return source, nil
+	}
+}
+
 func installSource(ctx context.Context, opts InstallOptions, open install.Opener) (InstallResult, error) {
 	if err := opts.Validate(); err != nil {
 		return InstallResult{}, err
@@ -103,7 +125,11 @@ func installSource(ctx context.Context, opts InstallOptions, open install.Opener
 	if err != nil {
 		return InstallResult{}, err
 	}
-	out, err := install.Install(ctx, target, open, opts.settle())
+	check, err := loadBundleCheck(opts.Trust, opts.Reporting)
+	if err != nil {
+		return InstallResult{}, err
+	}
+	out, err := install.Install(ctx, target, check.after(open), opts.settle())
 	if err != nil {
 		return InstallResult{}, err
 	}

@@ -38,6 +38,8 @@ type InstalledImage struct {
 	// Size is the compressed size in bytes.
 	Size  int64  `json:"size"`
 	Group string `json:"group"`
+	// Signers are those whose signatures were verified when it was installed.
+	Signers []Signer `json:"signers,omitempty"`
 }
 
 // ReleasedImage is an image that has lost its pin and its kept copy.

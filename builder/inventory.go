@@ -55,6 +55,9 @@ func (c *catalog) inventory() ([]byte, error) {
 	var images []inventory.Image
 	for _, held := range c.images {
 		for _, variant := range held.variants {
+			if c.kind == receiptCatalog {
+				variant.platform = c.node
+			}
 			images = append(images, inventory.Image{
 				Source:   held.source,
 				Digest:   held.digest,
@@ -63,6 +66,7 @@ func (c *catalog) inventory() ([]byte, error) {
 				Platform: variant.platform,
 				Names:    held.names,
 				Pause:    held.pause,
+				Groups:   []string{held.group},
 				Signers:  held.signers,
 			})
 		}

@@ -53,6 +53,7 @@ func installedImage(entry receipt.Image) InstalledImage {
 		Pinned:   entry.Pin,
 		Unpacked: entry.Unpack,
 		Size:     entry.Size(),
+		Signers:  publicSigners(entry.Signers),
 	}
 }
 

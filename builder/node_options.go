@@ -10,6 +10,7 @@ import (
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/distro"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/install"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/verify"
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/spec"
 )
 
 // Flavor is a kind of node. It decides what rewrites containerd's config at boot.
@@ -105,6 +106,9 @@ type InstallOptions struct {
 	Snapshotters []string
 	// GuardPath is where the node gets the guard's program. The default is the last bake's, else /usr/local/bin/prebake.
 	GuardPath string
+	// Trust refuses a bundle, before anything on the node changes, unless the signatures that it carries meet these rules.
+	// [spec.LoadTrust] reads them. [Bake] fetches under them if its spec has none.
+	Trust []spec.TrustRule
 }
 
 func (o InstallOptions) settle() install.Options {

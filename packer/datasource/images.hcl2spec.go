@@ -24,6 +24,8 @@ type FlatConfig struct {
 	LockFile           *string                 `mapstructure:"lock_file" cty:"lock_file" hcl:"lock_file"`
 	NoLock             *bool                   `mapstructure:"no_lock" cty:"no_lock" hcl:"no_lock"`
 	Locked             *bool                   `mapstructure:"locked" cty:"locked" hcl:"locked"`
+	CosignKey          []string                `mapstructure:"cosign_key" cty:"cosign_key" hcl:"cosign_key"`
+	Trust              *string                 `mapstructure:"trust" cty:"trust" hcl:"trust"`
 	PlainHTTP          []string                `mapstructure:"plain_http" cty:"plain_http" hcl:"plain_http"`
 	Registry           []settings.FlatRegistry `mapstructure:"registry" cty:"registry" hcl:"registry"`
 	CacheDir           *string                 `mapstructure:"cache_dir" cty:"cache_dir" hcl:"cache_dir"`
@@ -61,6 +63,8 @@ func (*FlatConfig) HCL2Spec() map[string]hcldec.Spec {
 		"lock_file":             &hcldec.AttrSpec{Name: "lock_file", Type: cty.String, Required: false},
 		"no_lock":               &hcldec.AttrSpec{Name: "no_lock", Type: cty.Bool, Required: false},
 		"locked":                &hcldec.AttrSpec{Name: "locked", Type: cty.Bool, Required: false},
+		"cosign_key":            &hcldec.AttrSpec{Name: "cosign_key", Type: cty.List(cty.String), Required: false},
+		"trust":                 &hcldec.AttrSpec{Name: "trust", Type: cty.String, Required: false},
 		"plain_http":            &hcldec.AttrSpec{Name: "plain_http", Type: cty.List(cty.String), Required: false},
 		"registry":              &hcldec.BlockListSpec{TypeName: "registry", Nested: hcldec.ObjectSpec((*settings.FlatRegistry)(nil).HCL2Spec())},
 		"cache_dir":             &hcldec.AttrSpec{Name: "cache_dir", Type: cty.String, Required: false},

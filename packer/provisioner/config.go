@@ -3,7 +3,11 @@
 
 package provisioner
 
-import "github.com/packerpluginprebake/packer-plugin-prebake/packer/internal/settings"
+import (
+	"cmp"
+
+	"github.com/packerpluginprebake/packer-plugin-prebake/packer/internal/settings"
+)
 
 // Config is the provisioner's settings. The comment of each becomes its entry in docs/packer.md.
 // One with the tag guest:"flag" goes to prebake on the guest as the flag of its name.
@@ -49,6 +53,8 @@ type Config struct {
 	DryRun bool `mapstructure:"dry_run" guest:"flag"`
 	// A file on the host to save the node's receipt in. Give each source its own, with `${source.name}`.
 	ReportFile string `mapstructure:"report_file"`
+	// A file on the host to save the node's [inventory](signatures.md#4-show-what-is-in-it) in, as CycloneDX. Give each source its own.
+	InventoryFile string `mapstructure:"inventory_file"`
 
 	// What to put before a command to run it as root, such as `doas`. It is shell text.
 	// The default is `sudo -n`. A login that is root already needs none, and uses none.
@@ -70,4 +76,6 @@ const (
 	fetchOnGuest = "guest"
 )
 
-func (c *Config) wantsReport() bool { return c.ReportFile != "" && !c.DryRun }
+func (c *Config) wantsReport() bool {
+	return !c.DryRun && cmp.Or(c.ReportFile, c.InventoryFile) != ""
+}

@@ -24,6 +24,8 @@ type FlatConfig struct {
 	LockFile                 *string                 `mapstructure:"lock_file" cty:"lock_file" hcl:"lock_file"`
 	NoLock                   *bool                   `mapstructure:"no_lock" cty:"no_lock" hcl:"no_lock"`
 	Locked                   *bool                   `mapstructure:"locked" cty:"locked" hcl:"locked"`
+	CosignKey                []string                `mapstructure:"cosign_key" cty:"cosign_key" hcl:"cosign_key"`
+	Trust                    *string                 `mapstructure:"trust" cty:"trust" hcl:"trust"`
 	PlainHTTP                []string                `mapstructure:"plain_http" cty:"plain_http" hcl:"plain_http"`
 	Registry                 []settings.FlatRegistry `mapstructure:"registry" cty:"registry" hcl:"registry"`
 	CacheDir                 *string                 `mapstructure:"cache_dir" cty:"cache_dir" hcl:"cache_dir"`
@@ -52,6 +54,7 @@ type FlatConfig struct {
 	DockershimSocket         *bool                   `mapstructure:"dockershim_socket" guest:"flag" cty:"dockershim_socket" hcl:"dockershim_socket"`
 	DryRun                   *bool                   `mapstructure:"dry_run" guest:"flag" cty:"dry_run" hcl:"dry_run"`
 	ReportFile               *string                 `mapstructure:"report_file" cty:"report_file" hcl:"report_file"`
+	InventoryFile            *string                 `mapstructure:"inventory_file" cty:"inventory_file" hcl:"inventory_file"`
 	BecomeCommand            *string                 `mapstructure:"become_command" cty:"become_command" hcl:"become_command"`
 	BecomePassword           *string                 `mapstructure:"become_password" cty:"become_password" hcl:"become_password"`
 	StagingDir               *string                 `mapstructure:"staging_dir" cty:"staging_dir" hcl:"staging_dir"`
@@ -84,6 +87,8 @@ func (*FlatConfig) HCL2Spec() map[string]hcldec.Spec {
 		"lock_file":                  &hcldec.AttrSpec{Name: "lock_file", Type: cty.String, Required: false},
 		"no_lock":                    &hcldec.AttrSpec{Name: "no_lock", Type: cty.Bool, Required: false},
 		"locked":                     &hcldec.AttrSpec{Name: "locked", Type: cty.Bool, Required: false},
+		"cosign_key":                 &hcldec.AttrSpec{Name: "cosign_key", Type: cty.List(cty.String), Required: false},
+		"trust":                      &hcldec.AttrSpec{Name: "trust", Type: cty.String, Required: false},
 		"plain_http":                 &hcldec.AttrSpec{Name: "plain_http", Type: cty.List(cty.String), Required: false},
 		"registry":                   &hcldec.BlockListSpec{TypeName: "registry", Nested: hcldec.ObjectSpec((*settings.FlatRegistry)(nil).HCL2Spec())},
 		"cache_dir":                  &hcldec.AttrSpec{Name: "cache_dir", Type: cty.String, Required: false},
@@ -112,6 +117,7 @@ func (*FlatConfig) HCL2Spec() map[string]hcldec.Spec {
 		"dockershim_socket":          &hcldec.AttrSpec{Name: "dockershim_socket", Type: cty.Bool, Required: false},
 		"dry_run":                    &hcldec.AttrSpec{Name: "dry_run", Type: cty.Bool, Required: false},
 		"report_file":                &hcldec.AttrSpec{Name: "report_file", Type: cty.String, Required: false},
+		"inventory_file":             &hcldec.AttrSpec{Name: "inventory_file", Type: cty.String, Required: false},
 		"become_command":             &hcldec.AttrSpec{Name: "become_command", Type: cty.String, Required: false},
 		"become_password":            &hcldec.AttrSpec{Name: "become_password", Type: cty.String, Required: false},
 		"staging_dir":                &hcldec.AttrSpec{Name: "staging_dir", Type: cty.String, Required: false},

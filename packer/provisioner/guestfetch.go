@@ -44,11 +44,15 @@ func (b *bake) fetchOnGuest(ctx context.Context) (outcome, error) {
 				return outcome{}, err
 			}
 		}
+		trustFlags, err := putTrust(ctx, staged.files, s.Trust)
+		if err != nil {
+			return outcome{}, err
+		}
 		command := []string{"bake", "--file=" + staged.secrets.Path(spec.DefaultFile), fmt.Sprint("--concurrency=", b.Concurrency)}
 		if b.FirstByteTimeout > 0 {
 			command = append(command, "--first-byte-timeout="+b.FirstByteTimeout.String())
 		}
-		return b.runProgram(ctx, staged, command, env)
+		return b.runProgram(ctx, staged, append(command, trustFlags...), env)
 	})
 }
 

@@ -12,6 +12,7 @@ import (
 	"strings"
 
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder"
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/spec"
 )
 
 const bundleName = "bundle"
@@ -42,11 +43,15 @@ func (b *bake) fetchOnHost(ctx context.Context) (outcome, error) {
 	defer bundle.Close()
 	// Packer may kill a cancelled plugin before it has tidied up. Windows refuses this, and waits for the deferred call.
 	_ = os.RemoveAll(dir)
-	return b.install(ctx, bundle, fetched.Size, "")
+	return b.install(ctx, bundle, fetched.Size, "", s.Trust)
 }
 
 // installUsersBundle installs the file that the bundle setting names.
 func (b *bake) installUsersBundle(ctx context.Context) (outcome, error) {
+	rules, err := spec.LoadTrust(b.Trust, b.CosignKey)
+	if err != nil {
+		return outcome{}, err
+	}
 	bundle, err := os.Open(b.Bundle)
 	if err != nil {
 		return outcome{}, err
@@ -64,18 +69,22 @@ func (b *bake) installUsersBundle(ctx context.Context) (outcome, error) {
 			return outcome{}, fmt.Errorf("bundle %q: %w", b.Bundle, err)
 		}
 	}
-	return b.install(ctx, bundle, info.Size(), wantSum)
+	return b.install(ctx, bundle, info.Size(), wantSum, rules)
 }
 
 // install uploads a bundle and installs it. The guest checks it against wantSum, or else against what was sent.
-func (b *bake) install(ctx context.Context, bundle io.Reader, size int64, wantSum string) (outcome, error) {
+func (b *bake) install(ctx context.Context, bundle io.Reader, size int64, wantSum string, rules []spec.TrustRule) (outcome, error) {
 	return b.withStaging(ctx, size, func(staged staging) (outcome, error) {
+		trustFlags, err := putTrust(ctx, staged.files, rules)
+		if err != nil {
+			return outcome{}, err
+		}
 		sentSum, err := staged.files.Send(ctx, bundleName, b.out.meter("uploading the images", bundle, size), size)
 		if err != nil {
 			return outcome{}, err
 		}
 		command := []string{"install", "--sha256=" + cmp.Or(wantSum, sentSum), staged.files.Path(bundleName)}
-		return b.runProgram(ctx, staged, command, b.GuestEnvironment)
+		return b.runProgram(ctx, staged, append(command, trustFlags...), b.GuestEnvironment)
 	})
 }
 

@@ -59,10 +59,9 @@ func (p *Provisioner) Provision(ctx context.Context, ui packersdk.Ui, comm packe
 		return err
 	}
 	if config.wantsReport() {
-		if err := saveReport(config.ReportFile, baked.receipt); err != nil {
-			return fmt.Errorf("saving report_file: %w", err)
+		if err := b.saveRecords(ctx, baked.receipt); err != nil {
+			return err
 		}
-		out.sayf("Saved the receipt as %s", config.ReportFile)
 	}
 	out.summary(baked.result)
 	return nil
@@ -77,7 +76,12 @@ func (p *Provisioner) configFor(build map[string]any) (Config, error) {
 	if err != nil {
 		return Config{}, fmt.Errorf("report_file: %w", err)
 	}
+	inventoryFile, err := interpolate.Render(p.config.InventoryFile, &interpolate.Context{Data: build})
+	if err != nil {
+		return Config{}, fmt.Errorf("inventory_file: %w", err)
+	}
 	config := p.config
+	config.InventoryFile = inventoryFile
 	config.ReportFile = reportFile
 	return config, nil
 }

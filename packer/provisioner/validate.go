@@ -106,6 +106,12 @@ func (c *Config) checkReportFile() error {
 	if info, err := os.Stat(c.ReportFile); err == nil && info.IsDir() {
 		return fmt.Errorf("report_file %q is a folder: name a file", c.ReportFile)
 	}
+	if info, err := os.Stat(c.InventoryFile); err == nil && info.IsDir() {
+		return fmt.Errorf("inventory_file %q is a folder: name a file", c.InventoryFile)
+	}
+	if name := settings.Known(c.InventoryFile); name != "" && name == c.ReportFile {
+		return errors.New("inventory_file would replace report_file: give each its own name")
+	}
 	return nil
 }
 

@@ -33,6 +33,8 @@ const (
 	oneMore = "one-more"
 	// guest is the program on the node, under a name that tells it from the guard.
 	guest = "/opt/stage/prebake-bench"
+	// hostFolder is where the node sees the folder of the host's program.
+	hostFolder = "/opt/host"
 )
 
 // run is one set of images, and a node on disk with containerd 2.4.
@@ -81,6 +83,7 @@ func newRun(b *testing.B, images func(*library) *set) *run {
 
 	r.node = testnode.New(b, testnode.Options{Containerd: "2.4", OnDisk: true})
 	r.node.Bind(r.program, guest)
+	r.node.Bind(filepath.Dir(r.program), hostFolder)
 	r.config = r.node.ReadFile(testnode.ConfigFile)
 	r.host, r.slow = r.serve(r.node, false), r.serve(r.node, true)
 	r.node.Boot()
@@ -100,7 +103,7 @@ func (r *run) all(host string) string { return host + "/pause:1 " + strings.Join
 
 // reset makes the node an unbaked one, with containerd running on an empty root.
 func (r *run) reset() {
-	r.node.Must(`systemctl stop containerd; cd /var/lib; rm -rf containerd prebake export.tar /usr/local/bin/prebake /etc/systemd/system/{containerd.service.d,prebake-guard.service}`)
+	r.node.Must(`systemctl stop containerd; cd /var/lib; rm -rf containerd prebake export.tar /usr/local/bin/prebake* /etc/systemd/system/{containerd.service.d,prebake-guard.service}`)
 	r.node.WriteFile(testnode.ConfigFile, r.config)
 	r.node.Must("systemctl daemon-reload; systemctl reset-failed; systemctl start containerd; until crictl images; do sleep 0.1; done; sync; sleep 1")
 }
@@ -140,7 +143,7 @@ func (r *run) heading() {
 }
 
 func (r *run) bake() {
-	const used = "du -s --block-size=1000 -c /var/lib/containerd $(ls -d /var/lib/prebake /usr/local/bin/prebake 2>/dev/null || true) | awk 'END { print $1 / 1000 }'"
+	const used = "du -s --block-size=1000 -c /var/lib/containerd $(ls -d /var/lib/prebake /usr/local/bin/prebake* 2>/dev/null || true) | awk 'END { print $1 / 1000 }'"
 	if !r.inTurn("bake", func() {
 		r.reset()
 		r.peakMemory("memory", filepath.Base(guest), func() { r.seconds("bake", guest+" bake --pause-image "+r.all(r.host)+"; sync") })
@@ -239,44 +242,6 @@ func BenchmarkLarge(b *testing.B) {
 
 func BenchmarkMany(b *testing.B) {
 	newRun(b, func(l *library) *set { return l.small(200) }).transfers()
-}
-
-func BenchmarkGuard(b *testing.B) {
-	r := newRun(b, func(l *library) *set { return l.small(100) })
-	r.heading()
-	const hook = guest + " repair --start-hook"
-	r.fetchOnce("/var/lib/pause.tar", r.host+"/pause:1")
-	r.node.Must(guest + " bake --pause-image " + r.all(r.host) + "; sync; sleep 5")
-
-	const guard = "/proc/$(systemctl show -P MainPID prebake-guard)"
-	r.samples.add("idle", r.number("awk '/^VmRSS/ { print $2 * 1024 / 1e6 }' "+guard+"/status"))
-	const written = "$(awk '/^wchar/ { print $2 }' " + guard + "/io)"
-	sent := r.number("before=" + written + "; sleep 30; echo $((" + written + " - before))")
-	for range r.rounds {
-		r.seconds("hook", hook)
-		r.seconds("all", guest+" repair")
-		r.seconds("ctr images ls", ctr+"images ls")
-		r.coldRead("read", r.program, func() { r.node.Must(hook) })
-	}
-	for range min(r.rounds, 5) { // any more, and the guard would back off
-		r.node.Must("sleep 2; crictl rmi " + pauseName)
-		r.seconds("reaction", "until crictl inspecti "+pauseName+" 2>&1; do sleep 0.05; done")
-	}
-
-	const emptyRoot = "systemctl stop containerd; rm -rf /var/lib/containerd; systemctl reset-failed; systemctl start containerd; until crictl images; do sleep 0.1; done; sync"
-	r.node.Must("rm -r /etc/systemd/system/containerd.service.d; systemctl daemon-reload")
-	for range r.rounds {
-		r.node.Must(emptyRoot)
-		r.seconds("restore", hook+"; sync")
-		r.node.Must("crictl inspecti " + pauseName + "; " + emptyRoot)
-		r.seconds("ctr import", ctr+"images import /var/lib/pause.tar; sync")
-	}
-	r.row("the start hook, healthy", "s", "hook", "ctr images ls")
-	r.row("checking all images, as the guard then does", "s", "all", "ctr images ls")
-	r.row("restoring pause into an empty root", "s", "restore", "ctr import")
-	r.row("from `crictl rmi` of pause until CRI has it again", "s", "reaction")
-	r.row(fmt.Sprintf("what the hook reads of a cold %.0f MB program", r.samples.median("read size")), "MB", "read")
-	r.row(fmt.Sprintf("the idle guard, which wrote %.0f bytes to any socket or file in 30 s", sent), "MB", "idle")
 }
 
 func BenchmarkTenfold(b *testing.B) {

@@ -26,6 +26,8 @@ func TestTheUnitsRunTheSmallProgram(t *testing.T) {
 		r.Await("prebake doctor --strict")
 	}
 
+	r.Must(prebake + " install " + bundle)
+	wantGuard(small)
 	r.Must("/opt/plain/prebake install " + bundle + "; test ! -e " + small)
 	wantGuard("/usr/local/bin/prebake")
 	r.Must(prebake + " install " + bundle)

@@ -44,10 +44,10 @@ const (
 )
 
 // Encode returns a CycloneDX 1.6 document in JSON, with a component for each image and platform.
-// It holds no time and no serial number, so the same images give the same bytes, in any order.
+// It holds no time and no serial number, so the same images give the same bytes.
 func Encode(images []Image, verified Stage) ([]byte, error) {
 	components := []cdx.Component{}
-	for _, entry := range images {
+	for _, entry := range mergeGroups(images) {
 		components = append(components, entry.component(verified))
 	}
 	slices.SortFunc(components, func(a, b cdx.Component) int { return cmp.Compare(a.BOMRef, b.BOMRef) })
@@ -63,6 +63,34 @@ func Encode(images []Image, verified Stage) ([]byte, error) {
 	return out.Bytes(), err
 }
 
+// ref is not the purl, which may be the same for two platforms.
+func (i Image) ref() string {
+	repository := image.MainName(i.Source, i.Names).Repository
+	return strings.TrimSpace(repository + "@" + i.Digest.String() + " " + i.platform())
+}
+
+// mergeGroups makes one image of what several groups hold.
+func mergeGroups(images []Image) map[string]Image {
+	byRef := map[string]Image{}
+	for _, entry := range images {
+		merged, known := byRef[entry.ref()]
+		if !known {
+			byRef[entry.ref()] = entry
+			continue
+		}
+		merged.Names = union(merged.Names, entry.Names)
+		merged.Groups = union(merged.Groups, entry.Groups)
+		merged.Signers = union(merged.Signers, entry.Signers)
+		merged.Pause = merged.Pause || entry.Pause
+		byRef[entry.ref()] = merged
+	}
+	return byRef
+}
+
+func union[T comparable](a, b []T) []T {
+	return slices.Concat(a, slices.DeleteFunc(slices.Clone(b), func(member T) bool { return slices.Contains(a, member) }))
+}
+
 func (i Image) component(verified Stage) cdx.Component {
 	name := image.MainName(i.Source, i.Names)
 	algorithms := map[digest.Algorithm]cdx.HashAlgorithm{
@@ -72,8 +100,7 @@ func (i Image) component(verified Stage) cdx.Component {
 	}
 	properties := i.properties(verified)
 	return cdx.Component{
-		// No two images share a name, while the purls of two platforms may be the same.
-		BOMRef:     strings.TrimSpace(slices.Min(i.Names) + " " + i.platform()),
+		BOMRef:     i.ref(),
 		Type:       cdx.ComponentTypeContainer,
 		Name:       name.Repository,
 		Version:    cmp.Or(name.Tag, i.Digest.String()),

@@ -12,6 +12,7 @@ import (
 
 func newInstall() *cobra.Command {
 	var opts builder.InstallOptions
+	var trust trustFlags
 	cmd := &cobra.Command{
 		Use:   "install [flags] FILE",
 		Short: "Install a bundle on this machine, then verify",
@@ -30,6 +31,11 @@ and config are as they were. FILE may be a delta, and - reads it from stdin.`,
 			if err := checkInstallFlags(opts); err != nil {
 				return err
 			}
+			rules, err := trust.rules(cmd)
+			if err != nil {
+				return err
+			}
+			opts.Trust = rules
 			var stop func()
 			opts.Reporting, stop = newReporting(cmd)
 			result, err := installFile(cmd, args[0], opts)
@@ -41,6 +47,7 @@ and config are as they were. FILE may be a delta, and - reads it from stdin.`,
 		},
 	}
 	addInstallFlags(cmd, &opts)
+	trust.register(cmd)
 	cmd.Flags().StringVar(&opts.SHA256, "sha256", "", "refuse a file whose checksum is not `SUM`")
 	return cmd
 }

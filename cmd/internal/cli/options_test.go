@@ -21,12 +21,15 @@ var notNodeOptions = []string{
 	"Logger", "Progress", // stderr
 	"GuardBinary", // the running program
 	"SHA256",      // only install has a file
+	"Trust",       // bake has it from the spec's flags
 }
 
 // notGuestFlags are the flags of install that the plugin makes itself, and the setting that each comes from.
 var notGuestFlags = map[string]string{
-	"json":   "",
-	"sha256": "bundle_sha256",
+	"json":       "",
+	"sha256":     "bundle_sha256",
+	"trust":      "trust",
+	"cosign-key": "cosign_key",
 }
 
 // fieldsSetBy gives one of the shared flags a value, and returns the options that this changes.

@@ -115,6 +115,15 @@ func (s *Stage) check(ctx context.Context, size int64) error {
 // Path returns where the file of that name is on the guest.
 func (s *Stage) Path(name string) string { return path.Join(s.dir, name) }
 
+// MakeFolder makes a folder inside the stage, to upload into.
+func (s *Stage) MakeFolder(ctx context.Context, name string) error {
+	if err := CheckPath(s.Path(name)); err != nil {
+		return err
+	}
+	_, err := s.g.output(ctx, command{line: "mkdir -p " + s.Path(name)})
+	return err
+}
+
 // Remove deletes the folder, also after ctx was cancelled, and syncs: a snapshot may come next.
 func (s *Stage) Remove(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), cleanupTimeout)

@@ -51,6 +51,8 @@ func (s Spec) Input(platforms ...string) spec.Input {
 		ImagesFrom:   allKnown(s.ImagesFrom),
 		Manifests:    allKnown(s.Manifests),
 		ManifestsAll: allKnown(s.ManifestsAll),
+		TrustFile:    Known(s.Trust),
+		CosignKeys:   allKnown(s.CosignKey),
 		Platforms:    allKnown(platforms),
 	}
 	for _, source := range allKnown(s.Images) {
@@ -86,8 +88,8 @@ func (s Spec) Validate(platforms ...string) error {
 		errs = append(errs, errors.New(`images_from cannot be "-": a plugin has no standard input`))
 		in.ImagesFrom = slices.DeleteFunc(in.ImagesFrom, func(name string) bool { return name == "-" })
 	}
-	_, err := spec.Load(in)
-	errs = append(errs, err)
+	loaded, err := spec.Load(in)
+	errs = append(errs, err, builder.ValidateTrust(loaded.Trust))
 	if in.LockFile != "" {
 		_, err = spec.ReadLock(in.LockFile)
 		errs = append(errs, err)

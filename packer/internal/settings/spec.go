@@ -41,6 +41,10 @@ type Spec struct {
 	NoLock bool `mapstructure:"no_lock"`
 	// Fail if there is no lock file.
 	Locked bool `mapstructure:"locked"`
+	// Files with cosign's public keys. Every image, pause too, must be signed by one of them. It replaces the rules of `spec_file`.
+	CosignKey []string `mapstructure:"cosign_key"`
+	// A file of [trust rules](signatures.md#trust-rules), in place of `cosign_key` and the rules of `spec_file`.
+	Trust string `mapstructure:"trust"`
 	// Registries to reach without TLS. A loopback registry does not need this.
 	PlainHTTP []string `mapstructure:"plain_http"`
 	// How to reach a registry. Most need no block.

@@ -42,10 +42,24 @@ func (b *bake) finish(ctx context.Context, committed result, program *guard.Stag
 			return err
 		}
 	}
-	if !b.want.Guard {
-		return b.note(guard.Remove(ctx, b.Node))
+	return b.settleGuard(ctx, program)
+}
+
+// settleGuard writes or removes the units, and then removes a small program of ours that they no longer run.
+func (b *bake) settleGuard(ctx context.Context, program *guard.Staged) error {
+	small := guard.SmallProgram(b.programPlace())
+	if b.want.Guard {
+		err := b.note(guard.Add(ctx, b.Node, program.Runner))
+		if err != nil || program.Runner == small {
+			return err
+		}
+	} else if err := b.note(guard.Remove(ctx, b.Node)); err != nil {
+		return err
 	}
-	return b.note(guard.Add(ctx, b.Node, program.Runner))
+	if !slices.Contains(b.want.Created, small) || b.Root.CheckWritable(small) != nil {
+		return nil
+	}
+	return b.note(b.Root.Remove(small))
 }
 
 // writePauseArchive keeps an EKS node's archive the same image as the baked one, and reports whether it had to write.

@@ -20,6 +20,8 @@ type Image struct {
 	image.Settings
 	// PinnedByOthers are those of Names that had a pin before we came. It stays when ours goes.
 	PinnedByOthers []string `json:"pinned_by_others,omitempty"`
+	// Signers are those whose signatures the bake verified.
+	Signers []image.Signer `json:"signers,omitempty"`
 
 	Indexes  []ocispec.Descriptor `json:"indexes,omitempty"`
 	Manifest ocispec.Descriptor   `json:"manifest"`
@@ -46,6 +48,7 @@ func NewImage(from bundle.Image, r bundle.Resolved) Image {
 		Names:    from.Names,
 		Pause:    from.Pause,
 		Settings: from.Settings,
+		Signers:  from.Signers,
 		Manifest: bundle.Bare(r.Manifest),
 		Config:   bundle.Bare(r.Config),
 		Layers:   []Layer{},

@@ -21,6 +21,8 @@ type Receipt struct {
 	Version  int              `json:"version"`
 	Requires []bundle.Feature `json:"requires,omitempty"`
 	Flavor   string           `json:"flavor"`
+	// Platform is the node's. The first release did not record it.
+	Platform string `json:"platform,omitempty"`
 	// Config and Address are set only if the user named them.
 	Config  string `json:"config,omitempty"`
 	Address string `json:"address,omitempty"`

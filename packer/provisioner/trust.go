@@ -1,0 +1,106 @@
+package provisioner
+
+import (
+	"context"
+	"fmt"
+	"io/fs"
+	"maps"
+	"os"
+	"path"
+	"slices"
+
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/spec"
+	"github.com/packerpluginprebake/packer-plugin-prebake/packer/internal/guest"
+)
+
+const trustFileName = "trust.yaml"
+
+// putTrust uploads the trust rules and the files that they name, so that the guest checks each signature for itself.
+// It returns the flags that say so.
+func putTrust(ctx context.Context, stage *guest.Stage, rules []spec.TrustRule) ([]string, error) {
+	if len(rules) == 0 {
+		return nil, nil
+	}
+	files, err := packTrust(rules)
+	if err != nil {
+		return nil, fmt.Errorf("reading the trust rules for the guest: %w", err)
+	}
+	for _, name := range slices.Sorted(maps.Keys(files)) {
+		if dir := path.Dir(name); dir != "." {
+			if err := stage.MakeFolder(ctx, dir); err != nil {
+				return nil, err
+			}
+		}
+		if err := stage.PutText(ctx, name, string(files[name])); err != nil {
+			return nil, err
+		}
+	}
+	return []string{"--trust=" + stage.Path(trustFileName)}, nil
+}
+
+// trustFolder is a trust file and all that it names, by paths from its folder.
+// The paths are ours, since Packer cannot upload to every name that a file may have.
+type trustFolder map[string][]byte
+
+// packTrust points rules at where their files will be.
+func packTrust(rules []spec.TrustRule) (trustFolder, error) {
+	folder := trustFolder{}
+	for i := range rules {
+		if err := folder.addRule(&rules[i]); err != nil {
+			return nil, err
+		}
+	}
+	text, err := spec.MarshalTrust(rules)
+	folder[trustFileName] = text
+	return folder, err
+}
+
+func (f trustFolder) addRule(rule *spec.TrustRule) error {
+	var files []*string
+	for i := range rule.CosignKeys {
+		files = append(files, &rule.CosignKeys[i])
+	}
+	if rule.Keyless != nil {
+		files = append(files, &rule.Keyless.TrustedRoot)
+	}
+	if rule.Notation != nil {
+		files = append(files, &rule.Notation.TrustPolicy)
+		store, err := f.addStore(rule.Notation.TrustStore)
+		if err != nil {
+			return err
+		}
+		rule.Notation.TrustStore = store
+	}
+	for _, file := range files {
+		content, err := os.ReadFile(*file)
+		if err != nil {
+			return err
+		}
+		*file = f.newName()
+		f[*file] = content
+	}
+	return nil
+}
+
+func (f trustFolder) newName() string { return fmt.Sprint("trust-", len(f)) }
+
+// addStore takes the certificates of a Notation trust store, and nothing else that lies in its folder.
+func (f trustFolder) addStore(dir string) (string, error) {
+	store := os.DirFS(dir)
+	certificates, err := fs.Glob(store, "x509/*/*/*")
+	if err != nil {
+		return "", err
+	}
+	top := f.newName()
+	for _, certificate := range certificates {
+		name := path.Join(top, path.Dir(certificate), f.newName())
+		if guest.CheckPath("/"+name) != nil {
+			continue // no trust policy can name such a store
+		}
+		f[name], err = fs.ReadFile(store, certificate)
+		if err != nil {
+			return "", fmt.Errorf("in the trust store %q: %w", dir, err)
+		}
+	}
+	return top, nil
+}
