@@ -112,6 +112,9 @@ func openCatalog(ctx context.Context, path string, opts bundle.OpenOptions) (*ca
 	if isArchive(head) {
 		return readBundleCatalog(ctx, f, content, opts)
 	}
+	if layout := layoutOf(head); layout != "" {
+		return readVolumeCatalog(f, layout)
+	}
 	sum := sha256.New()
 	file, err := input.ReadFrom(path, io.TeeReader(content, sum), maxCatalogText)
 	if err != nil {

@@ -14,7 +14,7 @@ import (
 
 // InventoryOptions say what [Inventory] lists. The zero value is this node.
 type InventoryOptions struct {
-	// File is a bundle or a receipt.
+	// File is a bundle, a receipt, or a disk that [Volume] made. Only root can read the last.
 	File string
 	// Root is a node's tree that is mounted here, if there is no File.
 	Root string

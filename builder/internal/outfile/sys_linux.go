@@ -31,3 +31,11 @@ func link(f *os.File, name string) error {
 }
 
 func procPath(f *os.File) string { return fmt.Sprintf("/proc/self/fd/%d", f.Fd()) }
+
+// Reopen returns the unfinished file, open for reading and writing anywhere. The caller closes it.
+func (f *File) Reopen() (*os.File, error) {
+	if f.partial == nil {
+		return nil, writeError(f.path, errors.New("it is not a file of its own"))
+	}
+	return os.OpenFile(procPath(f.file), os.O_RDWR, 0)
+}

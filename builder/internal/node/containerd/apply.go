@@ -11,6 +11,8 @@ import (
 
 	"github.com/containerd/containerd/v2/pkg/archive"
 	"github.com/opencontainers/go-digest"
+
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/rootfs"
 )
 
 // errNeedsParent means that a layer cannot be unpacked before the ones below it.
@@ -62,7 +64,7 @@ func extract(ctx context.Context, blob source, algorithm digest.Algorithm, folde
 	defer stream.Close()
 	defer blob.interrupt()
 
-	err = onOwnThread(func() error {
+	err = rootfs.OnOwnThread(func() error {
 		if _, err := archive.Apply(ctx, folder, stream, opts...); err != nil {
 			return err
 		}

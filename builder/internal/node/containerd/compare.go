@@ -181,11 +181,19 @@ func holds(file string, want io.Reader) (bool, error) {
 
 // UnpackedSize reads a layer and returns about what it takes on a disk.
 func UnpackedSize(ctx context.Context, blobs bundle.Blobs, layer ocispec.Descriptor) (int64, error) {
-	const block = 4096
+	const (
+		block = 4096
+		// entry is an inode of XFS, the larger kind, and its name in a folder. It has room for a short link or attribute.
+		entry, roomInEntry = 640, 200
+	)
 	var size int64
 	err := eachEntry(ctx, blobs, layer, func(header *tar.Header, _ io.Reader) error {
-		size += (header.Size + block - 1) / block * block
-		if header.Typeflag == tar.TypeDir {
+		size += entry + (header.Size+block-1)/block*block
+		extras := len(header.Linkname)
+		for key, value := range header.PAXRecords {
+			extras += len(key) + len(value)
+		}
+		if header.Typeflag == tar.TypeDir || extras > roomInEntry {
 			size += block
 		}
 		return nil

@@ -36,6 +36,9 @@ type Launch struct {
 	Instead []byte
 	// DataRoot and State are the folders that the node's own daemon uses.
 	DataRoot, State string
+	// Enter, if set, takes the place of a chroot: it moves a thread into the mount namespace that Root shows.
+	// The config must then keep the daemon inside that namespace's own mounts, as nothing is tidied after it.
+	Enter func() error
 }
 
 type daemon struct {
@@ -62,17 +65,19 @@ func Start(ctx context.Context, launch Launch) (*Client, error) {
 		return nil, os.NewSyscallError("memfd_create", err)
 	}
 	d := &daemon{Launch: launch, log: os.NewFile(uintptr(fd), "log"), exited: make(chan struct{})}
-	// What containerd makes outside its root and state, parents first, and the mount points of a chroot.
-	d.litter = slices.DeleteFunc([]string{
-		"/run", "/run/containerd", "/run/nri", "/var/run", "/var/run/nri", "/etc/cni", "/etc/cni/net.d",
-		"/opt", "/opt/containerd", "/opt/cni", "/proc", "/sys", "/dev",
-	}, launch.Root.Exists)
+	if launch.Enter == nil {
+		// What containerd makes outside its root and state, parents first, and the mount points of a chroot.
+		d.litter = slices.DeleteFunc([]string{
+			"/run", "/run/containerd", "/run/nri", "/var/run", "/var/run/nri", "/etc/cni", "/etc/cni/net.d",
+			"/opt", "/opt/containerd", "/opt/cni", "/proc", "/sys", "/dev",
+		}, launch.Root.Exists)
+	}
 
 	started := make(chan error, 1)
 	go func() {
 		defer close(d.exited)
 		// The thread lives as long as the daemon, which gets a signal if we are killed.
-		err := onOwnThread(func() error {
+		err := rootfs.OnOwnThread(func() error {
 			err := d.spawn()
 			if err == nil {
 				started <- nil
@@ -96,7 +101,12 @@ func Start(ctx context.Context, launch Launch) (*Client, error) {
 
 func (d *daemon) spawn() error {
 	attr := &syscall.SysProcAttr{Pdeathsig: syscall.SIGTERM, Setsid: true}
-	if d.Root != rootfs.Host {
+	switch {
+	case d.Enter != nil:
+		if err := d.Enter(); err != nil {
+			return err
+		}
+	case d.Root != rootfs.Host:
 		attr.Chroot = string(d.Root)
 		if err := mountChroot(d.Root); err != nil {
 			return err

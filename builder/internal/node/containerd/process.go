@@ -5,7 +5,6 @@ package containerd
 import (
 	"fmt"
 	"os"
-	"runtime"
 	"strconv"
 	"strings"
 	"time"
@@ -97,30 +96,4 @@ func (c *Client) Started() time.Time {
 	}
 	const tick = 10 * time.Millisecond // USER_HZ, on every architecture that containerd has
 	return time.Now().Add(time.Duration(daemon.started+1)*tick - time.Duration(uptime.Nano()))
-}
-
-// onOwnThread runs f on a thread that ends with it, and that has the umask which systemd gives containerd.
-// With a hardened login's 077, folders that a layer only implies would be closed to its containers.
-func onOwnThread(f func() error) error {
-	done := make(chan error)
-	var run func(handedOver chan struct{})
-	run = func(handedOver chan struct{}) {
-		runtime.LockOSThread()
-		close(handedOver)
-		if unix.Gettid() == unix.Getpid() { // the main thread never ends, so it must stay as it is
-			next := make(chan struct{})
-			go run(next)
-			<-next
-			runtime.UnlockOSThread()
-			return
-		}
-		if err := unix.Unshare(unix.CLONE_FS); err != nil {
-			done <- fmt.Errorf("giving a thread its own umask: %w", err)
-			return
-		}
-		unix.Umask(0o022)
-		done <- f()
-	}
-	go run(make(chan struct{}))
-	return <-done
 }

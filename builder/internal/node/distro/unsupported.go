@@ -12,7 +12,7 @@ type otherRuntime struct {
 func unsupported() []otherRuntime {
 	const rancher = "it runs its own containerd on a config that it generates; use its pause-image setting and agent/images folder"
 	return []otherRuntime{
-		{"Bottlerocket", "it renders containerd's config from its API settings at every boot", isBottlerocket},
+		{"Bottlerocket", "it renders containerd's config from its API settings at every boot; put the images on its data volume with prebake volume", isBottlerocket},
 		{"RKE2", rancher, isRancher("rke2")},
 		{"k3s", rancher, isRancher("k3s")},
 		{"CRI-O", "it has its own store and config; use pause_image and pinned_images in crio.conf", usesCRIO},

@@ -1,0 +1,113 @@
+//go:build linux
+
+package volume
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"path/filepath"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/failure"
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/outfile"
+)
+
+// disk is an image file or a block device, open for reading and writing.
+type disk struct {
+	file       *os.File
+	size       int64
+	sectorSize int
+}
+
+// target is where a volume goes. It holds either a whole volume or nothing of ours.
+type target interface {
+	// prepare returns a blank disk with room for the store.
+	prepare(store storeSize) (*disk, error)
+	// explain returns the cause of err, where the target knows a better one.
+	explain(err error) error
+	commit() error
+	// discard takes back what was written, unless it was committed.
+	discard() error
+}
+
+func openTarget(ctx context.Context, opts Options, programs tools) (target, error) {
+	if opts.Device != "" {
+		return openDevice(ctx, opts.Device, opts.Layout, programs.wipefs)
+	}
+	return createImageFile(opts.Output, opts.Size)
+}
+
+// imageFile is a sparse file that takes its name when it is committed.
+type imageFile struct {
+	path string
+	// size is the user's choice, or 0.
+	size int64
+	out  *outfile.File
+	file *os.File
+}
+
+func createImageFile(path string, size int64) (target, error) {
+	if info, err := os.Stat(path); err == nil && !info.Mode().IsRegular() {
+		return nil, fmt.Errorf("%q is not a regular file: name one, or fill a blank device with --device", path)
+	}
+	out, err := outfile.Create(path)
+	if err != nil {
+		return nil, err
+	}
+	file, err := out.Reopen()
+	if err != nil {
+		out.Discard()
+		return nil, err
+	}
+	return &imageFile{path: path, size: size, out: out, file: file}, nil
+}
+
+func (f *imageFile) prepare(store storeSize) (*disk, error) {
+	size := store.disk()
+	if f.size != 0 {
+		if err := store.checkFits(f.size); err != nil {
+			return nil, err
+		}
+		size = roundUp(f.size, mib)
+	}
+	free, err := f.free()
+	if err != nil {
+		return nil, err
+	}
+	if need := int64(store) + logBytes; free < need {
+		return nil, failure.DiskFull.Mark(fmt.Errorf("%q will take %s, and %s has %s free: free some space, or write it elsewhere",
+			f.path, sizeText(need), filepath.Dir(f.path), sizeText(free)))
+	}
+	if err := unix.Ftruncate(int(f.file.Fd()), size); err != nil {
+		return nil, fmt.Errorf("making %q a file of %s: %w", f.path, sizeText(size), err)
+	}
+	return &disk{file: f.file, size: size, sectorSize: 512}, nil
+}
+
+// free returns the bytes that are left on the disk under the file.
+func (f *imageFile) free() (int64, error) {
+	var stat unix.Statfs_t
+	if err := unix.Fstatfs(int(f.file.Fd()), &stat); err != nil {
+		return 0, fmt.Errorf("measuring the disk of %q: %w", f.path, err)
+	}
+	return int64(stat.Bavail) * int64(stat.Bsize), nil //nolint:unconvert // Bsize is narrower on some architectures
+}
+
+// explain sees a full disk under the file, which the file system inside reports as a failing one.
+func (f *imageFile) explain(err error) error {
+	if free, statErr := f.free(); statErr != nil || free > 32*mib {
+		return err
+	}
+	return failure.DiskFull.Mark(fmt.Errorf("the disk that holds %q is full: free some space, or write it elsewhere: %w", f.path, err))
+}
+
+func (f *imageFile) commit() error {
+	return f.out.Commit()
+}
+
+func (f *imageFile) discard() error {
+	f.out.Discard()
+	return f.file.Close()
+}

@@ -1,0 +1,96 @@
+//go:build linux
+
+package volume
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/bundle"
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/containerd"
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/reconcile"
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/rootfs"
+)
+
+// The folders of containerd's root that make up a store.
+const (
+	contentDir   = "io.containerd.content.v1.content"
+	metadataDir  = "io.containerd.metadata.v1.bolt"
+	snapshotsDir = "io.containerd.snapshotter.v1." + Snapshotter
+)
+
+var storeDirs = []string{contentDir, metadataDir, snapshotsDir}
+
+// receiptName is the file in containerd's root that lists what we put there.
+const receiptName = "prebake-volume.json"
+
+// fill puts the images into a mounted file system, and unmounts it.
+func (j job) fill(ctx context.Context, ns namespace, wanted contents, from bundle.Blobs) (Usage, error) {
+	store := j.Layout.storeIn(mountPoint)
+	if err := os.MkdirAll(store, 0o755); err != nil {
+		return Usage{}, err
+	}
+	err := j.withDaemon(ctx, ns, store, wanted, func(client *containerd.Client) error {
+		return j.converge(ctx, client, wanted, from)
+	})
+	if err != nil {
+		return Usage{}, err
+	}
+	if err := j.finish(store, wanted); err != nil {
+		return Usage{}, err
+	}
+	if err := rootfs.SyncFS(mountPoint); err != nil {
+		return Usage{}, fmt.Errorf("writing the volume out: %w", err)
+	}
+	usage, err := usageOf(mountPoint)
+	if err != nil {
+		return Usage{}, err
+	}
+	if err := unix.Unmount(mountPoint, 0); err != nil {
+		return Usage{}, fmt.Errorf("unmounting the volume: %w", err)
+	}
+	return usage, nil
+}
+
+// converge runs the loop of an install.
+func (j job) converge(ctx context.Context, client *containerd.Client, wanted contents, from bundle.Blobs) error {
+	lease := client.NewLease()
+	loop := reconcile.Loop{
+		Applier:     reconcile.Applier{Store: lease, From: from, Transaction: reconcile.Unrecorded{}, Progress: j.Meter("filling")},
+		CRIPatience: wanted.criPatience(),
+	}
+	if _, err := loop.Converge(ctx, wanted.desired()); err != nil {
+		return err // the lease goes with the disk
+	}
+	return lease.Discard(ctx)
+}
+
+// finish leaves only the store and its receipt. What else containerd keeps in its root is about this machine.
+func (j job) finish(store string, wanted contents) error {
+	entries, err := os.ReadDir(store)
+	if err != nil {
+		return err
+	}
+	for _, entry := range entries {
+		path := filepath.Join(store, entry.Name())
+		switch {
+		case !slices.Contains(storeDirs, entry.Name()):
+			err = os.RemoveAll(path)
+		case j.Layout == Bottlerocket:
+			err = labelTree(path)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	text, err := wanted.receipt.Encode()
+	if err != nil {
+		return err
+	}
+	return os.WriteFile(filepath.Join(store, receiptName), text, 0o644)
+}

@@ -1,0 +1,57 @@
+//go:build linux
+
+package volume
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/receipt"
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/rootfs"
+)
+
+// maxReceipt bounds what is read from a disk that may not be ours.
+const maxReceipt = 128 << 20
+
+// ReadReceipt returns what [Build] put on an image file or a device. It mounts that read-only.
+func ReadReceipt(file *os.File, layout Layout) (*receipt.Receipt, error) {
+	size, err := file.Seek(0, io.SeekEnd)
+	if err != nil {
+		return nil, fmt.Errorf("a volume cannot be read from a pipe: %w", err)
+	}
+	d := &disk{file: file, size: size, sectorSize: 512}
+	part, err := findFileSystem(d, layout)
+	if err != nil {
+		return nil, err
+	}
+	var text []byte
+	err = withLoop(d, part, readOnly, func(loop *os.File) error {
+		return withMounted(loop, readOnly, func(namespace) (err error) {
+			text, err = readReceiptFile(filepath.Join(layout.storeIn("/"), receiptName))
+			return err
+		})
+	})
+	if err != nil {
+		return nil, err
+	}
+	return receipt.Parse(receiptName, text)
+}
+
+func readReceiptFile(name string) ([]byte, error) {
+	mounted := rootfs.Root(mountPoint)
+	info, err := mounted.Stat(name)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, fmt.Errorf("it has no %s, so prebake volume did not make it", name)
+	}
+	if err != nil {
+		return nil, err
+	}
+	if !info.Mode().IsRegular() || info.Size() > maxReceipt {
+		return nil, fmt.Errorf("its %s is no file of at most %s", name, sizeText(maxReceipt))
+	}
+	return mounted.ReadFile(name)
+}

@@ -1,0 +1,164 @@
+//go:build linux
+
+// Package volume makes a disk that holds a ready containerd store, and proves it.
+// It works in a mount namespace of its own, with a private containerd, and so needs no node.
+package volume
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"os"
+	"strings"
+
+	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
+
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/bundle"
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/containerd/config"
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/receipt"
+)
+
+// Opener returns the bundle, and a function that closes it. It is called once the tools and the target have passed.
+type Opener func(context.Context) (*bundle.Bundle, func() error, error)
+
+// Options say what [Build] makes.
+type Options struct {
+	Open Opener
+	// Check returns the bundle with the signers that it has verified, or refuses it.
+	Check func(context.Context, *bundle.Bundle) (*bundle.Bundle, error)
+	// Output is the image file to write. Device is the blank device to fill instead.
+	Output, Device string
+	Layout         Layout
+	// Size is that of Output in bytes, or 0 to work it out.
+	Size int64
+	// Platform is one of the bundle's, or "" for its only one, or else this machine's.
+	Platform string
+	// Containerd is the program to build with, or "" for the one on PATH.
+	Containerd string
+
+	Log *slog.Logger
+	// Meter returns the function to which a step reports its progress.
+	Meter func(step string) func(done, total int64)
+}
+
+// Result is a volume that has been proved.
+type Result struct {
+	Contents   *receipt.Receipt
+	Platform   ocispec.Platform
+	Containerd config.Release
+	// Size is that of the whole disk.
+	Size     int64
+	Usage    Usage
+	Proof    Proof
+	Warnings []string
+}
+
+// job is what all steps of a build share.
+type job struct {
+	Options
+	tools   tools
+	release config.Release
+}
+
+// Build writes a volume and proves it. If it fails, an output file is as it was, and a device is blank.
+func Build(ctx context.Context, opts Options) (_ *Result, err error) {
+	programs, err := findTools(opts)
+	if err != nil {
+		return nil, err
+	}
+	release, err := programs.containerdRelease(ctx)
+	if err != nil {
+		return nil, err
+	}
+	out, err := openTarget(ctx, opts, programs)
+	if err != nil {
+		return nil, err
+	}
+	defer func() { err = errors.Join(err, out.discard()) }()
+	source, closeSource, err := opts.Open(ctx)
+	if err != nil {
+		return nil, err
+	}
+	defer func() { _ = closeSource() }() // it was only read
+	source, err = opts.Check(ctx, source)
+	if err != nil {
+		return nil, err
+	}
+
+	j := job{Options: opts, tools: programs, release: release}
+	result, err := j.build(ctx, source, out)
+	if err != nil {
+		return nil, err
+	}
+	if err := context.Cause(ctx); err != nil {
+		return nil, err
+	}
+	if err := out.commit(); err != nil {
+		return nil, err
+	}
+	return result, nil
+}
+
+func (j job) build(ctx context.Context, source *bundle.Bundle, out target) (*Result, error) {
+	wanted, err := chooseContents(ctx, source, j.Platform, j.Layout)
+	if err != nil {
+		return nil, err
+	}
+	result := &Result{Contents: wanted.receipt, Platform: wanted.platform, Containerd: j.release}
+	for _, warning := range wanted.warnings {
+		j.warn(result, warning)
+	}
+	if !isTested(j.release) {
+		j.warn(result, fmt.Sprintf("the stores of containerd %s are not known to open on other releases: "+
+			"build with the release that the nodes run, or with one of %s", j.release, strings.Join(testedReleases, ", ")))
+	}
+
+	store, err := measure(ctx, wanted.receipt.Images, source.Blobs, j.Meter("measuring"))
+	if err != nil {
+		return nil, err
+	}
+	d, err := out.prepare(store)
+	if err != nil {
+		return nil, err
+	}
+	result.Size = d.size
+	j.Log.Info(fmt.Sprintf("filling a disk of %s with %s of images", sizeText(d.size), sizeText(int64(store))))
+	result.Usage, err = j.write(ctx, d, wanted, source.Blobs)
+	if err != nil {
+		return nil, out.explain(err)
+	}
+	if share := result.Usage.share(); share >= kubeletLimit {
+		j.warn(result, fmt.Sprintf("the disk is %.0f%% full, which is past kubelet's limit: give nodes a larger volume", 100*share))
+	}
+
+	j.Log.Info("proving the disk")
+	result.Proof, err = j.prove(ctx, d, wanted, source.Blobs)
+	if err != nil {
+		return nil, out.explain(fmt.Errorf("proving the volume: %w", err))
+	}
+	return result, nil
+}
+
+func (j job) warn(result *Result, text string) {
+	j.Log.Warn(text)
+	result.Warnings = append(result.Warnings, text)
+}
+
+// write makes the file system, fills it, and adds the partition table last, so that no node finds half a volume.
+func (j job) write(ctx context.Context, d *disk, wanted contents, from bundle.Blobs) (Usage, error) {
+	var usage Usage
+	err := withLoop(d, j.Layout.fileSystem(d.size), readWrite, func(loop *os.File) error {
+		if err := j.tools.format(ctx, loop, j.Layout); err != nil {
+			return err
+		}
+		return withMounted(loop, readWrite, func(ns namespace) (err error) {
+			usage, err = j.fill(ctx, ns, wanted, from)
+			return err
+		})
+	})
+	if err == nil && j.Layout == Bottlerocket {
+		err = writePartitionTable(d)
+	}
+	return usage, err
+}

@@ -1,0 +1,137 @@
+package builder
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+
+	"github.com/opencontainers/go-digest"
+
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/image"
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/spec"
+)
+
+// VolumeLayout is how a volume's disk is arranged.
+type VolumeLayout string
+
+const (
+	// LayoutBottlerocket, like the empty string, is Bottlerocket's data volume.
+	LayoutBottlerocket VolumeLayout = "bottlerocket"
+	// LayoutContainerd is a bare file system to mount at containerd's root.
+	LayoutContainerd VolumeLayout = "containerd"
+)
+
+// Validate returns an error if l is not a layout.
+func (l VolumeLayout) Validate() error {
+	if !slices.Contains([]VolumeLayout{"", LayoutBottlerocket, LayoutContainerd}, l) {
+		return fmt.Errorf("unknown layout %q: use bottlerocket or containerd", l)
+	}
+	return nil
+}
+
+// VolumeOptions are the options of [Volume]. Exactly one of Output and Device must be set.
+type VolumeOptions struct {
+	Reporting
+	// Output is the sparse raw disk image to write.
+	Output string
+	// Device is a blank block device to fill. One that is in use or holds any signature is refused.
+	Device string
+	Layout VolumeLayout
+	// Size is that of Output in bytes. The default is the fewest whole GiB that the images fill to at most 80%.
+	Size int64
+	// Platform is one of the bundle's, such as "linux/arm64". The default is its only one, or else this machine's.
+	Platform string
+	// Containerd is the program to build with. The default is the one on PATH.
+	Containerd string
+	// SHA256 makes [Volume] refuse a bundle file with any other checksum.
+	SHA256 string
+	// Trust refuses a bundle unless the signatures that it carries meet these rules. [spec.LoadTrust] reads them.
+	Trust []spec.TrustRule
+}
+
+// Validate returns every mistake in the options that shows without looking at a file.
+func (o VolumeOptions) Validate() error {
+	errs := []error{o.Layout.Validate()}
+	if (o.Output == "") == (o.Device == "") {
+		errs = append(errs, errors.New("name either an output file or a device"))
+	}
+	if o.Output == "-" {
+		errs = append(errs, errors.New("a volume cannot go to standard output: name a file"))
+	}
+	if o.Size < 0 || o.Size > maxVolumeSize {
+		errs = append(errs, errors.New("the size must be over 0, and at most 64TiB"))
+	}
+	if o.Size != 0 && o.Device != "" {
+		errs = append(errs, errors.New("a device has a size of its own: drop the size"))
+	}
+	if _, ok := image.ParsePlatform(o.Platform); o.Platform != "" && !ok {
+		errs = append(errs, fmt.Errorf("platform %q is not one such as linux/arm64", o.Platform))
+	}
+	return errors.Join(errs...)
+}
+
+// layoutOf returns the layout that a disk with this first sector would have, or "" for what is no disk.
+func layoutOf(sector []byte) VolumeLayout {
+	const firstPartitionType, protectiveType, bootSignature = 450, 0xee, 510
+	if bytes.HasPrefix(sector, []byte("XFSB\x00")) {
+		return LayoutContainerd
+	}
+	if len(sector) > bootSignature && sector[firstPartitionType] == protectiveType && bytes.HasPrefix(sector[bootSignature:], []byte{0x55, 0xaa}) {
+		return LayoutBottlerocket
+	}
+	return ""
+}
+
+// readVolumeCatalog reads the receipt that a volume carries. The checksum is that of the receipt.
+func readVolumeCatalog(f *os.File, layout VolumeLayout) (*catalog, error) {
+	listed, err := readVolume(f, layout)
+	if err != nil {
+		return nil, fmt.Errorf("reading the volume %q: %w", f.Name(), err)
+	}
+	text, err := listed.Encode()
+	if err != nil {
+		return nil, err
+	}
+	c := catalogOfReceipt(f.Name(), listed)
+	c.sha256 = digest.FromBytes(text).Encoded()
+	return c, nil
+}
+
+// maxVolumeSize is that of the largest EBS volume.
+const maxVolumeSize = 64 << 40
+
+// VolumeResult says what [Volume] made.
+type VolumeResult struct {
+	// File or Device is where it went.
+	File     string       `json:"file,omitempty"`
+	Device   string       `json:"device,omitempty"`
+	Layout   VolumeLayout `json:"layout"`
+	Platform string       `json:"platform"`
+	// Containerd is the version that wrote the store.
+	Containerd  string `json:"containerd"`
+	Snapshotter string `json:"snapshotter"`
+	// Size is that of the disk, in bytes. Used of Capacity are taken in its file system, as kubelet counts.
+	Size     int64 `json:"size"`
+	Capacity int64 `json:"capacity"`
+	Used     int64 `json:"used"`
+	// PauseName is empty for Bottlerocket, which brings its own pause image.
+	PauseName string           `json:"pause_name"`
+	Images    []InstalledImage `json:"images"`
+	Verified  VolumeProof      `json:"verified"`
+	Warnings  []string         `json:"warnings"`
+}
+
+// VolumeProof is what a fresh containerd showed of the finished disk. Any volume that [Volume] returns
+// has also passed xfs_repair, and has each image under each of its names.
+type VolumeProof struct {
+	// Pinned counts the images that have their pin.
+	Pinned int `json:"pinned"`
+	// Containers counts the images from which a container was created, and its files mounted. None is started.
+	Containers int `json:"containers"`
+	// CRI is whether CRI, which kubelet asks, reported the images and their pins.
+	CRI bool `json:"cri"`
+	// Unproved says, a sentence each, what could not be proved here and why.
+	Unproved []string `json:"unproved"`
+}
