@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"path"
 	"slices"
 
@@ -18,6 +19,8 @@ import (
 const (
 	programName = "prebake"
 	receiptFile = "/var/lib/prebake/receipt.json"
+	// guardProgram is where a bake leaves the program, unless guard_path names another place.
+	guardProgram = "/usr/local/bin/prebake"
 )
 
 // bake is one run of the provisioner.
@@ -79,7 +82,7 @@ type staging struct {
 	secrets *guest.Stage
 }
 
-// withStaging makes the guest's folders, with room for extra bytes, uploads the program, and calls work.
+// withStaging makes the guest's folders, with room for extra bytes, puts the program there, and calls work.
 // Then it removes the folders.
 func (b *bake) withStaging(ctx context.Context, extra int64, work func(staging) (outcome, error)) (done outcome, err error) {
 	files, err := b.guest.Stage(ctx, b.StagingDir, b.program.Size+extra)
@@ -97,28 +100,72 @@ func (b *bake) withStaging(ctx context.Context, extra int64, work func(staging) 
 		defer func() { err = errors.Join(err, secrets.Remove(ctx)) }()
 	}
 
-	b.out.sayf("Uploading %s to the linux/%s guest", size(b.program.Size+extra), b.guest.Arch)
-	program := b.out.meter("uploading prebake", b.program, b.program.Size)
-	if err := files.Put(ctx, programName, program, b.program.Size); err != nil {
+	if err := b.putProgram(ctx, files); err != nil {
 		return outcome{}, err
 	}
 	return work(staging{files: files, secrets: secrets})
 }
 
+// putProgram uploads the program, unless an earlier bake has left the very same on the guest.
+func (b *bake) putProgram(ctx context.Context, files *guest.Stage) error {
+	if b.copyGuestsProgram(ctx, files) {
+		b.out.sayf("The linux/%s guest has this prebake already", b.guest.Arch)
+		return nil
+	}
+	program, err := b.program.Open()
+	if err != nil {
+		return err
+	}
+	defer program.Close()
+	b.out.sayf("Uploading prebake (%s) to the linux/%s guest", size(b.program.Size), b.guest.Arch)
+	return files.Put(ctx, programName, b.out.meter("uploading prebake", program, b.program.Size), b.program.Size)
+}
+
+// copyGuestsProgram reports whether the folder now has the program. Whatever fails here, an upload is the remedy.
+func (b *bake) copyGuestsProgram(ctx context.Context, files *guest.Stage) bool {
+	guestsSum, err := files.Copy(ctx, programName, path.Join(b.Root, cmp.Or(b.GuardPath, guardProgram)))
+	if err != nil {
+		return false
+	}
+	program, err := b.program.Open()
+	if err != nil {
+		return false
+	}
+	defer program.Close()
+	sum, err := checksum(program)
+	return err == nil && sum == guestsSum
+}
+
+// invocation is a command of prebake, without the node's settings.
+type invocation struct {
+	args  []string
+	env   map[string]string
+	trust []spec.TrustRule
+	input io.Reader
+}
+
 // runProgram runs a command of prebake on the guest, with the node's settings, and shows its log as it comes.
-func (b *bake) runProgram(ctx context.Context, staged staging, command []string, env map[string]string) (outcome, error) {
+func (b *bake) runProgram(ctx context.Context, staged staging, command invocation) (outcome, error) {
+	trustFlags, err := putTrust(ctx, staged.files, command.trust)
+	if err != nil {
+		return outcome{}, err
+	}
 	job := guest.Job{
 		Program: programName,
-		Args:    slices.Concat(command, []string{"--json"}, guestFlags(b.Config)),
-		Env:     env,
+		Args:    slices.Concat(command.args, trustFlags, []string{"--json"}, guestFlags(b.Config)),
+		Env:     command.env,
+		Input:   command.input,
 		Secrets: staged.secrets,
 		Log:     b.out.line,
 	}
 	if b.wantsReport() {
 		job.Report = path.Join(b.Root, receiptFile)
 	}
-	b.out.sayf("Running prebake %s on the guest", command[0])
+	b.out.sayf("Running prebake %s on the guest", command.args[0])
 	out, err := staged.files.Run(ctx, job)
+	if err != nil && ctx.Err() != nil {
+		return outcome{}, err
+	}
 	if err != nil {
 		return outcome{}, fmt.Errorf("prebake on the guest: %w", b.guestFailure(out.Stdout, err))
 	}

@@ -2,15 +2,22 @@ package provisioner
 
 import (
 	"encoding/json"
-	"errors"
-	"fmt"
 
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder"
 )
 
+// guestError is a failure of prebake on the guest.
+type guestError struct {
+	// kind is as --json names it. It is empty if the program printed no failure, as when it was killed.
+	kind    string
+	message string
+}
+
+func (e *guestError) Error() string { return e.message }
+
 // guestFailure returns the failure that prebake printed as JSON, with the remedy in Packer's terms.
-// If it printed none, as when it was killed, it returns runErr.
-func (c *Config) guestFailure(stdout []byte, runErr error) error {
+// If it printed none, the words are those of runErr.
+func (c *Config) guestFailure(stdout []byte, runErr error) *guestError {
 	var printed struct {
 		Error struct {
 			Kind    string `json:"kind"`
@@ -18,12 +25,13 @@ func (c *Config) guestFailure(stdout []byte, runErr error) error {
 		} `json:"error"`
 	}
 	if json.Unmarshal(stdout, &printed) != nil || printed.Error.Message == "" {
-		return runErr
+		return &guestError{message: runErr.Error()}
 	}
-	if remedy := c.remedy(printed.Error.Kind); remedy != "" {
-		return fmt.Errorf("%s\n%s", printed.Error.Message, remedy)
+	failed := &guestError{kind: printed.Error.Kind, message: printed.Error.Message}
+	if remedy := c.remedy(failed.kind); remedy != "" {
+		failed.message += "\n" + remedy
 	}
-	return errors.New(printed.Error.Message)
+	return failed
 }
 
 // remedy returns what to change in the template after a failure of this kind on the guest, or "".

@@ -44,15 +44,11 @@ func (b *bake) fetchOnGuest(ctx context.Context) (outcome, error) {
 				return outcome{}, err
 			}
 		}
-		trustFlags, err := putTrust(ctx, staged.files, s.Trust)
-		if err != nil {
-			return outcome{}, err
-		}
-		command := []string{"bake", "--file=" + staged.secrets.Path(spec.DefaultFile), fmt.Sprint("--concurrency=", b.Concurrency)}
+		args := []string{"bake", "--file=" + staged.secrets.Path(spec.DefaultFile), fmt.Sprint("--concurrency=", b.Concurrency)}
 		if b.FirstByteTimeout > 0 {
-			command = append(command, "--first-byte-timeout="+b.FirstByteTimeout.String())
+			args = append(args, "--first-byte-timeout="+b.FirstByteTimeout.String())
 		}
-		return b.runProgram(ctx, staged, append(command, trustFlags...), env)
+		return b.runProgram(ctx, staged, invocation{args: args, env: env, trust: s.Trust})
 	})
 }
 

@@ -1,13 +1,13 @@
 package provisioner
 
 import (
-	"cmp"
 	"context"
 	"crypto/sha256"
 	"encoding/hex"
 	"fmt"
 	"io"
 	"os"
+	"path"
 	"path/filepath"
 	"strings"
 
@@ -15,9 +15,7 @@ import (
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/spec"
 )
 
-const bundleName = "bundle"
-
-// fetchOnHost fetches a bundle, and installs it on the guest.
+// fetchOnHost fetches the images, and installs them on the guest.
 func (b *bake) fetchOnHost(ctx context.Context) (outcome, error) {
 	s, err := b.spec()
 	if err != nil {
@@ -28,22 +26,62 @@ func (b *bake) fetchOnHost(ctx context.Context) (outcome, error) {
 		return outcome{}, err
 	}
 	defer os.RemoveAll(dir)
-
-	b.out.sayf("Fetching the images for %s", strings.Join(s.Platforms, ", "))
-	opts := b.FetchOptions(s)
-	opts.Reporting = b.out.reporting()
-	fetched, err := builder.Fetch(ctx, filepath.Join(dir, "images.tar"), opts)
+	receipt, err := b.saveGuestsReceipt(ctx, dir)
 	if err != nil {
 		return outcome{}, err
 	}
-	bundle, err := os.Open(fetched.File)
+
+	best := route{stream: b.guest.TakesInput(ctx), delta: receipt != ""}
+	return b.deliver(ctx, best, func(r route) (outcome, error) {
+		b.out.sayf("Fetching the images for %s", strings.Join(s.Platforms, ", "))
+		opts := b.FetchOptions(s)
+		opts.Reporting = b.out.reporting()
+		if r.delta {
+			opts.Since = receipt
+		}
+		if !r.stream {
+			return b.fetchAndUpload(ctx, opts, filepath.Join(dir, "images.tar"))
+		}
+		return b.installStream(ctx, terms{trust: s.Trust}, func(ctx context.Context, w io.Writer) error {
+			return builder.FetchTo(ctx, w, opts)
+		})
+	})
+}
+
+// saveGuestsReceipt returns a file in dir that says which layers the guest holds, or "" if it cannot tell.
+func (b *bake) saveGuestsReceipt(ctx context.Context, dir string) (string, error) {
+	text, err := b.guest.ReadText(ctx, path.Join(b.Root, receiptFile))
+	if err != nil {
+		return "", ctx.Err() // most guests have never been baked
+	}
+	file := filepath.Join(dir, "the guest's receipt")
+	if err := os.WriteFile(file, []byte(text), 0o600); err != nil {
+		return "", err
+	}
+	if !isReceipt(ctx, file) {
+		return "", ctx.Err() // the guest will mend it, or say why it cannot
+	}
+	return file, nil
+}
+
+func isReceipt(ctx context.Context, file string) bool {
+	read, err := builder.Diff(ctx, file, file)
+	return err == nil && read.Old.Kind == "receipt"
+}
+
+func (b *bake) fetchAndUpload(ctx context.Context, opts builder.FetchOptions, file string) (outcome, error) {
+	fetched, err := builder.Fetch(ctx, file, opts)
+	if err != nil {
+		return outcome{}, err
+	}
+	bundle, err := os.Open(file)
 	if err != nil {
 		return outcome{}, err
 	}
 	defer bundle.Close()
-	// Packer may kill a cancelled plugin before it has tidied up. Windows refuses this, and waits for the deferred call.
-	_ = os.RemoveAll(dir)
-	return b.install(ctx, bundle, fetched.Size, "", s.Trust)
+	// Packer may kill a cancelled plugin before it has tidied up. Windows refuses this, and waits for the folder's removal.
+	_ = os.Remove(file)
+	return b.installUpload(ctx, bundle, fetched.Size, terms{trust: opts.Spec.Trust})
 }
 
 // installUsersBundle installs the file that the bundle setting names.
@@ -61,40 +99,40 @@ func (b *bake) installUsersBundle(ctx context.Context) (outcome, error) {
 	if err != nil {
 		return outcome{}, err
 	}
+	content := func() io.Reader { return io.NewSectionReader(bundle, 0, info.Size()) }
 	wantSum := parseChecksum(b.BundleSHA256)
 	if wantSum != "" {
 		// The guest would refuse it too, but only after the upload.
-		content := b.out.meter("checking the bundle", io.NewSectionReader(bundle, 0, info.Size()), info.Size())
-		if err := checkSum(content, wantSum); err != nil {
+		if err := requireChecksum(b.out.meter("checking the bundle", content(), info.Size()), wantSum); err != nil {
 			return outcome{}, fmt.Errorf("bundle %q: %w", b.Bundle, err)
 		}
 	}
-	return b.install(ctx, bundle, info.Size(), wantSum, rules)
-}
 
-// install uploads a bundle and installs it. The guest checks it against wantSum, or else against what was sent.
-func (b *bake) install(ctx context.Context, bundle io.Reader, size int64, wantSum string, rules []spec.TrustRule) (outcome, error) {
-	return b.withStaging(ctx, size, func(staged staging) (outcome, error) {
-		trustFlags, err := putTrust(ctx, staged.files, rules)
-		if err != nil {
-			return outcome{}, err
+	held := terms{sha256: wantSum, trust: rules}
+	return b.deliver(ctx, route{stream: b.guest.TakesInput(ctx)}, func(r route) (outcome, error) {
+		if !r.stream {
+			return b.installUpload(ctx, content(), info.Size(), held)
 		}
-		sentSum, err := staged.files.Send(ctx, bundleName, b.out.meter("uploading the images", bundle, size), size)
-		if err != nil {
-			return outcome{}, err
-		}
-		command := []string{"install", "--sha256=" + cmp.Or(wantSum, sentSum), staged.files.Path(bundleName)}
-		return b.runProgram(ctx, staged, append(command, trustFlags...), b.GuestEnvironment)
+		return b.installStream(ctx, held, func(_ context.Context, w io.Writer) error {
+			_, err := io.Copy(w, content())
+			return err
+		})
 	})
 }
 
-func checkSum(r io.Reader, want string) error {
-	hash := sha256.New()
-	if _, err := io.Copy(hash, r); err != nil {
+func requireChecksum(r io.Reader, want string) error {
+	sum, err := checksum(r)
+	if err != nil {
 		return err
 	}
-	if sum := hex.EncodeToString(hash.Sum(nil)); sum != want {
+	if sum != want {
 		return fmt.Errorf("its checksum is %s, but bundle_sha256 is %s: it is another file, or damaged", sum, want)
 	}
 	return nil
+}
+
+func checksum(r io.Reader) (string, error) {
+	hash := sha256.New()
+	_, err := io.Copy(hash, r)
+	return hex.EncodeToString(hash.Sum(nil)), err
 }

@@ -22,9 +22,13 @@ const progressInterval = 10 * time.Second
 type output struct {
 	ui packersdk.Ui
 
-	mu       sync.Mutex
-	step     string
-	reported time.Time
+	mu sync.Mutex
+	// reported is when each step began or was last spoken of. A download and an upload run side by side.
+	reported map[string]time.Time
+}
+
+func newOutput(ui packersdk.Ui) *output {
+	return &output{ui: ui, reported: map[string]time.Time{}}
 }
 
 func (o *output) sayf(format string, args ...any) { o.ui.Say(fmt.Sprintf(format, args...)) }
@@ -46,12 +50,16 @@ func (o *output) line(text string) {
 func (o *output) progress(p builder.Progress) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	if p.Step != o.step {
-		o.step = p.Step
-		o.reported = time.Now()
+	last, begun := o.reported[p.Step]
+	if begun && time.Since(last) < progressInterval {
+		return
 	}
-	if time.Since(o.reported) >= progressInterval && p.Done < p.Total {
-		o.reported = time.Now()
+	o.reported[p.Step] = time.Now()
+	switch {
+	case !begun:
+	case p.Total == unknownSize:
+		o.ui.Message(fmt.Sprintf("%s: %s so far", p.Step, size(p.Done)))
+	case p.Done < p.Total:
 		o.ui.Message(fmt.Sprintf("%s: %d%% of %s", p.Step, 100*p.Done/p.Total, size(p.Total)))
 	}
 }
@@ -74,6 +82,9 @@ func (h logHandler) Handle(_ context.Context, r slog.Record) error {
 	}
 	return nil
 }
+
+// unknownSize is the total of a stream.
+const unknownSize = -1
 
 // meter reports the progress of what is read through it.
 func (o *output) meter(step string, r io.Reader, total int64) io.Reader {

@@ -14,7 +14,7 @@ import (
 func TestOnlyALongStepShowsProgress(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var shown strings.Builder
-		out := &output{ui: &packersdk.BasicUi{Writer: &shown}}
+		out := newOutput(&packersdk.BasicUi{Writer: &shown})
 		for step, seconds := range map[string]int64{"short": 5, "long": 25} {
 			for done := range seconds + 1 {
 				out.progress(builder.Progress{Step: step, Done: done * 1e6, Total: seconds * 1e6})
@@ -22,6 +22,21 @@ func TestOnlyALongStepShowsProgress(t *testing.T) {
 			}
 		}
 		if want := "long: 40% of 25MB\nlong: 80% of 25MB\n"; shown.String() != want {
+			t.Errorf("got %q, want %q", shown.String(), want)
+		}
+	})
+}
+
+func TestStepsSideBySideBothShowProgress(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var shown strings.Builder
+		out := newOutput(&packersdk.BasicUi{Writer: &shown})
+		for done := range int64(15) {
+			out.progress(builder.Progress{Step: "down", Done: done * 1e6, Total: 20e6})
+			out.progress(builder.Progress{Step: "up", Done: done * 1e6, Total: unknownSize})
+			time.Sleep(time.Second)
+		}
+		if want := "down: 50% of 20MB\nup: 10MB so far\n"; shown.String() != want {
 			t.Errorf("got %q, want %q", shown.String(), want)
 		}
 	})

@@ -46,13 +46,12 @@ func (p *Provisioner) Provision(ctx context.Context, ui packersdk.Ui, comm packe
 	if err != nil {
 		return err
 	}
-	program, err := guestbin.Open(config.GuestBinary, machine.Arch)
+	program, err := guestbin.Find(config.GuestBinary, machine.Arch)
 	if err != nil {
 		return err
 	}
-	defer program.Close()
 
-	out := &output{ui: ui}
+	out := newOutput(ui)
 	b := &bake{Config: config, out: out, guest: machine, program: program}
 	baked, err := b.run(ctx)
 	if err != nil {

@@ -42,9 +42,10 @@ func putTrust(ctx context.Context, stage *guest.Stage, rules []spec.TrustRule) (
 // The paths are ours, since Packer cannot upload to every name that a file may have.
 type trustFolder map[string][]byte
 
-// packTrust points rules at where their files will be.
+// packTrust writes the rules so that they point at where their files will be.
 func packTrust(rules []spec.TrustRule) (trustFolder, error) {
 	folder := trustFolder{}
+	rules = slices.Clone(rules)
 	for i := range rules {
 		if err := folder.addRule(&rules[i]); err != nil {
 			return nil, err
@@ -55,15 +56,19 @@ func packTrust(rules []spec.TrustRule) (trustFolder, error) {
 	return folder, err
 }
 
+// addRule changes nothing that the rule shares with its original, which the fetch and a second try still need.
 func (f trustFolder) addRule(rule *spec.TrustRule) error {
 	var files []*string
+	rule.CosignKeys = slices.Clone(rule.CosignKeys)
 	for i := range rule.CosignKeys {
 		files = append(files, &rule.CosignKeys[i])
 	}
 	if rule.Keyless != nil {
+		rule.Keyless = new(*rule.Keyless)
 		files = append(files, &rule.Keyless.TrustedRoot)
 	}
 	if rule.Notation != nil {
+		rule.Notation = new(*rule.Notation)
 		files = append(files, &rule.Notation.TrustPolicy)
 		store, err := f.addStore(rule.Notation.TrustStore)
 		if err != nil {

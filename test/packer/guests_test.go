@@ -6,7 +6,6 @@ import (
 	"encoding/json"
 	"fmt"
 	"net/http"
-	"net/http/httptest"
 	"os"
 	"path/filepath"
 	"strings"
@@ -25,10 +24,15 @@ const (
 )
 
 func TestWaysIn(t *testing.T) {
-	for _, c := range []struct{ name, packer, user, source, settings, prepare string }{
+	for _, c := range []struct {
+		name, packer, user, source, settings, prepare string
+		// asFile is set where the images cannot be streamed.
+		asFile bool
+	}{
 		{name: "Packer 1.9 with scp", packer: "packer-1.9"},
 		{name: "sftp without scp", source: `ssh_file_transfer_method = "sftp"`, prepare: "rm /usr/bin/scp"},
-		{name: "a terminal that sudo requires", source: "ssh_pty = true", prepare: "echo 'Defaults requiretty, use_pty' >" + sudoers},
+		{name: "sudo that logs its input", asFile: true, prepare: "echo 'Defaults log_input' >" + sudoers},
+		{name: "a terminal that sudo requires", asFile: true, source: "ssh_pty = true", prepare: "echo 'Defaults requiretty, use_pty' >" + sudoers},
 		{name: "root without sudo", user: "root", prepare: "rm /usr/bin/sudo"},
 		{
 			name: "runc outside sudo's PATH",
@@ -39,8 +43,8 @@ func TestWaysIn(t *testing.T) {
 			name: "another way to become root", settings: `become_command = "/opt/sudo -u root --"`,
 			prepare: "mv /usr/bin/sudo /opt/sudo",
 		},
-		{name: "a password", settings: `become_password = "it's $ecret"`, prepare: needPassword},
-		{name: "a password on a terminal", source: "ssh_pty = true", settings: `become_password = "it's $ecret"`, prepare: needPassword},
+		{name: "a password", asFile: true, settings: `become_password = "it's $ecret"`, prepare: needPassword},
+		{name: "a password on a terminal", asFile: true, source: "ssh_pty = true", settings: `become_password = "it's $ecret"`, prepare: needPassword},
 		{name: "a talkative login", source: `ssh_file_transfer_method = "sftp"`, prepare: `sed -i '1i case $BASH_EXECUTION_STRING in *sftp*) ;; *) printf "Authorised use only";; esac' ~builder/.bashrc`},
 	} {
 		t.Run(c.name, func(t *testing.T) {
@@ -54,7 +58,11 @@ func TestWaysIn(t *testing.T) {
 				template = strings.Replace(template, `"`+testnode.SSHUser+`"`, `"`+c.user+`"`, 1)
 			}
 			r.packer.Env = append(r.packer.Env, "PACKER_LOG=1", "PACKER_LOG_PATH=log")
-			succeeds(t, r.packer.Build(template), "Proved: a sandbox starts")
+			route := "Streaming the images"
+			if c.asFile {
+				route = "Uploading the images"
+			}
+			succeeds(t, r.packer.Build(template), route, "Proved: a sandbox starts")
 			if r.hostFile("receipt.json") != r.ReadFile("/var/lib/prebake/receipt.json") {
 				t.Error("the report is not the receipt")
 			}
@@ -144,7 +152,7 @@ func TestAChroot(t *testing.T) {
 		    pause_image = %[1]q
 		    images      = [%[3]q]
 		  }
-		}`, r.pause, config, r.app)), "Proved: CRI has the sandbox image", "Not proved:", "Unmounted the tree")
+		}`, r.pause, config, r.app)), "Streaming the images", "Proved: CRI has the sandbox image", "Not proved:", "Unmounted the tree")
 
 	if !strings.Contains(r.ReadFile(config), "localhost/kubernetes/pause:latest") {
 		t.Error("the config with the odd name was not edited")
@@ -162,7 +170,7 @@ func TestATruncatedUploadIsCaught(t *testing.T) {
 	r.Must("mv /usr/bin/scp /usr/bin/scp.real")
 	for file, says := range map[string]string{"prebake": "arrived damaged", "bundle": "checksum"} {
 		r.WriteFile("/usr/bin/scp", "#!/bin/sh\nscp.real \"$@\" && truncate -c -s -1024 \"$2/"+file+"\"\n")
-		fails(t, r.packer.Build(r.template("", "")), says)
+		fails(t, r.packer.Build(r.template("ssh_pty = true", "")), says) // a terminal, so that the bundle is a file
 		r.wantNoStaging()
 		r.Must("test ! -e /var/lib/prebake/receipt.json")
 	}
@@ -179,19 +187,17 @@ func TestCancellingStopsTheGuest(t *testing.T) {
 	} {
 		t.Run(c.name, func(t *testing.T) {
 			r := bootedRig(t)
+			config := r.ReadFile(testnode.ConfigFile)
 			// The guest's first download hangs. If the work went on, its second try would succeed.
 			var stalled atomic.Bool
-			server := &httptest.Server{Listener: r.Listen(), Config: &http.Server{Handler: http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
-				if strings.Contains(req.URL.Path, "/blobs/") && !stalled.Swap(true) {
-					r.Run("touch /started")
-					<-req.Context().Done()
-					return
+			r.intercept(func(_ http.ResponseWriter, req *http.Request) bool {
+				if !strings.Contains(req.URL.Path, "/blobs/") || stalled.Swap(true) {
+					return false
 				}
-				r.registry.ServeHTTP(w, req)
-			})}}
-			server.Start()
-			defer server.Close()
-			r.pause = strings.Replace(r.pause, r.registry.Host, server.Listener.Addr().String(), 1)
+				r.Run("touch /started")
+				<-req.Context().Done()
+				return true
+			})
 			build := r.packer.Command("build", r.packer.Write("node.pkr.hcl", r.template(c.source, `fetch_on = "guest"`)))
 			build.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
 			r.Start(build)
@@ -203,9 +209,7 @@ func TestCancellingStopsTheGuest(t *testing.T) {
 			if err := build.Wait(); err == nil {
 				t.Error("the build succeeded")
 			}
-			r.Await("left=$(" + findStaging + `); test -z "$left"`)
-			r.Await(`test "$(pgrep -c -f 'prebake-stagin[g]-' || true)" = 0`)
-			r.wantUnbaked()
+			r.wantUntouched(config)
 		})
 	}
 }

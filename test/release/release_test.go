@@ -171,7 +171,9 @@ func testForeignGuest(t *testing.T, program string) {
 		r, _ := layer.Compressed()
 		layers[arch], _ = io.ReadAll(r)
 	}
-	t.Log(build(packer, node.Registry().Push("pause:1", index)))
+	// With a terminal, the bundle too is uploaded as a file.
+	pause := fmt.Sprintf("pause_image = %q", node.Registry().Push("pause:1", index))
+	t.Log(packer.Build(required + packer.Template(testnode.SSHUser, "ssh_pty = true", pause)))
 
 	sent, err := elf.NewFile(strings.NewReader(node.ReadFile("/arrived/prebake")))
 	if err != nil || sent.Machine != machine {

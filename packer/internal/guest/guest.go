@@ -9,6 +9,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"regexp"
 	"strings"
 
@@ -88,6 +89,45 @@ func (g *Guest) checkRoot(ctx context.Context) error {
 	return nil
 }
 
+var inodeAnswer = regexp.MustCompile(`@inode:\d+`)
+
+// TakesInput reports whether a large stream of any bytes can go to a [Job] on its standard input. It cannot through
+// a terminal, which would act on some of them, nor after a password, nor with a communicator that passes no input on.
+// Nor may sudo stand between: with log_input it would leave a copy of the stream in the machine image.
+func (g *Guest) TakesInput(ctx context.Context) bool {
+	if g.become.Password != "" {
+		return false
+	}
+	const probe = "input arrives"
+	const printInode = "stat -c @inode:%i - && "
+	asRoot := g.asRoot(printInode + "test ! -t 0 && timeout 30 head -n 1")
+	out, err := g.output(ctx, command{line: printInode + asRoot.line, stdin: strings.NewReader(probe + "\n")})
+	if err != nil || !strings.Contains(out, probe) {
+		return false
+	}
+	inodes := inodeAnswer.FindAllString(out, -1)
+	return len(inodes) == 2 && inodes[0] == inodes[1]
+}
+
+// ReadText returns a text file of the guest. Its name must pass [CheckPath].
+func (g *Guest) ReadText(ctx context.Context, name string) (string, error) {
+	if err := CheckPath(name); err != nil {
+		return "", err
+	}
+	const mark = "@text:"
+	out, err := g.output(ctx, g.asRoot(fmt.Sprintf("test -f %s && echo && sed s/^/%s/ %[1]s", name, mark)))
+	if err != nil {
+		return "", err
+	}
+	var text strings.Builder
+	for line := range strings.Lines(out) {
+		if rest, marked := strings.CutPrefix(line, mark); marked {
+			text.WriteString(rest)
+		}
+	}
+	return text.String(), nil
+}
+
 func goArch(machine string) string {
 	switch machine {
 	case "x86_64":
@@ -109,14 +149,17 @@ func CheckPath(dir string) error {
 	return nil
 }
 
-type command struct{ line, stdin string }
+type command struct {
+	line  string
+	stdin io.Reader
+}
 
 // asRoot wraps a script that holds no quote, dollar sign, backtick or newline.
 func (g *Guest) asRoot(script string) command {
 	c := command{line: strings.TrimSpace(g.become.Command + " /bin/sh -c '" + script + "'")}
 	if g.become.Password != "" {
 		// A terminal's input never ends, so after a wrong password sudo would wait for another. A pipe's does.
-		return command{line: "head -n 1 | " + c.line, stdin: g.become.Password + "\n"}
+		return command{line: "head -n 1 | " + c.line, stdin: strings.NewReader(g.become.Password + "\n")}
 	}
 	return c
 }
@@ -127,10 +170,7 @@ func (g *Guest) start(ctx context.Context, c command, onLine func(string)) (<-ch
 		return nil, err
 	}
 	stdout, stderr := newLineWriters(onLine)
-	cmd := &packersdk.RemoteCmd{Command: c.line, Stdout: stdout, Stderr: stderr}
-	if c.stdin != "" {
-		cmd.Stdin = strings.NewReader(c.stdin)
-	}
+	cmd := &packersdk.RemoteCmd{Command: c.line, Stdin: c.stdin, Stdout: stdout, Stderr: stderr}
 	if err := g.comm.Start(ctx, cmd); err != nil {
 		return nil, err
 	}

@@ -3,8 +3,11 @@
 package guest
 
 import (
+	"bytes"
 	"context"
+	"crypto/sha256"
 	"errors"
+	"fmt"
 	"io"
 	"os"
 	"os/exec"
@@ -200,4 +203,44 @@ func TestAJobStopsInGoodOrder(t *testing.T) {
 			wantGone(t, s.dir)
 		})
 	}
+}
+
+func TestAJobGetsEveryByteOfItsInput(t *testing.T) {
+	s := newStage(t, newLocal(t, nil))
+	if !s.g.TakesInput(t.Context()) {
+		t.Fatal("a pipe is taken for something that carries no input")
+	}
+	input := make([]byte, 1<<20)
+	for i := range input {
+		input[i] = byte(i)
+	}
+	must(t, s.PutText(t.Context(), "program", "#!/bin/sh\nexec sha256sum"))
+	out, err := s.Run(t.Context(), Job{Program: "program", Input: bytes.NewReader(input), Log: func(line string) { t.Errorf("logged %q", line) }})
+	must(t, err)
+	if want := fmt.Sprintf("%x  -\n", sha256.Sum256(input)); string(out.Stdout) != want {
+		t.Errorf("got %q, want %q", out.Stdout, want)
+	}
+}
+
+func TestInputThatDoesNotArriveDirectlyIsNotReliedOn(t *testing.T) {
+	comm := newLocal(t, map[string]string{"direct": `exec "$@"`, "deaf": `exec "$@" </dev/null`, "logging": `cat | "$@"`})
+	for become, want := range map[string]bool{"direct": true, "deaf": false, "logging": false} {
+		g := &Guest{comm: comm, become: Become{Command: become}}
+		if got := g.TakesInput(t.Context()); got != want {
+			t.Errorf("%s: got %t", become, got)
+		}
+	}
+}
+
+func TestReadTextLeavesOutWhatTheLoginSays(t *testing.T) {
+	g := &Guest{comm: newLocal(t, map[string]string{"noisy": `printf 'no newline'; exec "$@"`}), become: Become{Command: "noisy"}}
+	file := filepath.Join(t.TempDir(), "file")
+	_, err := g.ReadText(t.Context(), file)
+	wantError(t, err, "no newline")
+	must(t, os.WriteFile(file, []byte("one\n\n  two"), 0o644))
+	if text, err := g.ReadText(t.Context(), file); err != nil || text != "one\n\n  two" {
+		t.Errorf("got %q, %v", text, err)
+	}
+	_, err = g.ReadText(t.Context(), "/a;b")
+	wantError(t, err, "absolute path of")
 }

@@ -5,6 +5,7 @@ import (
 	_ "embed"
 	"errors"
 	"fmt"
+	"io"
 	"maps"
 	"slices"
 	"strings"
@@ -22,6 +23,9 @@ type Job struct {
 	Env map[string]string
 	// Secrets is a [Guest.SecretStage]. Only Env needs one.
 	Secrets *Stage
+	// Input is its standard input, if [Guest.TakesInput]. The program takes a read error for the end,
+	// and the communicator may go on reading when Run has returned.
+	Input io.Reader
 	// Report is a text file of the guest to bring back if the program succeeds.
 	Report string
 	// Log gets each line of its standard error.
@@ -36,8 +40,12 @@ func (s *Stage) Run(ctx context.Context, job Job) (Output, error) {
 	if err := s.putScript(ctx, job); err != nil {
 		return Output{}, err
 	}
+	run := s.g.asRoot("exec /bin/sh " + s.Path("job.sh"))
+	if job.Input != nil {
+		run.stdin = job.Input
+	}
 	var out Output
-	exited, err := s.g.start(ctx, s.g.asRoot("exec /bin/sh "+s.Path("job.sh")), func(line string) {
+	exited, err := s.g.start(ctx, run, func(line string) {
 		if text, ok := strings.CutPrefix(line, "@stdout "); ok {
 			out.Stdout = append(out.Stdout, text+"\n"...)
 		} else if text, ok := strings.CutPrefix(line, "@report "); ok {
@@ -89,7 +97,8 @@ func (s *Stage) putScript(ctx context.Context, job Job) error {
 	for _, arg := range job.Args {
 		words = append(words, quote(arg))
 	}
-	head := fmt.Sprintf("stage=%s secrets=%s report=%s\nset -- %s\n", quote(s.dir), quote(secrets), quote(job.Report), strings.Join(words, " "))
+	head := fmt.Sprintf("stage=%s secrets=%s report=%s has_input=%t\nset -- %s\n",
+		quote(s.dir), quote(secrets), quote(job.Report), job.Input != nil, strings.Join(words, " "))
 	// A checkout on Windows may have given the script CRLF.
 	return s.PutText(ctx, "job.sh", head+strings.ReplaceAll(jobScript, "\r", ""))
 }

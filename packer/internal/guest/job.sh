@@ -1,4 +1,4 @@
-# Runs "$@" as a job. Before this come $stage, $secrets, $report and the arguments.
+# Runs "$@" as a job. Before this come $stage, $secrets, $report, $has_input and the arguments.
 #
 # Packer cannot signal a remote command, and may exit before a cancelled provisioner has tidied up.
 # So this script stops the job when $stage/cancel appears or nobody reads its heartbeat any more,
@@ -9,7 +9,8 @@ PATH=$PATH:/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin
 export PATH
 umask 022
 cd / || exit
-exec </dev/null 2>&1
+"$has_input" || exec </dev/null
+exec 3<&0 </dev/null 2>&1
 
 stop=
 trap 'stop=1' HUP INT TERM PIPE
@@ -23,7 +24,7 @@ chmod 700 "$1" && mkfifo "$stage/log" || exit
   trap '' HUP INT TERM PIPE
   while IFS= read -r line || [ -n "$line" ]; do printf '%s\n' "$line" 2>/dev/null; done
 ) <"$stage/log" &
-"$@" >"$stage/stdout" 2>"$stage/log" &
+"$@" <&3 3<&- >"$stage/stdout" 2>"$stage/log" &
 job=$!
 
 ticks=0

@@ -168,6 +168,26 @@ func (s *Stage) Put(ctx context.Context, name string, content io.Reader, size in
 	return nil
 }
 
+var checksumAnswer = regexp.MustCompile(`(?m)\b([0-9a-f]{64}) `)
+
+// Copy copies one of the guest's own files into the folder, where an upload may replace it, and returns the
+// copy's SHA-256. The source must pass [CheckPath].
+func (s *Stage) Copy(ctx context.Context, name, source string) (string, error) {
+	if err := CheckPath(source); err != nil {
+		return "", err
+	}
+	script := fmt.Sprintf("test -f %s && touch %s && chown %s %[2]s && cp %[1]s %[2]s && sha256sum %[2]s", source, s.Path(name), s.g.uid)
+	out, err := s.g.output(ctx, s.g.asRoot(script))
+	if err != nil {
+		return "", err
+	}
+	sum := checksumAnswer.FindStringSubmatch(out)
+	if sum == nil {
+		return "", fmt.Errorf("sha256sum answered %q", out)
+	}
+	return sum[1], nil
+}
+
 // PutText is [Stage.Put] for a small file.
 func (s *Stage) PutText(ctx context.Context, name, content string) error {
 	return s.Put(ctx, name, strings.NewReader(content), int64(len(content)))

@@ -2,7 +2,6 @@
 package guestbin
 
 import (
-	"bytes"
 	"debug/buildinfo"
 	"embed"
 	"errors"
@@ -24,23 +23,24 @@ const cliPackage = "github.com/packerpluginprebake/packer-plugin-prebake/cmd/prebake"
 //go:embed embedded
 var embedded embed.FS
 
-// Binary is an open program.
+// Binary is a program.
 type Binary struct {
-	io.ReadCloser
 	Size int64
+	// Open reads it from its start.
+	Open func() (io.ReadCloser, error)
 }
 
-// Open returns the program for linux/arch: the file if one is named, else the one that make embedded,
+// Find returns the program for linux/arch: the file if one is named, else the one that make embedded,
 // else one of this version beside the plugin or on PATH.
-func Open(file, arch string) (Binary, error) {
+func Find(file, arch string) (Binary, error) {
 	if file != "" {
 		// What is not a Go program, such as a wrapper, is the user's affair.
 		if info, err := buildinfo.ReadFile(file); err == nil && platform(info) != "linux/"+arch {
 			return Binary{}, fmt.Errorf("guest_binary %q is for %s, but the guest is linux/%s", file, platform(info), arch)
 		}
-		return openFile(file)
+		return fromFile(file)
 	}
-	if b, err := openEmbedded(embedded, arch); !errors.Is(err, fs.ErrNotExist) {
+	if b, err := fromEmbedded(embedded, arch); !errors.Is(err, fs.ErrNotExist) {
 		return b, err
 	}
 	dirs := filepath.SplitList(os.Getenv("PATH"))
@@ -51,20 +51,18 @@ func Open(file, arch string) (Binary, error) {
 	return search(dirs, arch, own.Main.Version)
 }
 
-func openFile(file string) (Binary, error) {
-	f, err := os.Open(file)
+func fromFile(file string) (Binary, error) {
+	info, err := os.Stat(file)
 	if err != nil {
 		return Binary{}, err
 	}
-	info, err := f.Stat()
-	if err != nil {
-		return Binary{}, errors.Join(err, f.Close())
-	}
-	return Binary{f, info.Size()}, nil
+	open := func() (io.ReadCloser, error) { return os.Open(file) }
+	return Binary{Size: info.Size(), Open: open}, nil
 }
 
-func openEmbedded(files fs.FS, arch string) (Binary, error) {
-	f, err := files.Open("embedded/prebake-linux-" + arch + ".zst")
+func fromEmbedded(files fs.FS, arch string) (Binary, error) {
+	name := "embedded/prebake-linux-" + arch + ".zst"
+	f, err := files.Open(name)
 	if err != nil {
 		return Binary{}, err
 	}
@@ -74,11 +72,18 @@ func openEmbedded(files fs.FS, arch string) (Binary, error) {
 	if err := header.Decode(start[:n]); err != nil {
 		return Binary{}, fmt.Errorf("reading the embedded prebake: %w", err)
 	}
-	r, err := zstd.NewReader(io.MultiReader(bytes.NewReader(start[:n]), f), zstd.WithDecoderConcurrency(1))
-	if err != nil {
-		return Binary{}, err
+	open := func() (io.ReadCloser, error) {
+		f, err := files.Open(name) // an embedded file needs no closing
+		if err != nil {
+			return nil, err
+		}
+		r, err := zstd.NewReader(f, zstd.WithDecoderConcurrency(1))
+		if err != nil {
+			return nil, err
+		}
+		return r.IOReadCloser(), nil
 	}
-	return Binary{r.IOReadCloser(), int64(header.FrameContentSize)}, nil
+	return Binary{Size: int64(header.FrameContentSize), Open: open}, nil
 }
 
 // search takes the first prebake for the guest whose version is the plugin's.
@@ -99,7 +104,7 @@ func search(dirs []string, arch, moduleVersion string) (Binary, error) {
 				return Binary{}, err
 			}
 			if platform(info) == "linux/"+arch && has == version.String() {
-				return openFile(file)
+				return fromFile(file)
 			}
 			passed += fmt.Sprintf("; %s is %s for %s", file, has, platform(info))
 		}

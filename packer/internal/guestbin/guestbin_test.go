@@ -14,19 +14,25 @@ import (
 func TestEmbeddedProgramsKnowTheirSize(t *testing.T) {
 	program := strings.Repeat("program", 1000)
 	encoder, _ := zstd.NewWriter(nil)
-	b, err := openEmbedded(fstest.MapFS{"embedded/prebake-linux-arm64.zst": {Data: encoder.EncodeAll([]byte(program), nil)}}, "arm64")
+	b, err := fromEmbedded(fstest.MapFS{"embedded/prebake-linux-arm64.zst": {Data: encoder.EncodeAll([]byte(program), nil)}}, "arm64")
 	if err != nil {
 		t.Fatal(err)
 	}
-	defer b.Close()
-	if got, err := io.ReadAll(b); string(got) != program || b.Size != int64(len(program)) {
-		t.Errorf("read %d bytes of %d: %v", len(got), b.Size, err)
+	for range 2 {
+		r, err := b.Open()
+		if err != nil {
+			t.Fatal(err)
+		}
+		if got, err := io.ReadAll(r); string(got) != program || b.Size != int64(len(program)) {
+			t.Errorf("read %d bytes of %d: %v", len(got), b.Size, err)
+		}
+		r.Close()
 	}
 }
 
 func TestAProgramForAnotherPlatformIsRefused(t *testing.T) {
 	self, _ := os.Executable()
-	_, err := Open(self, "s390x")
+	_, err := Find(self, "s390x")
 	if want := "is for " + runtime.GOOS + "/" + runtime.GOARCH + ", but the guest is linux/s390x"; err == nil || !strings.Contains(err.Error(), want) {
 		t.Errorf("got %v", err)
 	}

@@ -1,0 +1,100 @@
+package provisioner
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"io"
+
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder"
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/spec"
+)
+
+const (
+	bundleName = "bundle"
+	sendStep   = "uploading the images"
+)
+
+// route is how a bundle gets to the guest. The zero value, a whole bundle that is uploaded as a file, always works.
+type route struct {
+	// stream sends it to the program's standard input, while it is being made.
+	stream bool
+	// delta leaves out the layers that the guest's receipt lists.
+	delta bool
+}
+
+// deliver calls send with the best route, and again with a plainer one if it was the route that failed.
+func (b *bake) deliver(ctx context.Context, r route, send func(route) (outcome, error)) (outcome, error) {
+	for {
+		done, err := send(r)
+		if err == nil || ctx.Err() != nil {
+			return done, err
+		}
+		next, why := b.plainerRoute(r, err)
+		if next == r {
+			return outcome{}, err
+		}
+		b.out.sayf("%v\n%s", err, why)
+		r = next
+	}
+}
+
+// plainerRoute returns the route to take after r has failed, and the reason. It returns r if no other would do better.
+func (c *Config) plainerRoute(r route, err error) (route, string) {
+	failed, onGuest := errors.AsType[*guestError](err)
+	if !onGuest {
+		if r.stream && errors.Is(err, builder.ErrDamagedBundle) {
+			return route{delta: r.delta}, "A stream cannot take back a layer that came wrong: trying again with a file"
+		}
+		return r, ""
+	}
+	switch failed.kind {
+	case builder.ErrorKind(builder.ErrNotFound), builder.ErrorKind(builder.ErrDamagedBundle):
+		return route{stream: r.stream}, "The guest may lack a layer that its receipt lists: trying again with every layer"
+	case "":
+		if c.GuestBinary != "" {
+			return route{}, "guest_binary may be too old for a stream or a delta: trying again with a whole file"
+		}
+	}
+	return r, ""
+}
+
+// terms are what the guest holds a bundle to. Either may be empty.
+type terms struct {
+	sha256 string
+	trust  []spec.TrustRule
+}
+
+// installUpload uploads a bundle and installs it. If the terms have no checksum, the guest checks that of what was sent.
+func (b *bake) installUpload(ctx context.Context, bundle io.Reader, length int64, held terms) (outcome, error) {
+	return b.withStaging(ctx, length, func(staged staging) (outcome, error) {
+		b.out.sayf("Uploading the images (%s)", size(length))
+		sentSum, err := staged.files.Send(ctx, bundleName, b.out.meter(sendStep, bundle, length), length)
+		if err != nil {
+			return outcome{}, err
+		}
+		args := []string{"install", "--sha256=" + cmp.Or(held.sha256, sentSum), staged.files.Path(bundleName)}
+		return b.runProgram(ctx, staged, invocation{args: args, env: b.GuestEnvironment, trust: held.trust})
+	})
+}
+
+// installStream installs the bundle that write makes, while it makes it.
+func (b *bake) installStream(ctx context.Context, held terms, write func(context.Context, io.Writer) error) (outcome, error) {
+	bundle := startStream(ctx, write) // now, so that layers download while the program is uploaded
+	defer bundle.close()
+
+	args := []string{"install", "-"}
+	if held.sha256 != "" {
+		args = append(args, "--sha256="+held.sha256)
+	}
+	return b.withStaging(ctx, 0, func(staged staging) (outcome, error) {
+		if err := bundle.awaitStart(); err != nil {
+			return outcome{}, err
+		}
+		b.out.sayf("Streaming the images")
+		input := b.out.meter(sendStep, bundle, unknownSize)
+		done, err := b.runProgram(ctx, staged, invocation{args: args, env: b.GuestEnvironment, trust: held.trust, input: input})
+		// The guest can only say that the stream was cut. The writer knows why.
+		return done, cmp.Or(bundle.failure(), err)
+	})
+}
