@@ -43,6 +43,9 @@ func TestMistakes(t *testing.T) {
 		"fetch_on = \"guest\"\nimages = [\"./a.tar\"]":      "a file on the host",
 		`guest_binary = "absent"`:                           "guest_binary: ",
 		`guest_environment = { "A B" = "c" }`:               "not the name of a variable",
+		`group = "Team A"`:                                  `"Team A"`,
+		`guard_path = "bin/prebake"`:                        "a whole path",
+		`snapshotter = ["soci", "a b"]`:                     `name "a b" is not valid`,
 		`report_file = "."`:                                 "is a folder",
 		`platform = "windows/amd64"`:                        "not a Linux platform",
 		`images_from = ["-"]`:                               "no standard input",
@@ -54,6 +57,16 @@ func TestMistakes(t *testing.T) {
 		if err := prepare(t, new(Provisioner), settings); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%s: got %v, want %q", settings, err, want)
 		}
+	}
+}
+
+func TestWhatIsNotYetKnownIsNoMistake(t *testing.T) {
+	const settings = `
+		group       = "<unknown>"
+		guard_path  = "<unknown>/prebake"
+		snapshotter = ["<unknown>", "soci"]`
+	if err := prepare(t, new(Provisioner), settings); err != nil {
+		t.Error(err)
 	}
 }
 

@@ -27,14 +27,29 @@ func (c *Config) validate() error {
 	packersdk.LogSecretFilter.Set(settings.Known(c.BecomePassword))
 	return errors.Join(
 		c.Validate(c.platforms()...),
-		builder.Flavor(settings.Known(c.Flavor)).Validate(),
-		builder.VerifyMode(settings.Known(c.Verify)).Validate(),
+		c.checkNode(),
 		c.checkBundle(),
 		c.checkFetchOn(),
 		c.checkDigests(),
 		c.checkGuest(),
 		c.checkReportFile(),
 	)
+}
+
+// checkNode finds now what prebake on the guest would refuse only after a machine has been launched.
+func (c *Config) checkNode() error {
+	opts := builder.InstallOptions{
+		Node:      builder.Node{Flavor: builder.Flavor(settings.Known(c.Flavor))},
+		Verify:    builder.VerifyMode(settings.Known(c.Verify)),
+		Group:     settings.Known(c.Group),
+		GuardPath: settings.Known(c.GuardPath),
+	}
+	for _, name := range c.Snapshotter {
+		if settings.Known(name) != "" {
+			opts.Snapshotters = append(opts.Snapshotters, name)
+		}
+	}
+	return opts.Validate()
 }
 
 func (c *Config) checkBundle() error {
