@@ -236,7 +236,7 @@ func TestOpenRemoteStreams(t *testing.T) {
 				answerTruly(reg, w, req)
 			}
 		})
-		b, done, err := openRemote(t.Context(), r.opts)
+		b, done, err := openRemote(t.Context(), r.opts, nil)
 		r.check(err)
 		image, err := bundle.Resolve(t.Context(), b.Blobs, b.Images[1].Target, b.Platforms[0])
 		r.check(err)

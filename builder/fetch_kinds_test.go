@@ -71,7 +71,7 @@ func TestAFullDiskHasAKind(t *testing.T) {
 
 func TestACacheThatStaysInUseIsLocked(t *testing.T) {
 	r := newFetchRig(t)
-	_, done, err := openRemote(t.Context(), r.opts)
+	_, done, err := openRemote(t.Context(), r.opts, nil)
 	r.check(err)
 	ctx, cancel := context.WithTimeout(t.Context(), 50*time.Millisecond)
 	defer cancel()

@@ -334,7 +334,7 @@ func TestPruneCache(t *testing.T) {
 		t.Errorf("of %d blobs, want the unused manifest, config and layer gone: %+v", len(blobs), result)
 	}
 
-	_, done, err := openRemote(t.Context(), r.opts)
+	_, done, err := openRemote(t.Context(), r.opts, nil)
 	r.check(err)
 	waited := false
 	logger := slog.New(slog.NewTextHandler(writerFunc(func() { waited = true; r.check(done()) }), nil))

@@ -44,7 +44,8 @@ func InstallFrom(ctx context.Context, r io.Reader, opts InstallOptions) (Install
 	})
 }
 
-// Bake is [Fetch] and [Install] in one go, with no file between them: layers are unpacked while they arrive.
+// Bake is [Fetch] and [Install] in one go, with no file between them: layers are unpacked while they arrive,
+// and those that the node has are not downloaded.
 // It leaves no cache unless fetch.CacheDir names one. Of the spec's platforms it takes this machine's,
 // and if fetch has no Reporting it uses that of opts.
 func Bake(ctx context.Context, fetch FetchOptions, opts InstallOptions) (InstallResult, error) {
@@ -76,7 +77,7 @@ func Bake(ctx context.Context, fetch FetchOptions, opts InstallOptions) (Install
 		}
 		inScratch := fetch.CacheDir == ""
 		fetch.CacheDir = cmp.Or(fetch.CacheDir, opening.Scratch)
-		b, done, err := openRemote(ctx, fetch)
+		b, done, err := openRemote(ctx, fetch, opening.Held)
 		if err != nil {
 			return nil, err
 		}
@@ -132,6 +133,10 @@ func installSource(ctx context.Context, opts InstallOptions, open install.Opener
 	out, err := install.Install(ctx, target, check.after(open), opts.settle())
 	if err != nil {
 		return InstallResult{}, err
+	}
+	if warning := receiptNamesWarning(out.Receipt); warning != "" {
+		opts.logger().Warn(warning)
+		out.Warnings = append(out.Warnings, warning)
 	}
 	return InstallResult{
 		Flavor:      Flavor(out.Node.Kind.Name()),

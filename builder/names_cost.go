@@ -3,6 +3,8 @@ package builder
 import (
 	"fmt"
 	"time"
+
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/receipt"
 )
 
 const (
@@ -20,4 +22,14 @@ func namesWarning(images, names int) string {
 	}
 	return fmt.Sprintf("these images have %d names, which add about %s to every start of containerd, and no pod starts meanwhile: "+
 		"list in eks_regions only the regions that the AMI is copied to, and drop the aliases that no pod uses", names, cost.Round(time.Second))
+}
+
+// receiptNamesWarning is [namesWarning] for a node. Every group counts.
+func receiptNamesWarning(r *receipt.Receipt) string {
+	images := r.Merged()
+	names := 0
+	for _, image := range images {
+		names += len(image.Names)
+	}
+	return namesWarning(len(images), names)
 }

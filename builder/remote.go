@@ -51,13 +51,14 @@ func resolveSpec(ctx context.Context, opts FetchOptions) (*fetch.Plan, error) {
 	return fetch.Resolve(ctx, settled)
 }
 
-// openRemote returns a bundle whose layers can be read while they arrive. done stops what is still running and releases the cache.
-func openRemote(ctx context.Context, opts FetchOptions) (b *bundle.Bundle, done func() error, err error) {
+// openRemote returns a bundle whose layers can be read while they arrive, or from held if that is not nil and has them.
+// done stops what is still running and releases the cache.
+func openRemote(ctx context.Context, opts FetchOptions, held bundle.Held) (b *bundle.Bundle, done func() error, err error) {
 	settled, err := opts.settle()
 	if err != nil {
 		return nil, nil, err
 	}
-	run, err := fetch.Start(ctx, fetch.StartOptions{Options: settled, Progress: opts.meter("downloading")})
+	run, err := fetch.Start(ctx, fetch.StartOptions{Options: settled, Held: held, Progress: opts.meter("downloading")})
 	if err != nil {
 		return nil, nil, err
 	}

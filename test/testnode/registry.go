@@ -32,6 +32,7 @@ type Registry struct {
 	handler  http.Handler
 	server   *http.Server
 	requests atomic.Int64
+	sent     atomic.Int64
 }
 
 // Registry starts an empty registry that the node, and commands run beside it, can reach.
@@ -41,7 +42,7 @@ func (n *Node) Registry() *Registry {
 	r := &Registry{Host: l.Addr().String(), t: n.t, handler: registry.New(registry.Logger(log.New(io.Discard, "", 0)))}
 	r.server = &http.Server{ReadHeaderTimeout: time.Minute, Handler: http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
 		r.requests.Add(1)
-		r.handler.ServeHTTP(w, req)
+		r.handler.ServeHTTP(counted{w, &r.sent}, req)
 	})}
 	go func() { _ = r.server.Serve(l) }()
 	n.t.Cleanup(r.Stop)
@@ -62,6 +63,19 @@ func (r *Registry) ServeHTTP(w http.ResponseWriter, req *http.Request) { r.handl
 
 // Requests counts what the registry was asked over the network.
 func (r *Registry) Requests() int64 { return r.requests.Load() }
+
+// TakeSent returns how many bytes the registry has sent over the network since the last call.
+func (r *Registry) TakeSent() int64 { return r.sent.Swap(0) }
+
+type counted struct {
+	http.ResponseWriter
+	sent *atomic.Int64
+}
+
+func (c counted) Write(p []byte) (int, error) {
+	c.sent.Add(int64(len(p)))
+	return c.ResponseWriter.Write(p)
+}
 
 // Stop takes the registry away for good.
 func (r *Registry) Stop() { _ = r.server.Close() }

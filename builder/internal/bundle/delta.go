@@ -41,6 +41,14 @@ func (b Base) String() string {
 	return fmt.Sprintf("%.200q (SHA-256 %s)", b.File, b.SHA256)
 }
 
+// Held are the blobs that the receiver of a bundle has already. Opening one that proves unsound gives an error
+// that wraps fs.ErrNotExist.
+type Held interface {
+	Blobs
+	// Lists reports whether there is a file for a blob. It reads none.
+	Lists(ctx context.Context, blob ocispec.Descriptor) bool
+}
+
 // LeavesOut reports whether the bundle is a delta that lacks this layer.
 func (d Description) LeavesOut(layer digest.Digest) bool {
 	if d.Delta == nil {

@@ -19,6 +19,8 @@ type StartOptions struct {
 	Options
 	// Since makes the bundle a delta, if it has any of these layers.
 	Since *Since
+	// Held, if set, stands in for the downloads of the layers that it has. The bundle is still a whole one.
+	Held bundle.Held
 	// CacheLasts says that the cache will stay, so that its files may as well go to the disk at once.
 	CacheLasts bool
 	// Into, if set, takes the layers as they arrive, where its kind allows that. The cache then gets none.
@@ -39,6 +41,7 @@ type Run struct {
 
 	plan     *Plan
 	download *download.Download
+	held     []*heldLayer
 	saved    map[*Source][]bundle.Layer
 }
 
@@ -77,6 +80,9 @@ func (r *Run) Wait() error { return r.download.Wait() }
 // Close stops what is still running, and leaves the cache.
 func (r *Run) Close() error {
 	r.download.Close()
+	for _, layer := range r.held {
+		layer.close()
+	}
 	return r.plan.Close()
 }
 
@@ -103,22 +109,23 @@ func (p *Plan) start(ctx context.Context, opts StartOptions) (*Run, error) {
 			queue = append(queue, origins.remote[layer.Digest])
 		}
 	}
-	places, err := reserve(ctx, opts.Into, b, queue)
-	if err != nil {
-		return nil, err
-	}
-	downloading := download.Start(ctx, queue, download.Options{
+	how := download.Options{
 		Cache:       p.session.cache,
-		Places:      places,
 		Connections: p.session.client.Connections(),
 		PartSize:    opts.Tuning.PartSize,
 		Lasting:     opts.CacheLasts,
 		Progress:    opts.Progress,
-	})
+	}
+	held, queue := routeHeld(ctx, opts.Held, queue, blobs, how)
+	how.Places, err = reserve(ctx, opts.Into, b, queue)
+	if err != nil {
+		return nil, err
+	}
+	downloading := download.Start(ctx, queue, how)
 	for _, layer := range queue {
 		blobs[layer.Digest] = downloading
 	}
-	return &Run{Bundle: b, plan: p, download: downloading, saved: origins.saved}, nil
+	return &Run{Bundle: b, plan: p, download: downloading, held: held, saved: origins.saved}, nil
 }
 
 func reserve(ctx context.Context, out *bundle.Output, b *bundle.Bundle, queue []download.Layer) (map[digest.Digest]*outfile.Stretch, error) {

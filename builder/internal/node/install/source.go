@@ -23,8 +23,8 @@ type Opener func(context.Context, Opening) (*Source, error)
 type Opening struct {
 	// Scratch is a folder that lasts until the source is closed.
 	Scratch string
-	// Held opens the blobs of which the node has a sound copy. A source may leave those out, as a delta does.
-	Held bundle.Blobs
+	// Held has the blobs of the kept copy and of containerd's store.
+	Held bundle.Held
 	// KeepsPause means that the bundle's pause image will be used only if the user named it.
 	KeepsPause bool
 }
