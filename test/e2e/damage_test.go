@@ -116,13 +116,11 @@ func (d damage) String() string {
 	return strings.TrimSuffix(fmt.Sprintf("%s-%s-%s", d.part, d.harm, d.subject), "-")
 }
 
-// needsUncleanShutdown reports whether only reading an application's content can find the damage, as
-// everything is there, and each blob may have its size. The guard does that after an unclean shutdown.
+// needsUncleanShutdown reports whether only reading an application's layers can find the damage, as
+// every file is there, and may have its size. The guard does that after an unclean shutdown.
 func (d damage) needsUncleanShutdown() bool {
-	if d.subject != ofApp || storePaths[d.part] != "" {
-		return false
-	}
-	return d.harm == older || d == damage{snapshotFile, emptied, ofApp}
+	isOfLayer := slices.Contains([]part{layerBlob, snapshotFolder, snapshotFile}, d.part)
+	return isOfLayer && d.subject == ofApp && d.harm == older
 }
 
 func allDamage() []damage {

@@ -57,8 +57,11 @@ func newInspector(observed *Observed, query Query, where files) *inspector {
 
 func (in *inspector) inspect(ctx context.Context) error {
 	for _, subject := range in.query.Images {
-		for _, blob := range slices.Concat(subject.Metadata(), subject.Layers) {
-			in.inspectBlob(ctx, blob, subject.Depth)
+		for _, blob := range subject.Metadata() {
+			in.inspectBlob(ctx, blob, Deep) // they are small, and one wrong byte stops every container
+		}
+		for _, layer := range subject.Layers {
+			in.inspectBlob(ctx, layer, subject.Depth)
 		}
 		if err := in.inspectChain(ctx, subject); err != nil {
 			return err

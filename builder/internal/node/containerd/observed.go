@@ -18,12 +18,13 @@ import (
 type Depth int
 
 const (
-	// Ordinary looks that each blob's file has its size, and that each snapshot's folder holds as many files and
-	// bytes as when it was unpacked. Past a budget of files, it looks only that a folder is not empty.
+	// Ordinary hashes the indexes, manifest and config. It looks that each layer's file has its size, and that each
+	// snapshot's folder holds as many files and bytes as when it was unpacked. Past a budget of files, it looks
+	// only that a folder is not empty.
 	Ordinary Depth = iota
 	// Counted is Ordinary with no budget.
 	Counted
-	// Deep also hashes each blob, and compares each unpacked file with its layer.
+	// Deep also hashes each layer, and compares each unpacked file with its layer.
 	Deep
 )
 
