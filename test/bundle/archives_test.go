@@ -141,3 +141,26 @@ func imageIDs(t *testing.T, node *testnode.Node) map[string]digest.Digest {
 	}
 	return ids
 }
+
+// A lock holds an archive to the manifests that are made for it, so those must not change between releases.
+func TestTheFirstReleasesLockOfAnArchiveStillHolds(t *testing.T) {
+	t.Setenv("RELEASED", testnode.ReleasedCLI(t))
+	d := newDesk(t)
+	compared := 0
+	for seed := range *seeds {
+		sample := testarchive.Random(t, seed)
+		check(t, os.WriteFile(filepath.Join(d.dir, "saved.tar"), sample.Data, 0o644))
+		released := d.command(`rm -f prebake.lock; "$RELEASED" lock --adopt-pause saved.tar; "$RELEASED" fetch --adopt-pause -o then.tar saved.tar`)
+		// That release dropped in silence what a short index.json lacks.
+		if sample.Damaged || sample.ShortIndex || released.Run() != nil {
+			continue
+		}
+		compared++
+		if out, err := d.command("prebake fetch --locked --adopt-pause -o now.tar saved.tar; cmp then.tar now.tar").CombinedOutput(); err != nil {
+			t.Errorf("%s\n%s", sample.Story, out)
+		}
+	}
+	if compared < *seeds/5 {
+		t.Errorf("the first release took only %d archives", compared)
+	}
+}

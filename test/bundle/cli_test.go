@@ -72,8 +72,8 @@ func TestTheFirstReleaseRefusesADeltaAndReadsItJoined(t *testing.T) {
 	d.run("prebake fetch --since <(cat base.tar) -o piped.tar; prebake inspect piped.tar", 0, fmt.Sprintf("%x", sha256.Sum256(d.read("base.tar"))))
 	d.run("prebake fetch --since= -o delta.tar", 2, "--since is empty")
 
-	d.run(`"$RELEASED" inspect delta.tar`, 1, "version 2", "upgrade prebake")
-	d.run(`"$RELEASED" push delta.tar `+d.reg.Host+"/copy", 1, "version 2", "upgrade prebake")
+	d.run(`"$RELEASED" inspect delta.tar`, 1, `version "2"`, "upgrade prebake")
+	d.run(`"$RELEASED" push delta.tar `+d.reg.Host+"/copy", 1, `version "2"`, "upgrade prebake")
 	d.run(`prebake join -o joined.tar base.tar delta.tar | sha256sum -c; cmp joined.tar plain.tar; "$RELEASED" inspect joined.tar`, 0)
 }
 

@@ -23,6 +23,8 @@ type Sample struct {
 	LeftOut int
 	// Damaged says that a part of it is lost or altered.
 	Damaged bool
+	// ShortIndex says that index.json has lost entries.
+	ShortIndex bool
 }
 
 // Random returns the same sample for the same seed.
@@ -41,7 +43,9 @@ func Random(t testing.TB, seed int) Sample {
 		}
 	}
 	a := tool.Save(t, images...)
+	entries := a.countEntries()
 	story := []string{fmt.Sprintf("seed %d: %s saves %v", seed, tool.Name, images), vary(random, a)}
+	sample.ShortIndex = a.Index != nil && a.countEntries() < entries
 	if random.IntN(5) == 0 {
 		sample.Damaged = true
 		story = append(story, damage(random, a))
@@ -57,6 +61,13 @@ func Random(t testing.TB, seed int) Sample {
 	}
 	sample.Story = strings.Join(story, "; ")
 	return sample
+}
+
+func (a *Archive) countEntries() int {
+	if a.Index == nil {
+		return 0
+	}
+	return len(a.Index.Manifests)
 }
 
 func pick[T string | tar.Format](random *rand.Rand, choices ...T) T {
