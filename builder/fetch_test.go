@@ -166,6 +166,25 @@ func TestLock(t *testing.T) {
 	_ = r.refuse("does not fit", "/more:1", "prebake lock")
 }
 
+func TestTheDigestOfASetFollowsAnImagesPlatforms(t *testing.T) {
+	r := newFetchRig(t)
+	r.add(r.reg.Push("app:1", testregistry.Multi(t, "app")))
+	both := []string{"linux/amd64", "linux/arm64"}
+	r.opts.Spec.Platforms = both
+	digestFor := func(platforms ...string) string {
+		r.opts.Spec.Images[0].Platforms = platforms
+		result, err := Lock(t.Context(), r.opts)
+		r.check(err)
+		return result.Digest
+	}
+	if digestFor(both[0]) == digestFor() || digestFor(both[0]) == digestFor(both[1]) {
+		t.Error("an AMI that has other images would get the same name")
+	}
+	if digestFor(both...) != digestFor() {
+		t.Error("naming every platform changes the digest")
+	}
+}
+
 func TestFetchSaysWhatAReferenceHolds(t *testing.T) {
 	r := newFetchRig(t)
 	chart := mutate.ConfigMediaType(mutate.MediaType(empty.Image, types.OCIManifestSchema1), "application/vnd.cncf.helm.config.v1+json")

@@ -7,13 +7,14 @@ import (
 
 	"github.com/opencontainers/go-digest"
 
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/bundle"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/spec"
 )
 
 // LockResult is what the sources of a spec mean.
 type LockResult struct {
-	// Digest stands for the whole set: it changes when an image, one of its names, or its pause, pin or unpack does.
-	// It does not depend on the platforms.
+	// Digest stands for the whole set: it changes when an image, one of its names or one of its settings does.
+	// It depends on the platforms only if an image is for just some of them.
 	Digest string `json:"digest"`
 	// Pause is nil if the spec adopts the node's.
 	Pause *LockedImage `json:"pause"`
@@ -56,11 +57,19 @@ func Lock(ctx context.Context, opts FetchOptions) (*LockResult, error) {
 			result.Lock.Images = append(result.Lock.Images, spec.Locked{Source: key, Digest: image.Digest})
 		}
 	}
-	var set strings.Builder
-	fmt.Fprintln(&set, r.Description.PauseName)
-	for _, image := range r.Description.Images {
-		fmt.Fprintln(&set, image.Target.Digest, image.Pause, image.Fingerprint(), strings.Join(image.Names, " "))
-	}
-	result.Digest = digest.FromString(set.String()).String()
+	result.Digest = digestOfSet(r.Description).String()
 	return result, r.Close()
+}
+
+// digestOfSet names AMIs, so what an earlier release could describe must keep its digest.
+func digestOfSet(d bundle.Description) digest.Digest {
+	var set strings.Builder
+	fmt.Fprintln(&set, d.PauseName)
+	for _, image := range d.Images {
+		fmt.Fprintln(&set, image.Target.Digest, image.Pause, image.Fingerprint(), strings.Join(image.Names, " "))
+		if len(image.Platforms) > 0 {
+			fmt.Fprintln(&set, "only for", bundle.PlatformNames(image.Platforms))
+		}
+	}
+	return digest.FromString(set.String())
 }
