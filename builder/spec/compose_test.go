@@ -2,8 +2,10 @@ package spec
 
 import (
 	"fmt"
+	"log/slog"
 	"os"
 	"path/filepath"
+	"strings"
 	"testing"
 
 	"github.com/google/go-cmp/cmp"
@@ -48,6 +50,19 @@ registries: [{host: example.com, proxy: "http://proxy:1"}]
 		if diff := cmp.Diff(want, mustLoad(t, in)); diff != "" {
 			t.Errorf("%+v: %s", in, diff)
 		}
+	}
+}
+
+func TestOneSpecDoesNotLimitAnothersPlatformsInSilence(t *testing.T) {
+	inFolder(t,
+		"base.yaml", "images_from: base.txt", "base.txt", "shared:1",
+		"team.yaml", "images_from: team.txt\nimages: [{source: docker.io/shared:1, platforms: amd64}, {source: own:1, platforms: amd64}]",
+		"team.txt", "own:1")
+	var log strings.Builder
+	mustLoad(t, Input{Files: []string{"base.yaml", "team.yaml"}, Logger: slog.New(slog.NewTextHandler(&log, nil))})
+	const want = "base.txt:1: docker.io/library/shared:1 is baked only for the platforms that team.yaml:2 gives it"
+	if !strings.Contains(log.String(), want) || strings.Contains(log.String(), "own:1") {
+		t.Errorf("got %s", &log)
 	}
 }
 

@@ -1,6 +1,7 @@
 package spec
 
 import (
+	"fmt"
 	"io"
 	"io/fs"
 	"log/slog"
@@ -97,6 +98,7 @@ func (r *reader) addKeys(file input.File, keys specKeys) {
 	if len(keys.Platforms) > 0 {
 		r.draft.platforms = append(r.draft.platforms, input.TextsIn(file, keys.Platforms))
 	}
+	first := len(r.draft.images)
 	for _, written := range keys.Images {
 		if entry, ok := readImage(file, written, r.problems); ok {
 			r.draft.images = append(r.draft.images, entry)
@@ -107,10 +109,34 @@ func (r *reader) addKeys(file input.File, keys specKeys) {
 	}
 	r.readManifests(r.paths(file, keys.Manifests), onlyPods)
 	r.readManifests(r.paths(file, keys.ManifestsAll), withMentions)
+	for i := first; i < len(r.draft.images); i++ {
+		r.draft.images[i].spec = file.Name
+	}
 	r.addRules(file, keys.Trust)
 	for _, written := range keys.Registries {
 		if entry, ok := readRegistry(file, written, r.problems); ok {
 			r.draft.registries = append(r.draft.registries, entry)
+		}
+	}
+}
+
+// warnOfNarrowing tells where one spec limits the platforms of an image that another wants for all.
+func (r *reader) warnOfNarrowing() {
+	if r.logger == nil {
+		return
+	}
+	narrowing := map[image.Source]draftImage{}
+	for _, entry := range r.draft.images {
+		if source, err := image.ParseSource(entry.source.Value); err == nil && len(entry.platforms) > 0 {
+			narrowing[source] = entry
+		}
+	}
+	for _, entry := range r.draft.images {
+		source, _ := image.ParseSource(entry.source.Value) // the checks report a mistake
+		other, isNarrowed := narrowing[source]
+		if isNarrowed && len(entry.platforms) == 0 && entry.spec != other.spec {
+			r.logger.Warn(fmt.Sprintf("%s: %s is baked only for the platforms that %s gives it: list its platforms here too, if you need others",
+				entry.source.At, source, other.source.At))
 		}
 	}
 }

@@ -53,6 +53,8 @@ type draftImage struct {
 	platforms []input.Text
 	// stated holds the settings, which need no check and so no place.
 	stated Image
+	// spec is the spec file that has the entry, or names the list or the manifests that have it.
+	spec string
 }
 
 func draftImageOf(i Image) draftImage {

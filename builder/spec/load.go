@@ -57,6 +57,7 @@ func Load(in Input) (Spec, error) {
 	for _, name := range input.Texts(files...) {
 		r.readSpec(name, nil)
 	}
+	r.warnOfNarrowing()
 	r.draft.pause = r.draft.pause.overridden(in)
 	r.draft.add(in.Platforms, in.Images, in.Registries)
 	r.overrideTrust(in.TrustFile, in.CosignKeys)
