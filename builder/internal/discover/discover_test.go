@@ -83,6 +83,7 @@ func TestMentions(t *testing.T) {
 		"a container with a tag key":  {resource(`{containers: [{image: a/b, tag: v2}]}`), "a/b:v2"},
 		"a map with no tags":          {resource(`{images: {web: a/web, pullPolicy: a/b, mode: fast}}`), "a/web:latest"},
 		"a resource's version":        {resource(`{version: "2", serverImage: nats, initImage: busybox}`), "busybox:latest nats:2"},
+		"a step with no tag":          {resource(`{steps: [{image: ubuntu}], templates: [{container: {image: python}}]}`), "python:latest ubuntu:latest"},
 		"a container's version":       {pod(`args: [-version, v2, -nop-image, a/nop]`), "a/nop:latest"},
 		"YAML in a ConfigMap":         {configMap("values.yaml", "proxy:\n  image:\n    repository: a/b\n    tag: v1"), "a/b:v1"},
 		"JSON in a ConfigMap":         {configMap("agent", `{"image": "a/b:v1", "memory": "1Gi"}`), "a/b:v1"},
@@ -91,13 +92,16 @@ func TestMentions(t *testing.T) {
 		"a CRD's default": {`{kind: CustomResourceDefinition, spec: {versions: [{schema: {openAPIV3Schema: {properties: {spec: {properties: {
 			image: {default: "a/b:1", description: "such as c/d:1.2"}}}}}}}]}}`, "a/b:1"},
 
-		"addresses":      {pod(`args: ["--peer=db.default.svc:5432", "--push=https://example.com/m:9091", "--listen=0.0.0.0:80", "--redis=redis:6379", "10.0.0.1/a:1.2"]`), ""},
-		"users":          {pod(`args: ["--user=system:operator", "--role=arn:aws:iam::1:role/a", "--time=12:30"]`), ""},
-		"taints":         {pod(`args: ["--taint=example.com/gpu:NoSchedule", "node.kubernetes.io/a:1.2"]`), ""},
-		"image settings": {resource(`{imagePullPolicy: Always, imagePullSecret: a/b, image: true, icon: {image: a/logo.png}}`), ""},
-		"a chart":        {resource(`{chart: "ghcr.io/a/b:1.2.3", repo: {repository: example.com/charts/a, version: 1.2.3}}`), ""},
-		"a status":       {resource("{}\nstatus: {image: 'a/b:1'}"), ""},
-		"a secret":       {"kind: Secret\nmetadata: {name: s}\nstringData: {image: 'a/b:1'}", ""},
+		"addresses":         {pod(`args: ["--peer=db.default.svc:5432", "--push=https://example.com/m:9091", "--listen=0.0.0.0:80", "--redis=redis:6379", "10.0.0.1/a:1.2"]`), ""},
+		"users":             {pod(`args: ["--user=system:operator", "--role=arn:aws:iam::1:role/a", "--time=12:30"]`), ""},
+		"taints":            {pod(`args: ["--taint=example.com/gpu:NoSchedule", "node.kubernetes.io/a:1.2"]`), ""},
+		"image settings":    {resource(`{imagePullPolicy: Always, imagePullSecret: a/b, image: true, icon: {image: a/logo.png}}`), ""},
+		"a chart":           {resource(`{chart: "ghcr.io/a/b:1.2.3", repo: {repository: example.com/charts/a, version: 1.2.3}}`), ""},
+		"a status":          {resource("{}\nstatus: {image: 'a/b:1'}"), ""},
+		"a kindless status": {"kind: PodList\nitems: [{metadata: {}, status: {containerStatuses: [{image: 'a/b:1'}]}}]", ""},
+		"a list of secrets": {"kind: SecretList\nmetadata: {}\nitems: [{stringData: {image: 'a/b:1'}}]", ""},
+		"what helm pulled":  {"Pulled: public.ecr.aws/a/b:1.0.6\nDigest: sha256:" + hex, ""},
+		"a secret":          {"kind: Secret\nmetadata: {name: s}\nstringData: {image: 'a/b:1'}", ""},
 	} {
 		if got := names(scan(t, c.manifest).Mentions); got != c.want {
 			t.Errorf("%s: got %q, want %q", name, got, c.want)
@@ -140,6 +144,7 @@ func TestOneOddValueLosesNothingElse(t *testing.T) {
 		{"containers: [{image: IMAGE_NAME}]", InvalidName, true},
 		{resource("{image: {repository: example.com/a}}"), NoTag, false},
 		{"env: [{name: DB_IMAGE, value: a/db}, {name: DB_REPO_URL, value: example.com}]", NoTag, false},
+		{resource("{machine: {image: ubuntu}}"), NoTag, false},
 		{resource("{agent: {image: agent, tag: v1}}"), NoRegistry, false},
 		{"args: [-shell-image-win, 'example.com/shell:1']", Windows, false},
 		{resource("{image: 'example.com/shell:1-nanoserver'}"), Windows, false},
@@ -187,6 +192,24 @@ func TestKubectlLists(t *testing.T) {
 		if diff := cmp.Diff(want, scan(t, text)); diff != "" {
 			t.Error(diff)
 		}
+	}
+}
+
+// kubectl prints these as they are, and YAML forbids them or takes them for line ends.
+func TestJSONMayHoldAnyCharacter(t *testing.T) {
+	for _, character := range []rune{0x7f, 0x80, 0x85, 0x9f, 0x2028, 0x2029, 0xfffe, 0xffff, 0x1f600} {
+		found := scan(t, fmt.Sprintf("{\"note\": \"a%c--- b\",\n\"containers\": [{\"image\": \"a:1\"}]}", character))
+		if len(found.Uses) != 1 || found.Uses[0].At.Line != 2 {
+			t.Errorf("%U: got %+v", character, found)
+		}
+	}
+}
+
+func TestJSONThatIsCutShort(t *testing.T) {
+	problems := new(input.Problems)
+	Scan(strings.NewReader(`{"items": [{"containers": [{"image": "a:1"}]}, {"note": "{{`), []string{input.Stdin}, problems)
+	if err := problems.Err(); err == nil || !strings.Contains(err.Error(), "cut short") {
+		t.Errorf("got %v", err)
 	}
 }
 

@@ -54,7 +54,7 @@ var (
 	// addressWords add nothing to the word before them: REPO_URL is a repository.
 	addressWords = []string{"url", "uri", "host", "path"}
 	foreignWords = []string{
-		"chart", "charts", "module", "taint", "taints", "label", "labels", "selector", "password", "token",
+		"chart", "charts", "pulled", "module", "taint", "taints", "label", "labels", "selector", "password", "token",
 		"exclude", "excluded", "ignore", "ignored", "deny", "denied", "blocked", "allowed", "allowlist", "whitelist", "pattern", "patterns", "regex",
 	}
 	// settingWords make a key a setting about images: imagePullPolicy, IMAGE_CACHE_DIR.

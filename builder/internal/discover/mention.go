@@ -2,6 +2,7 @@ package discover
 
 import (
 	"cmp"
+	"slices"
 	"strings"
 
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/image"
@@ -134,14 +135,19 @@ func (s *scanner) scanParts(name parts, shared sharedParts, at scope) {
 	}
 }
 
+// containerLikeKeys hold a container outside a pod template, as in Tekton and Argo.
+var containerLikeKeys = []string{"container", "initContainer", "script", "sidecar", "sidecars", "steps", "stepTemplate", "extraContainers"}
+
 // scanUntagged takes an "image" to mean :latest. But a repository or a base waits for a tag that a program adds.
 func (s *scanner) scanUntagged(f form, name parts, at scope) {
 	main, _ := name.main()
 	meansLatest := main.role == imageRole && !main.isBase && !name.has(repositoryRole)
-	isDistinctive := f.hasSlash || f.isUtility()
+	// Elsewhere "ubuntu" may be the image of a machine.
+	isContainer := f.isOfficial() && slices.Contains(containerLikeKeys, at.key)
+	isDistinctive := f.hasSlash || f.isUtility() || isContainer
 	if meansLatest && isDistinctive {
 		s.take(f, main, at)
-	} else if f.hasSlash {
+	} else if f.hasSlash || f.isOfficial() {
 		s.skip(Skip{Origin: at.origin(main.line), Reason: NoTag, Detail: f.written})
 	}
 }

@@ -114,7 +114,8 @@ func namedSetting(item node) (setting, bool) {
 
 func (s *scanner) walkMapping(n node, at scope) {
 	kind := n.get("kind").text()
-	isObject := kind != "" && n.get("metadata").exists()
+	hasMetadata := n.get("metadata").exists()
+	isObject := kind != "" && hasMetadata
 	if isObject {
 		at = enter(n, kind, at)
 		if isHelmTest(n) {
@@ -123,7 +124,7 @@ func (s *scanner) walkMapping(n node, at scope) {
 		}
 	}
 	switch {
-	case isObject && kind == "Secret":
+	case isObject && strings.TrimSuffix(kind, "List") == "Secret":
 		return // nothing of it may reach a log
 	case kind == "CustomResourceDefinition" && n.get("spec").exists():
 		s.scanSchemas(n.get("spec"), at.as(CRDDefault))
@@ -139,10 +140,12 @@ func (s *scanner) walkMapping(n node, at scope) {
 		architectures = architecturesOf(n)
 	}
 
+	// The items of the API server's own lists state no kind.
+	mayHaveStatus := kind != "" || hasMetadata
 	var settings []setting
 	var nested []entry
 	for _, e := range n.entries() {
-		isReport := e.key == "status" && kind != ""
+		isReport := e.key == "status" && mayHaveStatus
 		switch {
 		case isReport || slices.Contains(proseKeys, e.key):
 		case e.value.is(yaml.ScalarNode):

@@ -11,7 +11,8 @@ import (
 
 var (
 	slashComment = regexp.MustCompile(`(?m)^[ \t]*//.*`)
-	jsonEscape   = regexp.MustCompile(`\\(u[dD][89a-fA-F]..|.)`)
+	// jsonSpecial matches an escape, or a character that YAML forbids or takes for a line end.
+	jsonSpecial = regexp.MustCompile(`\\(u[dD][89a-fA-F]..|.)|[\x7f-\x9f\x{2028}\x{2029}\x{fffe}\x{ffff}]`)
 )
 
 // span is a stretch of text, in bytes.
@@ -40,7 +41,7 @@ func jsonParts(text string, splitLists bool) (parts iter.Seq[part], isJSON bool)
 			for _, s := range spans {
 				lines += strings.Count(text[counted:s.start], "\n")
 				counted = s.start
-				if !yield(part{text: jsonEscape.ReplaceAllStringFunc(text[s.start:s.end], escapeForYAML), linesBefore: lines}) {
+				if !yield(part{text: jsonSpecial.ReplaceAllStringFunc(text[s.start:s.end], escapeForYAML), linesBefore: lines}) {
 					return
 				}
 			}
@@ -128,13 +129,20 @@ func arrayMembers(decoder *json.Decoder, offset int) ([]span, error) {
 	return members, err
 }
 
-// escapeForYAML replaces the two escapes of JSON that the YAML parser refuses. No name has half a surrogate pair.
-func escapeForYAML(escape string) string {
+// escapeForYAML replaces what JSON allows in a string and the YAML parser does not. No name has such a character,
+// or half a surrogate pair.
+func escapeForYAML(special string) string {
 	switch {
-	case escape == `\/`:
+	case special == `\/`:
 		return "/"
-	case len(escape) == len(`\ud800`):
+	case special[0] != '\\', len(special) == len(`\ud800`):
 		return notUTF8
 	}
-	return escape
+	return special
+}
+
+// isCutJSON reports whether text is JSON that stops in the middle of a value.
+func isCutJSON(text string) bool {
+	_, err := jsonValues(text)
+	return errors.Is(err, io.ErrUnexpectedEOF)
 }

@@ -118,6 +118,9 @@ var ErrTemplate = errors.New("render the template first, as with `helm template`
 
 func (d Document) syntaxError(err error) Problem {
 	line, message := cutLine(err.Error())
+	if isCutJSON(d.part.text) {
+		return Problem{At: d.file.At(d.part.linesBefore + line), Err: errors.New("this JSON is cut short: did the command that wrote it fail?")}
+	}
 	problem := Problem{At: d.file.At(d.part.linesBefore + line), Err: fmt.Errorf("not valid YAML: %s", message)}
 	if remedy := syntaxRemedy(d.part.text, line); remedy != nil {
 		problem.Err = fmt.Errorf("%w: %w", problem.Err, remedy)
