@@ -20,11 +20,11 @@ func TestUsage(t *testing.T) {
 		{"__complete install --flavor al", 0, "al2023"},
 		{"instal", 2, "Did you mean this?"},
 		{"install", 2, "prebake install --help"},
-		{"install --flavor al3 x.tar", 2, "use auto, al2023"},
-		{"verify --verify all", 2, "use auto, sandbox"},
+		{"install --flavor al3 x.tar", 2, "one of al2023"},
+		{"verify --verify all", 2, "use auto, containers, sandbox"},
 		{"doctor extra", 2, "prebake doctor --help"},
 		{"repair --watch --start-hook", 2, "none of the others"},
-		{"forget", 2, "at least 1"},
+		{"forget", 2, "at least one image"},
 	} {
 		var out strings.Builder
 		if code := cli.Run(t.Context(), strings.Fields(c.args), nil, &out, &out); code != c.code || !strings.Contains(out.String(), c.want) {
