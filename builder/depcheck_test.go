@@ -5,9 +5,23 @@ package builder_test
 import (
 	"os/exec"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 )
+
+// go-digest refuses every digest whose hash is not linked in. A test's own program has them whatever the package imports.
+func TestAProgramWithOnlyPackageSpecCanReadDigests(t *testing.T) {
+	out, err := exec.Command("go", "list", "-deps", "./spec").Output()
+	if err != nil {
+		t.Fatal(err)
+	}
+	for _, hash := range []string{"crypto/sha256", "crypto/sha512"} {
+		if !slices.Contains(strings.Fields(string(out)), hash) {
+			t.Errorf("package spec does not link %s", hash)
+		}
+	}
+}
 
 func TestImportsStayOnTheirSide(t *testing.T) {
 	for _, side := range []struct {

@@ -2,8 +2,6 @@ package bundle
 
 import (
 	"context"
-	_ "crypto/sha256" // go-digest knows only the algorithms that are linked in
-	_ "crypto/sha512"
 	"errors"
 	"fmt"
 	"io"
