@@ -105,7 +105,12 @@ func Coverage(ctx context.Context, opts CoverageOptions) (*CoverageReport, error
 
 func findWorkloads(opts CoverageOptions) (discover.Result, error) {
 	problems := new(input.Problems)
-	found := discover.Scan(opts.Stdin, opts.Manifests, problems).RefuseGaps(problems)
+	found := discover.Scan(opts.Stdin, opts.Manifests, problems)
+	for i, skip := range found.Skipped {
+		// What a failed command left must not pass as covered.
+		found.Skipped[i].Hides = skip.Hides || skip.Reason == discover.Empty
+	}
+	found = found.RefuseGaps(problems)
 	found.WarnOfSkips(opts.logger())
 	if err := problems.Err(); err != nil {
 		return discover.Result{}, err

@@ -4,7 +4,7 @@ import "github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/failure"
 
 // The kinds of failure that a caller can act on. Test for them with errors.Is: the words of an error may change.
 var (
-	// ErrNotFound is for an image, tag or platform that its source does not have.
+	// ErrNotFound is for a file that does not exist, or an image, tag or platform that its source does not have.
 	ErrNotFound error = failure.NotFound
 	// ErrUnauthorized is for credentials that are lacking, or that a registry or AWS refused.
 	ErrUnauthorized error = failure.Unauthorized

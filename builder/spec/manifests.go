@@ -47,11 +47,11 @@ type Mention struct {
 // Skip is something in a manifest that looks like an image, or may hold one, and was left out.
 type Skip struct {
 	File string `json:"file"`
-	// Line is 0 for a folder.
+	// Line is 0 for a folder or an empty file.
 	Line   int    `json:"line"`
 	Object string `json:"object"`
 	// Reason is "policy_pattern", "placeholder", "template", "helm_test", "windows", "invalid_name", "no_tag",
-	// "no_registry", "chart" or "kustomization".
+	// "no_registry", "chart", "kustomization" or "empty".
 	Reason  string `json:"reason"`
 	Message string `json:"message"`
 }

@@ -119,6 +119,10 @@ func Scan(stdin io.Reader, names []string, problems *input.Problems) Result {
 				problems.AddProblem(err)
 				continue
 			}
+			// In a folder that is usual, as of a template that rendered nothing.
+			if path == name && strings.TrimSpace(file.Text) == "" {
+				s.skip(Skip{Origin: Origin{At: file.At(0)}, Reason: Empty})
+			}
 			s.scanFile(file)
 			if s.isFull() {
 				problems.Addf(file.At(0), "the places that name an image are over the limit of %d", maxFindings)

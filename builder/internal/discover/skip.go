@@ -17,6 +17,7 @@ const (
 	NoRegistry  Reason = "no_registry"
 	Chart       Reason = "chart"
 	Kustomize   Reason = "kustomization"
+	Empty       Reason = "empty"
 )
 
 // Skip is something that looks like an image, or may hold one, and was left out.
@@ -53,6 +54,8 @@ func (s Skip) cause() string {
 		return fmt.Sprintf("%q may be an image, but nothing beside it gives a tag: add it yourself if it is", s.Detail)
 	case NoRegistry:
 		return fmt.Sprintf("%q may be an image, but nothing beside it gives a registry: add it yourself if it is", s.Detail)
+	case Empty:
+		return "it is empty: did the command that wrote it fail?"
 	case Chart:
 		return fmt.Sprintf("this is a Helm chart, whose images show only once it is rendered: pipe `helm template %s` to `prebake images -`", s.Detail)
 	case Kustomize:

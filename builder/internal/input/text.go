@@ -12,6 +12,8 @@ import (
 
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
+
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/failure"
 )
 
 // Stdin is the name by which a user asks for standard input.
@@ -61,6 +63,9 @@ func ReadFrom(name string, r io.Reader, limit int) (File, error) {
 func unreadable(name string, err error) Problem {
 	if pathErr, ok := errors.AsType[*fs.PathError](err); ok {
 		err = pathErr.Err // the problem names the file
+	}
+	if errors.Is(err, fs.ErrNotExist) {
+		err = failure.NotFound.Mark(err)
 	}
 	return Problem{At: Place{File: name}, Err: err}
 }

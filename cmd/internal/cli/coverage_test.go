@@ -90,7 +90,14 @@ images: [{source: ~/app:1, aliases: example.com/app:1}, {source: ~/gpu:1, platfo
 		g.stdin = g.in("containers: [{image: " + c.image + "}]" + c.more)
 		g.run("coverage - --against "+c.against, c.code, g.in(c.want))
 	}
-	g.stdin = ""
+	g.stdin = "kind: List\nitems: []"
 	g.run("coverage --against both.tar -", 1, "nothing was checked")
+	g.stdin = ""
+	g.write("pod.yaml", g.in("containers: [{image: ~/app:1}]"))
+	g.run("coverage --against both.tar pod.yaml -", 1, "<stdin>: it is empty")
+	g.run("images pod.yaml -", 0, "<stdin>: skipped: it is empty")
+	for _, line := range []string{"images absent.yaml", "coverage --against both.tar absent.yaml", "lock -f absent.yaml", "diff absent.lock both.tar"} {
+		g.run(line+" --json", 1, `"not_found"`)
+	}
 	g.run("coverage -", 2, "against")
 }

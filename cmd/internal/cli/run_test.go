@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
+	"os"
 	"path/filepath"
 	"strings"
 	"syscall"
@@ -25,7 +26,8 @@ func TestWithJSONAFailureIsAnObject(t *testing.T) {
 		status int
 		kind   string
 	}{
-		{t.Context(), []string{"images", "--json", absent}, 1, "other"},
+		{t.Context(), []string{"images", "--json", absent}, 1, "not_found"},
+		{t.Context(), []string{"diff", "--json", os.DevNull, os.DevNull}, 1, "other"},
 		{cancelled, []string{"images", "--json", absent}, 1, "interrupted"},
 		{t.Context(), []string{"install", "--json"}, 2, "usage"},
 		{t.Context(), []string{"install", "--flavor=<none>", "--json", absent}, 2, "usage"},

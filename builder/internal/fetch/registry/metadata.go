@@ -35,7 +35,7 @@ func (r *Repository) Resolve(ctx context.Context, tag string, d digest.Digest) (
 	doc := manifestDocument(tag, d)
 	data, err := r.load(ctx, doc)
 	if notFound(err) {
-		return ocispec.Descriptor{}, fmt.Errorf("%w: check the repository's name, and that %s is still there", err, doc.ref)
+		return ocispec.Descriptor{}, fmt.Errorf("%w: check the repository's name, and that %q is still in it", err, doc.ref)
 	}
 	if err != nil {
 		return ocispec.Descriptor{}, err
