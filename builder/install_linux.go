@@ -100,7 +100,7 @@ func namesPause(d bundle.Description) bool {
 	isChosen := func(image bundle.Image) bool {
 		return image.Pause && (image.Source != spec.DefaultPauseImage || slices.ContainsFunc(image.Names, isAlias))
 	}
-	return d.PauseName != spec.DefaultPauseName || slices.ContainsFunc(d.Images, isChosen)
+	return d.RenamesPause || d.PauseName != spec.DefaultPauseName || slices.ContainsFunc(d.Images, isChosen)
 }
 
 // after returns an opener whose source has passed the check.

@@ -83,6 +83,9 @@ func (c checker) pause(d draftPause) Pause {
 	if d.adopt {
 		c.checkAdoption(d)
 		c.claims[name.Tagged()] = claim{by: image.Source{Repository: "the node's pause image"}, at: typedName.At}
+		if len(d.names) == 0 {
+			return Pause{Adopt: true}
+		}
 		return Pause{Name: name.Tagged(), Adopt: true}
 	}
 	typedSource := c.agreed("pause source", d.sources, DefaultPauseImage)

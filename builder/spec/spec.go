@@ -49,7 +49,8 @@ type Spec struct {
 type Pause struct {
 	// Source is as [Image.Source]. The default is [DefaultPauseImage].
 	Source string `yaml:"source,omitempty"`
-	// Name is what containerd's config calls it. The default is [DefaultPauseName].
+	// Name is what containerd's config calls it. The default is [DefaultPauseName],
+	// except that an adopted image with no Name keeps the one that the node's config gives it.
 	Name string `yaml:"name,omitempty"`
 	// Adopt keeps the pause image that the node has, and fetches none.
 	Adopt bool `yaml:"adopt,omitempty"`

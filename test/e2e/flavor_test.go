@@ -95,13 +95,6 @@ func TestAnAliasCoversAUsersOwnTemplate(t *testing.T) {
 	r.contains(r.ReadFile(testnode.ConfigFile), regionalPause)
 }
 
-func TestUbuntuWarnsOfAHelperThatAlwaysPulls(t *testing.T) {
-	r := newRig(t, "1.7", "ubuntu-eks")
-	r.Boot()
-	r.WriteFile("/usr/local/share/eks/pull-sandbox-image.sh", "#!/bin/sh\n# ctr images ls\nctr -n k8s.io image pull \"$1\"\n")
-	r.contains(strings.Join(r.bake("").Warnings, ""), "pull-sandbox-image.sh pulls")
-}
-
 func TestOtherRuntimesAreRefused(t *testing.T) {
 	r := booted(t, "2.4")
 	before := r.fingerprint()

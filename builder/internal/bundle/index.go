@@ -21,6 +21,7 @@ const (
 	keyVersion    = "prebake.bundle.version"
 	keyRequires   = "prebake.bundle.requires"
 	keyPauseName  = "prebake.bundle.pause-name"
+	keyRenames    = "prebake.bundle.renames-pause"
 	keyPlatforms  = "prebake.bundle.platforms"
 	keyChecksum   = "prebake.bundle.checksum"
 	keyBaseFile   = "prebake.bundle.base.file"
@@ -75,6 +76,9 @@ func (d Description) annotations() map[string]string {
 	}
 	if len(requires) > 0 {
 		annotations[keyRequires] = joinList(requires)
+	}
+	if d.RenamesPause {
+		annotations[keyRenames] = "true"
 	}
 	if d.Delta != nil {
 		annotations[keyBaseFile] = d.Delta.Base.File
@@ -151,10 +155,11 @@ func Describe(index ocispec.Index) (Description, error) {
 	}
 	base := Base{File: annotations[keyBaseFile], SHA256: annotations[keyBaseSHA256]}
 	d := Description{
-		PauseName: annotations[keyPauseName],
-		Platforms: wanted,
-		Images:    images,
-		Delta:     NewDelta(base, splitList[digest.Digest](annotations[keyBaseLayers])),
+		PauseName:    annotations[keyPauseName],
+		RenamesPause: annotations[keyRenames] == "true",
+		Platforms:    wanted,
+		Images:       images,
+		Delta:        NewDelta(base, splitList[digest.Digest](annotations[keyBaseLayers])),
 	}.Sorted()
 	return d, d.Validate()
 }

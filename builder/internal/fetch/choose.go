@@ -81,7 +81,7 @@ func (s *session) withoutNameless(source *Source) []bundle.Image {
 	var named []bundle.Image
 	var nameless []string
 	for _, image := range all {
-		if slices.ContainsFunc(image.Names, func(name string) bool { return name != s.Spec.Pause.Name }) {
+		if slices.ContainsFunc(image.Names, func(name string) bool { return name != pauseNameOf(s.Spec) }) {
 			named = append(named, image)
 		} else {
 			nameless = append(nameless, image.Target.Digest.String())

@@ -1,6 +1,7 @@
 package fetch
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -11,10 +12,12 @@ import (
 
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/bundle"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/image"
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/spec"
 )
 
 // describe names the images. Entries with one digest that share a name, as two tags of a repository do, become one image.
-func describe(sources []*Source, pauseName string, wanted []ocispec.Platform) (bundle.Description, error) {
+func describe(sources []*Source, s spec.Spec, wanted []ocispec.Platform) (bundle.Description, error) {
+	pauseName := pauseNameOf(s)
 	var errs []error
 	owners := owners{}
 	for _, source := range sources {
@@ -33,6 +36,7 @@ func describe(sources []*Source, pauseName string, wanted []ocispec.Platform) (b
 		return bundle.Description{}, err
 	}
 	description := bundle.Description{PauseName: pauseName, Platforms: wanted, Images: owners.images()}.Sorted()
+	description.RenamesPause = s.Pause.Adopt && s.Pause.Name == spec.DefaultPauseName
 	return description, description.Validate()
 }
 
@@ -188,4 +192,9 @@ func parseNames(names []string) ([]image.Source, error) {
 		parsed = append(parsed, source)
 	}
 	return parsed, nil
+}
+
+// pauseNameOf returns the name that a bundle reserves for the pause image.
+func pauseNameOf(s spec.Spec) string {
+	return cmp.Or(s.Pause.Name, spec.DefaultPauseName)
 }

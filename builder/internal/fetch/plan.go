@@ -94,7 +94,7 @@ func Resolve(ctx context.Context, opts Options) (*Plan, error) {
 			return nil, errors.Join(err, plan.Close())
 		}
 	}
-	plan.Description, err = describe(sources, opts.Spec.Pause.Name, wanted)
+	plan.Description, err = describe(sources, opts.Spec, wanted)
 	if err != nil {
 		return nil, errors.Join(err, plan.Close())
 	}

@@ -9,6 +9,7 @@ import (
 	"io/fs"
 	"slices"
 
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/containerd"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/containerd/config"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/rootfs"
 )
@@ -16,7 +17,7 @@ import (
 // PlanConfig returns the changes that make containerd use a sandbox image, now and after the node's boot.
 func (n *Node) PlanConfig(sandboxImage string) ([]config.Change, error) {
 	var changes []config.Change
-	if !n.StandIn {
+	if !n.StandIn && !n.NamesAtEveryBoot(sandboxImage) {
 		live, err := n.Config.Plan(sandboxImage)
 		if err != nil {
 			return nil, err
@@ -25,6 +26,19 @@ func (n *Node) PlanConfig(sandboxImage string) ([]config.Change, error) {
 	}
 	templates, err := n.PlanTemplates(sandboxImage)
 	return appendOtherFiles(changes, templates), err
+}
+
+// NamesAtEveryBoot reports whether the boot writes a config that leads to this sandbox image, perhaps in another
+// spelling. An edit would then cost a restart, and be undone.
+func (n *Node) NamesAtEveryBoot(sandboxImage string) bool {
+	configured := n.Config.SandboxImage.Value
+	leadsThere := containerd.NameForCRI(configured) == sandboxImage && !n.NeedsExactName()
+	return leadsThere && n.ServesCRI() && n.Kind.LastingFix(n.Root) != ""
+}
+
+// NeedsExactName reports whether containerd looks the sandbox image up as the config spells it, with no default tag.
+func (n *Node) NeedsExactName() bool {
+	return n.Release.AtLeast(2, 3, 0) && !n.Release.AtLeast(2, 3, 4)
 }
 
 // PlanTemplates returns the changes that make it use that image after the node's boot.

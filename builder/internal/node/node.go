@@ -13,6 +13,7 @@ import (
 	"fmt"
 	"path"
 	"path/filepath"
+	"slices"
 	"strings"
 	"time"
 
@@ -122,6 +123,12 @@ func Inspect(ctx context.Context, opts Options) (*Node, error) {
 	}
 	if err := n.findDaemon(ctx, pid, opts); err != nil {
 		return nil, err
+	}
+
+	if opts.Flavor == "" {
+		if err := distro.CheckEndpoint(n.Root, n.Address); err != nil {
+			return nil, failure.UnsupportedNode.Mark(fmt.Errorf("%w, and no other is supported. If a later step points kubelet at that one, pass --flavor %s", err, kind.Name()))
+		}
 	}
 
 	n.Unwritten = kind.Unwritten(n.Root, n.Release)
@@ -284,13 +291,20 @@ func (n *Node) Store() containerd.Stopped {
 
 // Connect returns a client of the running containerd, or else of a private one on the same store.
 // For the latter the caller must hold the run lock.
-func (n *Node) Connect(ctx context.Context) (*containerd.Client, error) {
+func (n *Node) Connect(ctx context.Context, alsoUses []string) (*containerd.Client, error) {
 	if n.Running {
 		return containerd.Connect(ctx, n.Address, n.DataRoot)
 	}
 	launch := containerd.Launch{Root: n.Root, Binary: n.Binary, Config: n.Config.Path, DataRoot: n.DataRoot, State: n.State}
 	if n.StandIn {
 		launch.Instead = n.Unwritten.Text
+	}
+	if n.Snapshotter() == distro.SOCI || slices.Contains(alsoUses, distro.SOCI) {
+		soci, err := n.planSOCI(ctx)
+		if err != nil {
+			return nil, err
+		}
+		launch.Proxy = soci
 	}
 	return containerd.Start(ctx, launch)
 }

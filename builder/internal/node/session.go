@@ -47,8 +47,12 @@ type Session struct {
 	Store *containerd.Lease
 	// LeaveRunning forbids a restart.
 	LeaveRunning bool
+	// AlsoUses are the snapshotters that a private daemon must have, beside the node's own.
+	AlsoUses []string
 
 	connected bool
+	// borrowed is set while containerd.service is stopped for a private daemon's sake.
+	borrowed bool
 }
 
 // Open inspects the node.
@@ -62,7 +66,10 @@ func (t Target) Open(ctx context.Context) (*Session, error) {
 
 // Connect is [Node.Connect]. The caller must Close the session.
 func (s *Session) Connect(ctx context.Context) error {
-	client, err := s.Node.Connect(ctx)
+	if s.connected {
+		return nil
+	}
+	client, err := s.Node.Connect(ctx, s.AlsoUses)
 	if err != nil {
 		return err
 	}
@@ -74,12 +81,13 @@ func (s *Session) Connect(ctx context.Context) error {
 	return nil
 }
 
-// Close drops the lease and the connection, and stops a private daemon.
+// Close drops the lease and the connection, stops a private daemon, and starts a service that was borrowed from.
 func (s *Session) Close(ctx context.Context) error {
-	if !s.connected {
-		return nil
+	var err error
+	if s.connected {
+		err = errors.Join(s.Store.Release(ctx), s.disconnect())
 	}
-	return errors.Join(s.Store.Release(ctx), s.disconnect())
+	return errors.Join(err, s.resumeService(ctx))
 }
 
 func (s *Session) disconnect() error {
@@ -96,10 +104,8 @@ func (s *Session) Observe(ctx context.Context, query containerd.Query) (*contain
 	if !s.connected && !s.Node.Running {
 		return s.Node.Store().Observe(ctx, query)
 	}
-	if !s.connected {
-		if err := s.Connect(ctx); err != nil {
-			return nil, err
-		}
+	if err := s.Connect(ctx); err != nil {
+		return nil, err
 	}
 	return s.Store.Observe(ctx, query)
 }

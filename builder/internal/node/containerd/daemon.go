@@ -39,6 +39,7 @@ type Launch struct {
 	// Enter, if set, takes the place of a chroot: it moves a thread into the mount namespace that Root shows.
 	// The config must then keep the daemon inside that namespace's own mounts, as nothing is tidied after it.
 	Enter func() error
+	Proxy Proxy
 }
 
 type daemon struct {
@@ -47,6 +48,7 @@ type daemon struct {
 	log    *os.File
 	exited chan struct{}
 	litter []string
+	proxy  *child // if we started one
 }
 
 // Start runs the node's containerd on the node's store, with a socket of its own.
@@ -72,13 +74,16 @@ func Start(ctx context.Context, launch Launch) (*Client, error) {
 			"/opt", "/opt/containerd", "/opt/cni", "/proc", "/sys", "/dev",
 		}, launch.Root.Exists)
 	}
+	if dir := path.Dir(launch.Proxy.Address); launch.Proxy.Command != nil && !launch.Root.Exists(dir) {
+		d.litter = append(d.litter, dir)
+	}
 
 	started := make(chan error, 1)
 	go func() {
 		defer close(d.exited)
 		// The thread lives as long as the daemon, which gets a signal if we are killed.
 		err := rootfs.OnOwnThread(func() error {
-			err := d.spawn()
+			err := d.spawn(ctx)
 			if err == nil {
 				started <- nil
 				_ = d.cmd.Wait()
@@ -99,15 +104,13 @@ func Start(ctx context.Context, launch Launch) (*Client, error) {
 	return c, nil
 }
 
-func (d *daemon) spawn() error {
-	attr := &syscall.SysProcAttr{Pdeathsig: syscall.SIGTERM, Setsid: true}
+func (d *daemon) spawn(ctx context.Context) error {
 	switch {
 	case d.Enter != nil:
 		if err := d.Enter(); err != nil {
 			return err
 		}
 	case d.Root != rootfs.Host:
-		attr.Chroot = string(d.Root)
 		if err := mountChroot(d.Root); err != nil {
 			return err
 		}
@@ -126,18 +129,39 @@ func (d *daemon) spawn() error {
 			return err
 		}
 	}
+	if d.Proxy.Name != "" {
+		around := d.Proxy.configAround(config)
+		config = runDir + "/with-proxy.toml"
+		if _, err := d.Root.WriteFile(config, around, 0o600); err != nil {
+			return err
+		}
+	}
+	if d.Proxy.Command != nil {
+		if err := d.startProxy(ctx); err != nil {
+			return err
+		}
+	}
 	// Containers outlive a stopped containerd. A daemon that cannot see their shims would record them as dead.
 	state := runDir + "/state"
 	if hasTasks(d.Root, d.State) {
 		state = d.State
 	}
-	d.cmd = &exec.Cmd{
-		Path: d.Binary,
-		Args: []string{d.Binary, "--config", config, "--root", d.DataRoot, "--state", state, "--address", runDir + "/containerd.sock"},
+	d.cmd = d.command([]string{d.Binary, "--config", config, "--root", d.DataRoot, "--state", state, "--address", runDir + "/containerd.sock"})
+	return d.cmd.Start()
+}
+
+// command returns one of the node's programs, set to run inside the node and to end if we are killed.
+func (d *daemon) command(args []string) *exec.Cmd {
+	attr := &syscall.SysProcAttr{Pdeathsig: syscall.SIGTERM, Setsid: true}
+	if d.Root != rootfs.Host && d.Enter == nil {
+		attr.Chroot = string(d.Root)
+	}
+	return &exec.Cmd{
+		Path: args[0],
+		Args: args,
 		Env:  []string{"PATH=" + path.Dir(d.Binary) + ":" + rootfs.SystemPath + ":" + os.Getenv("PATH")},
 		Dir:  "/", Stdout: d.log, Stderr: d.log, SysProcAttr: attr,
 	}
-	return d.cmd.Start()
 }
 
 // mountChroot gives the calling thread a mount namespace in which the tree has what containerd needs.
@@ -216,17 +240,14 @@ func (c *Client) explain(err error) error {
 }
 
 func (d *daemon) stop() error {
-	_ = d.cmd.Process.Signal(syscall.SIGTERM)
-	select {
-	case <-d.exited:
-	case <-time.After(30 * time.Second):
-		_ = d.cmd.Process.Kill()
-		<-d.exited
-	}
+	terminate(d.cmd, d.exited)
 	return d.cleanUp()
 }
 
 func (d *daemon) cleanUp() error {
+	if d.proxy != nil {
+		terminate(d.proxy.cmd, d.proxy.exited)
+	}
 	_ = d.log.Close()
 	var err error
 	if d.Root == rootfs.Host {

@@ -34,3 +34,8 @@ func (c *Client) canRebase(ctx context.Context, snapshotter string) bool {
 	capabilities, err := c.api.GetSnapshotterCapabilities(ctx, snapshotter)
 	return err == nil && slices.Contains(capabilities, "rebase")
 }
+
+// CheckSnapshotter returns an error unless the daemon has a snapshotter, and that answers.
+func (c *Client) CheckSnapshotter(ctx context.Context, snapshotter string) error {
+	return c.withView(ctx, snapshotter, []string{""}, func(location) error { return nil })
+}

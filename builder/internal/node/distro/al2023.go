@@ -76,11 +76,27 @@ func (al2023) CheckPauseName(root rootfs.Root, name string) error {
 	if name != nodeadmPauseName {
 		return fmt.Errorf("the pause name %q cannot last on AL2023, where nodeadm rewrites containerd's config at every boot with %s: leave --pause-name at its default", name, nodeadmPauseName)
 	}
-	if !fileHas(root, nodeadmBinary, nodeadmRepository) && fileHas(root, nodeadmBinary, "eks/pause") {
+	if nodeadmNamesECR(root) {
 		return failure.UnsupportedNode.Mark(errors.New("this node's nodeadm is older than AMI v20241115, and points containerd at ECR's eks/pause at every boot: start from a newer source AMI"))
 	}
 	return nil
 }
+
+func nodeadmNamesECR(root rootfs.Root) bool {
+	return !fileHas(root, nodeadmBinary, nodeadmRepository) && fileHas(root, nodeadmBinary, "eks/pause")
+}
+
+func (al2023) LastingFix(root rootfs.Root) string {
+	switch {
+	case !root.Exists(nodeadmRuntimeSpec):
+		return ""
+	case nodeadmNamesECR(root):
+		return "replace this node with one of AMI v20241115 or later, as its nodeadm writes this config at every boot"
+	}
+	return "in the NodeConfig's spec.containerd.config, leave CRI on and set the sandbox image to " + nodeadmPauseName + ", as nodeadm writes this config from it at every boot"
+}
+
+func (al2023) MaySwitchTo() (snapshotter, setting string) { return SOCI, "FastImagePull" }
 
 func (al2023) Warnings(root rootfs.Root, current *config.Config) []string {
 	sandbox := current.SandboxImage

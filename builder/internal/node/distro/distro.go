@@ -30,6 +30,12 @@ type Kind interface {
 	Matches(root rootfs.Root) bool
 	// Templates returns the files that a boot script copies over containerd's config.
 	Templates(root rootfs.Root) ([]string, error)
+	// Additions returns the lines that the boot's own files need.
+	Additions(root rootfs.Root) ([]Addition, error)
+	// LastingFix says how to change a config that every boot writes anew, or returns "" if an edit of it lasts.
+	LastingFix(root rootfs.Root) string
+	// MaySwitchTo returns a snapshotter that the boot may turn on, and the setting that makes it, if there is one.
+	MaySwitchTo() (snapshotter, setting string)
 	// Unwritten returns the config that the node will write at boot, if it has never yet done so.
 	Unwritten(root rootfs.Root, release config.Release) *BootConfig
 	// CheckPauseName refuses a name that the node would not use once it has booted.

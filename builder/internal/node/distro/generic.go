@@ -15,3 +15,6 @@ func (generic) Unwritten(rootfs.Root, config.Release) *BootConfig { return nil }
 func (generic) CheckPauseName(rootfs.Root, string) error          { return nil }
 func (generic) Archive() ArchiveUse                               { return NoArchive }
 func (generic) Warnings(rootfs.Root, *config.Config) []string     { return nil }
+func (generic) Additions(rootfs.Root) ([]Addition, error)         { return nil, nil }
+func (generic) LastingFix(rootfs.Root) string                     { return "" }
+func (generic) MaySwitchTo() (snapshotter, setting string)        { return "", "" }

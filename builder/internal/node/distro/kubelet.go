@@ -2,6 +2,7 @@ package distro
 
 import (
 	"fmt"
+	"iter"
 	"slices"
 	"strings"
 
@@ -19,23 +20,36 @@ func (p Place) String() string {
 	return fmt.Sprintf("%s:%d", p.File, p.Line)
 }
 
+const kubeletUnit = "kubelet.service"
+
 // KubeletSetting returns where kubelet's command line has a text.
 func KubeletSetting(root rootfs.Root, text string) (Place, bool) {
-	const unit = "kubelet.service"
-	files := slices.Concat(systemd.Files(root, unit), systemd.EnvironmentFiles(root, unit), []string{
+	for place, line := range kubeletLines(root) {
+		if strings.Contains(line, text) {
+			return place, true
+		}
+	}
+	return Place{}, false
+}
+
+// kubeletLines yields the lines, other than comments, of the files that kubelet's command line is made from.
+func kubeletLines(root rootfs.Root) iter.Seq2[Place, string] {
+	files := slices.Concat(systemd.Files(root, kubeletUnit), systemd.EnvironmentFiles(root, kubeletUnit), []string{
 		"/var/lib/kubelet/kubeadm-flags.env",
 		"/etc/default/kubelet",
 		"/etc/sysconfig/kubelet",
 		"/etc/eks/kubelet/environment",
 		"/var/snap/kubelet-eks/current/args",
+		"/var/snap/k8s/common/args/kubelet",
 	})
-	for _, file := range files {
-		data, _ := root.ReadFile(file)
-		for i, line := range strings.Split(string(data), "\n") {
-			if strings.Contains(line, text) && !systemd.IsComment(line) {
-				return Place{File: file, Line: i + 1}, true
+	return func(yield func(Place, string) bool) {
+		for _, file := range files {
+			data, _ := root.ReadFile(file)
+			for i, line := range strings.Split(string(data), "\n") {
+				if !systemd.IsComment(line) && !yield(Place{File: file, Line: i + 1}, line) {
+					return
+				}
 			}
 		}
 	}
-	return Place{}, false
 }

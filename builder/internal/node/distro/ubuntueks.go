@@ -1,11 +1,6 @@
 package distro
 
-import (
-	"regexp"
-
-	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/containerd/config"
-	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/rootfs"
-)
+import "github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/rootfs"
 
 const (
 	ubuntuDir      = "/usr/local/share/eks"
@@ -35,16 +30,6 @@ func (k ubuntuEKS) Templates(root rootfs.Root) ([]string, error) {
 	return templates, requireTemplate(root, k, ubuntuTemplate)
 }
 
-func (ubuntuEKS) Warnings(root rootfs.Root, _ *config.Config) []string {
-	script, _ := root.ReadFile(ubuntuHelper)
-	script = regexp.MustCompile(`(?m)^\s*#.*$`).ReplaceAll(script, nil)
-	pull := regexp.MustCompile(`\bpull\b|content\s+fetch|pull-image`).FindIndex(script)
-	if pull == nil {
-		return nil
-	}
-	look := regexp.MustCompile(`\b(images?|i)\s+(ls|list|check)\b|\binspecti\b|crictl\b.*\bimages\b`).FindIndex(script)
-	if look != nil && look[0] <= pull[0] {
-		return nil
-	}
-	return []string{ubuntuHelper + " pulls the sandbox image without first looking for it, so bootstrap would still ask a registry: make it exit early if the image is present"}
+func (ubuntuEKS) Additions(root rootfs.Root) ([]Addition, error) {
+	return helperAdditions(root, ubuntuHelper)
 }

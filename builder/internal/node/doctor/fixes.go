@@ -3,6 +3,7 @@
 package doctor
 
 import (
+	"cmp"
 	"fmt"
 	"regexp"
 	"slices"
@@ -88,19 +89,33 @@ func (d *doctor) reinstall(group string) string {
 	return "prebake install" + d.bakeFlags() + flag("group", group) + " BUNDLE  # the one that this node was baked from"
 }
 
-// rebake is the fix for a config. It needs no registry if the node has a pause image.
+// reconfigure is the fix for containerd's config, which a bake cannot mend if every boot writes it anew.
+func (d *doctor) reconfigure() string {
+	return cmp.Or(d.Node.Kind.LastingFix(d.Root), d.rebake())
+}
+
+// rename is reconfigure for a sandbox image that should have another name.
+func (d *doctor) rename() string {
+	return cmp.Or(d.Node.Kind.LastingFix(d.Root), d.bakeAs(distro.ArchivedPauseName))
+}
+
+// rebake is the fix for what a bake writes. It needs no registry if the node has a pause image.
 func (d *doctor) rebake() string {
 	r := d.out.Receipt
-	flags := d.bakeFlags()
-	if r != nil {
-		wouldBeReleased := func(entry receipt.Image) bool { return !entry.Pause && entry.Group == "" }
-		if slices.ContainsFunc(r.Images, wouldBeReleased) {
-			return d.reinstall("")
-		}
-		if r.PauseName != distro.ArchivedPauseName {
-			flags += flag("pause-name", r.PauseName)
-		}
+	if r == nil || r.PauseName == distro.ArchivedPauseName || r.PauseName == d.Node.SandboxImage() {
+		return d.bakeAs("")
 	}
+	return d.bakeAs(r.PauseName)
+}
+
+// bakeAs is rebake with a name for the pause image, if that is not "".
+func (d *doctor) bakeAs(pauseName string) string {
+	r := d.out.Receipt
+	wouldBeReleased := func(entry receipt.Image) bool { return !entry.Pause && entry.Group == "" }
+	if r != nil && slices.ContainsFunc(r.Images, wouldBeReleased) {
+		return d.reinstall("")
+	}
+	flags := d.bakeFlags() + flag("pause-name", pauseName)
 	adoptable := r.Pause() != nil || d.Root.Exists(distro.PauseArchive)
 	if d.listed != nil {
 		_, present := d.listed.LookUp(d.Node.SandboxImage())
@@ -135,7 +150,10 @@ func (d *doctor) restoreSandbox() string {
 	if d.canRestoreSandbox() {
 		return d.command("repair")
 	}
-	return d.rebake()
+	if containerd.NameForCRI(d.Node.SandboxImage()) == distro.ArchivedPauseName {
+		return d.rebake()
+	}
+	return d.reconfigure()
 }
 
 // pin is the fix for a name with no pin.

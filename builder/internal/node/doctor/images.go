@@ -108,7 +108,9 @@ func (d *doctor) checkBakedImage(ctx context.Context, difference reconcile.Diffe
 		comesBack := difference.IsAbsent() && d.restoresAtStart(ctx)
 		// A pause image that the config does not name stops no pod.
 		unused := image.Pause && !d.canRestoreSandbox()
-		d.find("baked-image-incomplete", errorIf(difference.StopsContainers() && !comesBack && !unused), d.repair(),
+		stopsPods := difference.StopsContainers() && !comesBack && !unused
+		failsDeepCheck := d.deep && difference.IsDamaged()
+		d.find("baked-image-incomplete", errorIf(stopsPods || failsDeepCheck), d.repair(),
 			"%s: %s", title, difference.Describe(reconcile.Present()))
 	}
 	if moved := difference.Subjects(reconcile.MovedName); len(moved) > 0 {

@@ -20,6 +20,9 @@ func (d *doctor) checkNode(ctx context.Context) {
 		d.find("containerd-cannot-pin", Warning, "upgrade containerd to 1.6.22, 1.7.3 or later", "containerd %s does not report pins, so kubelet may delete any image", n.Release)
 	}
 	d.checkKubelet(ctx)
+	if err := distro.CheckEndpoint(d.Root, n.Address); err != nil {
+		d.find("kubelet-other-runtime", Error, "set kubelet's runtime endpoint to unix://"+n.Address, "%v", err)
+	}
 	if d.out.Receipt == nil {
 		return
 	}

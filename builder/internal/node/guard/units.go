@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"os"
 	"path"
+	"slices"
 	"strings"
 	"time"
 
@@ -59,6 +60,9 @@ func Add(ctx context.Context, n *node.Node, program string) (bool, error) {
 		}
 		changed = changed || wrote
 	}
+	if !hasHook(n.Root) {
+		return changed, fmt.Errorf("the images are baked, but %s: remove the empty ExecStartPost= that systemctl cat containerd shows, or pass --no-guard", noHook)
+	}
 	if !n.Booted() {
 		return changed, nil
 	}
@@ -66,13 +70,34 @@ func Add(ctx context.Context, n *node.Node, program string) (bool, error) {
 	if err == nil && (changed || status.NeedsReload) {
 		err = systemd.Systemctl(ctx, "daemon-reload")
 	}
-	if err != nil || !n.Managed(ctx) {
+	if err != nil {
 		return changed, err
+	}
+	if !n.Managed(ctx) && !isRunning(ctx, program) {
+		return changed, tryService(ctx, program)
 	}
 	if !changed && isRunning(ctx, program) {
 		return false, nil
 	}
 	return changed, restart(ctx, program)
+}
+
+const noHook = "another drop-in of " + node.Service + " cancels the start hook"
+
+func hasHook(root rootfs.Root) bool {
+	isOurs := func(command string) bool { return strings.Contains(command, "--start-hook") }
+	return slices.ContainsFunc(systemd.Values(root, node.Service, "ExecStartPost"), isOurs)
+}
+
+// tryService sees the guard run under its unit, and stops it again, as it has no containerd.service to follow yet.
+func tryService(ctx context.Context, program string) error {
+	err := restart(ctx, program)
+	ctx, cancel := containerd.CleanupContext(ctx)
+	defer cancel()
+	if status, _ := systemd.StatusOf(ctx, node.Service); status.PID != 0 { // it has been started meanwhile
+		return err
+	}
+	return errors.Join(err, systemd.Systemctl(ctx, "stop", Service))
 }
 
 func restart(ctx context.Context, program string) error {
@@ -168,6 +193,12 @@ func Check(ctx context.Context, n *node.Node, program string) *Trouble {
 		if !n.Root.IsProgram(name) {
 			return &Trouble{Evidence: name + " is not executable"}
 		}
+	}
+	if _, err := n.Root.Output(ctx, runner, "--help"); err != nil {
+		return &Trouble{Evidence: fmt.Sprintf("%s cannot run (%v)", runner, err)}
+	}
+	if !hasHook(n.Root) {
+		return &Trouble{Evidence: noHook}
 	}
 	if !n.Managed(ctx) {
 		return nil

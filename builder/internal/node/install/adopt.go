@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"path"
 	"slices"
 	"strings"
 
@@ -18,6 +19,34 @@ import (
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/receipt"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/reconcile"
 )
+
+// nameToKeep returns what the config calls the sandbox image, if that very image can be adopted under that name.
+// Otherwise it returns "", and the image gets the default name.
+func (s *site) nameToKeep(ctx context.Context, want *receipt.Receipt) string {
+	name := s.Node.SandboxImage()
+	if !strings.ContainsAny(path.Base(name), ":@") {
+		name = containerd.NameForCRI(name)
+	}
+	if s.Node.Kind.CheckPauseName(s.Root, name) != nil {
+		return ""
+	}
+	if baked := s.previous.Pause(); baked != nil && s.previous.PauseName == name {
+		return name
+	}
+	listed, err := s.Observe(ctx, containerd.Query{Snapshotter: s.Node.Snapshotter(), IdentifyAll: true})
+	if err != nil {
+		return "" // the bake meets that again, once it may mend the store
+	}
+	record, found := listed.LookUp(name)
+	if !found {
+		return ""
+	}
+	image, _, err := s.adopt(ctx, &receipt.Receipt{PauseName: name, Images: want.Images}, listed)
+	if err != nil || image.ID() != record.ID {
+		return ""
+	}
+	return name
+}
 
 // adopt returns the pause image that the node already has. It prefers the image in the store, whose discarded
 // layers may come from an earlier bake's copy or from the archive. It also returns the blobs that this takes.
@@ -44,7 +73,7 @@ func (s *site) adopt(ctx context.Context, want *receipt.Receipt, listed *contain
 
 	baked := s.previous.Pause()
 	switch {
-	case baked != nil && slices.Contains(baked.Names, want.PauseName):
+	case baked != nil && slices.Contains(baked.Names, containerd.NameForCRI(want.PauseName)):
 		return *baked, blobs, nil
 	case archiveErr == nil:
 		return archive.Image, blobs, nil

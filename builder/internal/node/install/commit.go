@@ -234,6 +234,9 @@ func (b *bake) editConfig(ctx context.Context, changes []config.Change, steps *j
 		for _, edit := range change.Edits {
 			b.Log.Info(edit.String())
 		}
+		if change.Note != "" {
+			b.Log.Info(change.Note)
+		}
 	}
 	change, err := b.ChangeConfig(ctx, changes)
 	if err != nil {

@@ -30,6 +30,9 @@ func (b *bake) finish(ctx context.Context, committed result, program *guard.Stag
 	if err := b.clearMoved(); err != nil {
 		return err
 	}
+	if err := b.GiveBack(ctx); err != nil {
+		return err
+	}
 	link := b.Node.RemoveDockershim
 	if b.want.DockershimSocket {
 		link = b.Node.AddDockershim
@@ -69,6 +72,7 @@ func (b *bake) writePauseArchive(ctx context.Context) (bool, error) {
 		return false, nil
 	}
 	pause := b.want.Pause()
+	name := containerd.NameForCRI(b.want.PauseName)
 	entry := bundle.Image{Source: pause.Source, Target: pause.Target(), Names: pause.Names, Pause: true, Settings: image.DefaultSettings()}
 	isPause := func(image bundle.Image) bool { return image.Pause && image.Target.Digest == entry.Target.Digest }
 	if !slices.ContainsFunc(b.source.Images, isPause) {
@@ -77,9 +81,9 @@ func (b *bake) writePauseArchive(ctx context.Context) (bool, error) {
 		}
 		// The node may lack the index's other manifests, without which ctr cannot import it.
 		entry.Target = pause.Manifest
-		entry.Names = []string{b.want.PauseName}
+		entry.Names = []string{name}
 	}
-	return pausetar.Write(ctx, b.Root, b.want.PauseName, entry, reconcile.FirstOf{b.kept, b.blobs})
+	return pausetar.Write(ctx, b.Root, name, entry, reconcile.FirstOf{b.kept, b.blobs})
 }
 
 // release lets go of the pins, the kept blobs and, if asked, the images that the receipt no longer wants.

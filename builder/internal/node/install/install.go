@@ -68,10 +68,14 @@ func (s *site) install(ctx context.Context, open Opener) (Outcome, error) {
 		return Outcome{}, err
 	}
 
+	s.AlsoUses = want.Snapshotters
 	if !s.DryRun {
 		if err := s.connect(ctx); err != nil {
 			return Outcome{}, err
 		}
+	}
+	if err := s.reachSnapshotters(ctx); err != nil {
+		return Outcome{}, err
 	}
 	b, err := s.newBake(ctx, source, want)
 	if err != nil {

@@ -13,6 +13,7 @@ import (
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/bundle"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/containerd"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/containerd/config"
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/distro"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/receipt"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/reconcile"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/verify"
@@ -82,13 +83,6 @@ type work struct {
 	flawed map[digest.Digest]bool
 }
 
-// snapshotters returns the node's own, and then the others that the user named.
-func (b *bake) snapshotters() []string {
-	own := b.Node.Snapshotter()
-	others := slices.DeleteFunc(slices.Clone(b.want.Snapshotters), func(name string) bool { return name == own })
-	return append([]string{own}, others...)
-}
-
 // desired returns what a snapshotter should hold of this bake's images, and of those that only other groups want.
 func (b *bake) desired(snapshotter string) (own, others reconcile.Desired) {
 	names := namesOf(b.own)
@@ -124,6 +118,9 @@ func (b *bake) plan(ctx context.Context) (work, error) {
 		query.Suspect = w.flawed // a kept blob may be containerd's own file
 		query.Vet = !b.DryRun
 		observed, err := b.observe(ctx, query)
+		if err != nil && b.DryRun && snapshotter == distro.SOCI && b.lacksSOCI(ctx) { // only a private daemon could look
+			observed, err = containerd.NewObserved(snapshotter), nil
+		}
 		if err != nil {
 			return work{}, fmt.Errorf("looking in the snapshotter %q: %w", snapshotter, err)
 		}

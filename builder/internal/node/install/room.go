@@ -69,6 +69,7 @@ func (b *bake) checkRoom(plans []reconcile.Plan, room disks) error {
 		b.warnf("the images likely need %s in %s, which has only %s free", space.Text(need.Likely), b.Node.DataRoot, space.Text(store.Free))
 	}
 	b.warnOfCrowding(store, sizes)
+	b.warnOfSwitch(sizes)
 	return nil
 }
 

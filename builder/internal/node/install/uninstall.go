@@ -53,6 +53,10 @@ func undoEdits(ctx context.Context, s *node.Session, r *receipt.Receipt, force b
 	if err != nil {
 		return Removal{}, err
 	}
+	changes, err = node.UndoAdditions(s.Root, changes)
+	if err != nil {
+		return Removal{}, err
+	}
 	if !force {
 		if err := checkFallback(ctx, s, changes); err != nil {
 			return Removal{}, err

@@ -99,6 +99,8 @@ func (s *site) planReceipt(ctx context.Context, source *Source, program *guard.P
 	want.PauseName = source.PauseName
 	if keepPause {
 		want.PauseName = s.previous.PauseName
+	} else if want.Pause() == nil && !source.NamesPause {
+		want.PauseName = cmp.Or(s.nameToKeep(ctx, want), want.PauseName)
 	}
 	if err := s.Node.Kind.CheckPauseName(s.Root, want.PauseName); err != nil {
 		return nil, err
@@ -218,13 +220,16 @@ func (s *site) planConfig(want *receipt.Receipt) ([]config.Change, error) {
 	for _, change := range changes {
 		want.Edits = config.Merge(want.Edits, change.Edits)
 	}
-	return changes, nil
+	return s.Node.PlanAdditions(changes)
 }
 
 // checkFiles refuses a node on which one of the files that a bake ends with could not be written.
 func (s *site) checkFiles(want *receipt.Receipt, changes []config.Change) error {
 	var files []string
 	for _, change := range changes {
+		if err := distro.CheckEditable(s.Root, change.File); err != nil {
+			return err
+		}
 		files = append(files, change.File)
 	}
 	if s.Node.Kind.Archive() != distro.NoArchive && want.Pause() != nil {

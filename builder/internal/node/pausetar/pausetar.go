@@ -59,7 +59,7 @@ func AsPause(ctx context.Context, blobs bundle.Blobs, image bundle.Image, pauseN
 		return receipt.Image{}, err
 	}
 	image.Pause = true
-	image.Names = append(slices.Clone(image.Names), pauseName)
+	image.Names = append(slices.Clone(image.Names), containerd.NameForCRI(pauseName))
 	slices.Sort(image.Names)
 	image.Names = slices.Compact(image.Names)
 	return receipt.NewImage(image, resolved), nil

@@ -81,11 +81,16 @@ func readService(root rootfs.Root, unit string) (service, error) {
 	return settings, nil
 }
 
+// Values returns those that a key of a unit's [Service] section ends up with. A unit that cannot be read has none.
+func Values(root rootfs.Root, unit, key string) []string {
+	settings, _ := readService(root, unit)
+	return settings[key]
+}
+
 // EnvironmentFiles returns the files that a unit takes variables from.
 func EnvironmentFiles(root rootfs.Root, unit string) []string {
-	settings, _ := readService(root, unit) // one that cannot be read names none
 	var files []string
-	for _, file := range settings["EnvironmentFile"] {
+	for _, file := range Values(root, unit, "EnvironmentFile") {
 		files = append(files, strings.TrimPrefix(file, "-"))
 	}
 	return files

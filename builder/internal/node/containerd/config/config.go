@@ -190,3 +190,21 @@ func (f *file) sandboxImages() []*node {
 	slices.SortStableFunc(found, func(a, b *node) int { return a.value.Line - b.value.Line })
 	return found
 }
+
+// Version returns the version that the main file states, or 0 if it states none or is missing.
+func (c *Config) Version() int {
+	if len(c.files) == 0 {
+		return 0
+	}
+	return c.files[0].version
+}
+
+// ProxyAddress returns the socket of a proxy plugin, or "" if the config has none of that name.
+func (c *Config) ProxyAddress(name string) string {
+	for _, f := range slices.Backward(c.files) {
+		if address := f.doc.Root.Get("proxy_plugins", name, "address"); address != nil {
+			return address.Text
+		}
+	}
+	return ""
+}

@@ -20,6 +20,8 @@ type Change struct {
 	Before, After []byte
 	// Edits are those that the change makes or, if it comes from Undo, reverts.
 	Edits []Edit
+	// Note, if set, tells of a part of the change that is no edit of a key.
+	Note string
 }
 
 // Plan returns the smallest edit that makes sandboxImage the effective sandbox image and enables CRI,

@@ -1,0 +1,280 @@
+//go:build linux
+
+package e2e_test
+
+import (
+	"net/http"
+	"strconv"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	v1 "github.com/google/go-containerregistry/pkg/v1"
+
+	"github.com/packerpluginprebake/packer-plugin-prebake/test/testnode"
+)
+
+// These look for harm that prebake itself could do to a node.
+
+const listKept = "ls /var/lib/prebake/blobs/sha256"
+
+// followAdvice runs each of doctor's fixes, whether or not it works.
+func (r *rig) followAdvice() {
+	r.t.Helper()
+	findings := r.doctor().Findings
+	if len(findings) == 0 {
+		r.t.Fatal("doctor found nothing")
+	}
+	for _, finding := range findings {
+		r.WriteFile("/root/fix", finding.Fix+"\n")
+		r.t.Logf("%s: %s", finding.Fix, r.Run("bash /root/fix"))
+	}
+}
+
+func TestADamagedReceiptCostsNoKeptBlob(t *testing.T) {
+	r := booted(t, "2.4")
+	r.bake(r.app)
+	r.registry.Stop()
+	kept := r.Must(listKept)
+	receipt := r.ReadFile("/var/lib/prebake/receipt.json")
+
+	r.Must("systemctl stop prebake-guard; echo { >/var/lib/prebake/receipt.json")
+	r.followAdvice()
+	r.equal("the kept blobs", r.Must(listKept), kept)
+	r.equal("the receipt", r.ReadFile("/var/lib/prebake/receipt.json"), receipt)
+
+	for _, damage := range []string{"truncate -s 0", "rm"} {
+		r.whileStopped(damage + " /var/lib/prebake/receipt.json; " + mountVolume)
+		r.Await(r.isPinned(r.app))
+		r.mustRunPod(r.app)
+		r.Must("prebake repair")
+	}
+
+	r.Must("systemctl stop prebake-guard; echo { | tee /var/lib/prebake/receipt.json /var/lib/prebake/receipt.copy")
+	r.followAdvice()
+	r.contains(r.Must("find /var/lib/prebake* -type f"), strings.Fields(kept)...)
+}
+
+func TestTheGuardKnowsAnImagesTrueSize(t *testing.T) {
+	r := booted(t, "2.4")
+	layers := value[[]v1.Layer](t)(testnode.PauseImage(t, "zeros").Layers())
+	zeros := testnode.Layer(t, testnode.File("zeros", string(make([]byte, 24<<20))))
+	r.app = r.registry.Push("zeros:1", testnode.Image(t, layers[0], zeros))
+	r.bake(r.app)
+	r.registry.Stop()
+
+	// The image would fit, and leave less than 15% free.
+	r.whileStopped("mount -t tmpfs -o size=100m tmpfs /var/lib/containerd; fallocate -l 62m /var/lib/containerd/filler")
+	r.awaitJournal(r.app)
+	used := value[int](t)(strconv.Atoi(r.Must("df --output=pcent /var/lib/containerd | tr -dc 0-9")))
+	if used >= 85 {
+		t.Fatalf("the disk is %d%% full:\n%s", used, r.journal())
+	}
+	r.Must("rm /var/lib/containerd/filler; prebake repair")
+	r.mustRunPod(r.app)
+}
+
+// A stalledBake waits for a registry that has answered all but the request for an image's layer.
+type stalledBake struct {
+	image string
+	// resume lets the registry answer, and returns how the bake ended.
+	resume func() testnode.Result
+}
+
+func (r *rig) startStalledBake(args string) stalledBake {
+	r.t.Helper()
+	image := testnode.PauseImage(r.t, "stalled")
+	r.registry.Push("stalled:1", image)
+	layer := value[v1.Hash](r.t)(value[[]v1.Layer](r.t)(image.Layers())[0].Digest())
+
+	asked, resumed := make(chan struct{}), make(chan struct{})
+	noteRequest := sync.OnceFunc(func() { close(asked) })
+	server := &http.Server{ReadHeaderTimeout: time.Minute, Handler: http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
+		if req.Method == http.MethodGet && strings.HasSuffix(req.URL.Path, layer.String()) {
+			noteRequest()
+			select {
+			case <-resumed:
+			case <-req.Context().Done():
+			}
+		}
+		r.registry.ServeHTTP(w, req)
+	})}
+	listener := r.Listen()
+	go func() { _ = server.Serve(listener) }()
+	r.t.Cleanup(func() { _ = server.Close() })
+
+	ref := listener.Addr().String() + "/stalled:1"
+	cmd := r.Command(r.bakeCommand(args + " " + ref))
+	var stdout, stderr strings.Builder
+	cmd.Stdout, cmd.Stderr = &stdout, &stderr
+	r.Start(cmd)
+	ended := make(chan testnode.Result, 1)
+	go func() {
+		_ = cmd.Wait()
+		ended <- testnode.Result{Stdout: stdout.String(), Stderr: stderr.String(), Code: cmd.ProcessState.ExitCode()}
+	}()
+	select {
+	case <-asked:
+	case result := <-ended:
+		r.t.Fatalf("the bake never asked for the layer: %s", result)
+	}
+	return stalledBake{image: ref, resume: func() testnode.Result {
+		close(resumed)
+		return <-ended
+	}}
+}
+
+func TestTheGuardWorksWhileABakeWaitsForItsRegistry(t *testing.T) {
+	r := booted(t, "2.4")
+	r.bake(r.app)
+	bake := r.startStalledBake(r.app)
+
+	r.Must("crictl rmi --all")
+	r.Await(r.isPinned(pauseName) + " && " + r.isPinned(r.app))
+	r.mustRunPod(r.app)
+
+	r.contains(bake.resume().String(), "exit 0")
+	r.mustRunPod(r.app, bake.image)
+}
+
+func TestAConfigEditMadeDuringABakeStays(t *testing.T) {
+	r := booted(t, "2.4")
+	bake := r.startStalledBake("")
+	const edit = "# Someone was here."
+	r.Must("echo '" + edit + "' >>" + testnode.ConfigFile)
+	if result := bake.resume(); result.Code != 0 {
+		r.contains(result.Stderr, testnode.ConfigFile, "again")
+		r.bake("")
+	}
+	r.contains(r.ReadFile(testnode.ConfigFile), edit, pauseName)
+	r.mustRunPod()
+}
+
+func TestALeaseIsNotJudgedFromAnotherPIDNamespace(t *testing.T) {
+	r := booted(t, "2.4")
+	r.bake("")
+	bake := r.startStalledBake("")
+	r.Await(ctr + "leases ls -q | grep .")
+	leases := strings.Fields(r.Must(betweenPasses + ctr + "leases ls -q"))
+
+	r.Must("unshare --pid --fork --mount-proc prebake repair")
+	r.contains(r.Must(ctr+"leases ls -q"), leases...)
+	r.contains(bake.resume().String(), "exit 0")
+	r.mustRunPod(bake.image)
+}
+
+func TestTheGuardOutlastsQuickRestarts(t *testing.T) {
+	r := booted(t, "1.7")
+	// A long interval makes the restarts quick ones on any machine.
+	r.Must("echo DefaultStartLimitIntervalSec=1h >>/etc/systemd/system.conf; systemctl daemon-reexec")
+	r.bake(r.app)
+	r.Must("for _ in $(seq 7); do " + restart + "; done; crictl rmi --all")
+	r.Await(r.isPinned(pauseName) + " && " + r.isPinned(r.app))
+}
+
+func TestTheJournalTellsWhatTheGuardMet(t *testing.T) {
+	r := booted(t, "2.4")
+	r.bake("")
+	const tagged = "journalctl --sync; journalctl -o cat -t prebake"
+
+	r.whileStopped(mountVolume)
+	r.Await(tagged + " -u containerd | grep -F 'restored " + pauseName + "'")
+	if lines := r.Must(tagged); strings.Contains(lines, "forget") {
+		t.Errorf("it suggests giving up pause:\n%s", lines)
+	}
+
+	const other = "other.invalid/pause:1"
+	r.whileStopped("sed -i s," + pauseName + "," + other + ", " + testnode.ConfigFile)
+	r.Await(tagged + " | grep -F " + other)
+}
+
+func TestAHookThatRunsOutOfTimeSaysSo(t *testing.T) {
+	r := booted(t, "2.4")
+	r.bake("")
+	// A read from these never ends, as on a disk that has all but stopped.
+	r.whileStopped(`rm /etc/systemd/system/prebake-guard.service; systemctl daemon-reload
+		cd /var/lib/prebake; rm receipt.*; mkfifo receipt.json receipt.copy`)
+	r.Await("journalctl -o cat -t prebake -u containerd | grep .")
+	r.Must("systemctl is-active containerd")
+}
+
+func TestAReadOnlyUsrIsFoundFirst(t *testing.T) {
+	r := booted(t, "2.4")
+	r.Must("mount --rbind /usr /usr; mount -o remount,bind,ro /usr")
+	before := r.fingerprint()
+	r.refuses(r.bakeCommand(r.app), "/usr/local/bin", "--guard-path")
+	r.equal("the node", r.fingerprint(), before)
+
+	r.contains(r.Run(r.bakeCommand("--guard-path '/opt/100% mine/$bin/prebake'")).Stderr, "is not valid")
+	const program = "/opt/bin/prebake"
+	r.bake("--guard-path '" + program + "' " + r.app)
+	r.registry.Stop()
+	r.whileStopped(mountVolume)
+	r.mustRunPod()
+	r.Await(r.isPinned(r.app))
+	r.Await(prebake + " doctor --strict")
+	r.Must(prebake + " uninstall --force; [ ! -e '" + program + "' ]")
+}
+
+const containerdPID = "systemctl show -P MainPID containerd"
+
+func TestUninstallDoesNotRiskAnUnreadConfigUnderPods(t *testing.T) {
+	r := booted(t, "2.2")
+	r.Must(ctr + "images pull --plain-http " + r.app + "; " + ctr + "images tag " + r.app + " registry.invalid/pause:3.10")
+	r.bake("")
+	r.startPod()
+	daemon := r.Must(containerdPID)
+	r.Must(`sleep 0.1; sed -i '1a root = "/var/lib/moved"' ` + testnode.ConfigFile)
+
+	r.contains(r.Run(prebake+" uninstall").Stderr, "pods")
+	r.equal("containerd", r.Must(containerdPID), daemon)
+	r.mustRunPod()
+}
+
+func TestPodsThatCannotBeListedMayBeRunning(t *testing.T) {
+	r := booted(t, "2.2")
+	r.bake("--no-guard")
+	r.startPod()
+	r.whileStopped(`sed -i '1a disabled_plugins = ["io.containerd.grpc.v1.tasks", "io.containerd.grpc.v1.containers"]' ` + testnode.ConfigFile)
+	r.Must("! " + ctr + "tasks ls")
+	daemon := r.Must(containerdPID)
+	r.Must(`sleep 0.1; sed -i '1a root = "/var/lib/moved"' ` + testnode.ConfigFile)
+
+	t.Log(r.Run(r.bakeCommand("--no-guard")))
+	r.equal("containerd", r.Must(containerdPID), daemon)
+}
+
+func TestFixesForATreeNameTheTree(t *testing.T) {
+	r := newRig(t, "2.4", "")
+	r.contains(r.onTree("bake", "--no-guard", "--pause-image", r.pause, r.app).String(), "exit 0")
+	r.Must("rm -r /var/lib/containerd; sed -i s," + pauseName + ",other.invalid/pause:1, " + testnode.ConfigFile)
+	out := r.onTree("doctor")
+	r.contains(out.Stdout, "fix: prebake")
+	for line := range strings.Lines(out.Stdout) {
+		if strings.Contains(line, "fix: ") && !strings.Contains(line, r.Root) {
+			t.Errorf("this would change the machine that it is typed on: %s", line)
+		}
+	}
+}
+
+func TestTheSpaceCheckCountsTheDownload(t *testing.T) {
+	r := booted(t, "2.4")
+	large := r.registry.Push("large:1", testnode.Image(t, testnode.Layer(t, testnode.File("noise", noise(12<<20)))))
+	// There is room for the layer and its files, and not for a third copy.
+	r.whileStopped("mount -t tmpfs -o size=36m tmpfs /var/lib")
+	if result := r.Run(r.bakeCommand(large)); result.Code != 0 {
+		r.contains(result.Stderr, "need at least")
+		r.equal("the store", r.Must(ctr+"content ls -q"), "")
+	}
+}
+
+func TestAMissingGuardBinaryIsFoundFirst(t *testing.T) {
+	r := newRig(t, "2.4", "")
+	r.Bind(testnode.Build(t, "./test/e2e/installer"), "/opt/stage/installer")
+	r.Boot()
+	bundle := r.fetch(r.app)
+	before := r.fingerprint()
+	r.refuses("/opt/stage/installer "+bundle+" /opt/absent", "/opt/absent")
+	r.equal("the node", r.fingerprint(), before)
+}
