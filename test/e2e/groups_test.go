@@ -120,6 +120,7 @@ func TestPruneSparesWhatIsNotOursToDelete(t *testing.T) {
 		r.Must(ctr + "images pull --plain-http " + pinned + "; " + ctr + "images label " + pinned + " io.cri-containerd.pinned=pinned")
 		r.bake(strings.Join([]string{r.app, used, pinned, named}, " "))
 		r.Must(ctr + "images tag " + named + " example.com/theirs:1")
+		r.Must(ctr + "images label example.com/theirs:1 io.cri-containerd.pinned=") // 1.7 copies the pin to a new tag
 		r.WriteFile("/root/container.json", `{"metadata": {"name": "user"}, "image": {"image": "`+used+`"},
 			"linux": {"security_context": {"namespace_options": {"network": 2, "pid": 1}}}}`)
 		container := r.Must("crictl start $(crictl create --no-pull " + r.startPod() + " /root/container.json /root/pod.json)")

@@ -161,10 +161,11 @@ func (r *rig) pins() string {
 }
 
 // fingerprint changes if the node's images, files or running containerd do.
+// It leaves out the file that the guard writes a moment after it has started.
 func (r *rig) fingerprint() string {
 	r.t.Helper()
 	return r.Must("systemctl show -p MainPID containerd prebake-guard\n" + listStore + `
-		find /etc/containerd /etc/systemd/system /etc/eks /usr/local/bin /var/lib/prebake -type f -printf '%p %i %T@\n' 2>/dev/null | sort || true`)
+		find /etc/containerd /etc/systemd/system /etc/eks /usr/local/bin /var/lib/prebake -type f ! -name running -printf '%p %i %T@\n' 2>/dev/null | sort || true`)
 }
 
 // betweenPasses keeps the guard out for the rest of a script. While it looks at the pause image's files, it has a lease and a snapshot.
