@@ -26,9 +26,8 @@ func BenchmarkGuard(b *testing.B) {
 	r.fetchOnce("/var/lib/pause.tar", r.host+"/pause:1")
 	r.node.Must(guest + " bake --pause-image " + r.all(r.host) + "; sync; sleep 5")
 	r.healthyGuard()
-	r.reaction()
-	r.node.Must("systemctl stop prebake-guard; rm -r /etc/systemd/system/containerd.service.d; systemctl daemon-reload")
 	r.besideTheRelease()
+	r.reaction()
 	r.restore()
 }
 
@@ -70,7 +69,8 @@ func (r *run) besideTheRelease() {
 	released, err := os.ReadFile(testnode.ReleasedCLI(r.b))
 	r.check(err)
 	r.node.WriteFile(releasedGuard, string(released))
-	r.node.Must("sync")
+	r.node.Must("systemctl stop prebake-guard; sync")
+	defer r.node.Must("systemctl start prebake-guard")
 
 	const hooksPerRound = 10
 	names := map[string]string{smallGuard: "small", wholeGuard: "whole", releasedGuard: "the first release"}
@@ -81,7 +81,7 @@ func (r *run) besideTheRelease() {
 	}
 	for turn := range r.rounds * len(programs) {
 		program := programs[turn%len(programs)]
-		watch := program + " repair --watch >/dev/null 2>&1 & sleep 5; " + residentMB("/proc/$!") + "; kill $!; wait $!"
+		watch := program + " repair --watch >/dev/null 2>&1 & pid=$!; sleep 5; " + residentMB("/proc/$pid") + "; kill $pid; wait $pid"
 		r.samples.add(names[program]+", idle", r.number(watch))
 	}
 	for _, ours := range []struct{ name, title string }{{"small", "`prebake-guard`"}, {"whole", "`prebake`"}} {
@@ -104,6 +104,7 @@ func (r *run) wallAndCPU(name, command string) {
 
 func (r *run) restore() {
 	const emptyRoot = "systemctl stop containerd; rm -rf /var/lib/containerd; systemctl reset-failed; systemctl start containerd; until crictl images; do sleep 0.1; done; sync"
+	r.node.Must("rm -r /etc/systemd/system/containerd.service.d; systemctl daemon-reload")
 	for range r.rounds {
 		r.node.Must(emptyRoot)
 		r.seconds("restore", smallGuard+startHook+"; sync")

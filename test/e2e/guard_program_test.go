@@ -41,4 +41,11 @@ func TestTheUnitsRunTheSmallProgram(t *testing.T) {
 
 	r.Must("prebake uninstall --force")
 	r.equal("what uninstall left", r.Must("find /usr/local/bin -name '*prebake*'"), "")
+
+	// On a read-only /usr, both go to another place, or the prebake that is there serves alone.
+	r.Must("cp " + prebake + " /usr/local/bin; mount --bind -o ro /usr/local/bin /usr/local/bin")
+	r.Must("prebake install " + bundle)
+	wantGuard("/usr/local/bin/prebake")
+	r.Must("prebake install --guard-path /opt/bin/baker " + bundle)
+	wantGuard("/opt/bin/baker-guard")
 }
