@@ -17,6 +17,7 @@ import (
 	"github.com/package-url/packageurl-go"
 	"github.com/xeipuuv/gojsonschema"
 
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/image"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/receipt"
 	"github.com/packerpluginprebake/packer-plugin-prebake/test/testsign"
 )
@@ -135,4 +136,29 @@ func TestInventoryOfAReceiptAndItsNode(t *testing.T) {
 
 	_, err = Inventory(t.Context(), InventoryOptions{File: r.write("prebake.lock", []byte("version: 1\nimages: []\n"))})
 	r.wantError(err, "is a lock")
+}
+
+func TestInventoryOfAnImageThatTwoGroupsHold(t *testing.T) {
+	schema := cycloneDXSchema(t)
+	r := newTrustRig(t)
+	baked, err := receipt.Parse(fixtureReceipt, r.read(fixtureReceipt))
+	r.check(err)
+	baked.Platform = "linux/arm64"
+	shared := baked.Images[1]
+	shared.Group = "team"
+	shared.Names = append([]string{"a.example.com/alias:1"}, shared.Names...)
+	shared.Signers = []image.Signer{{Method: image.Keyless, Identity: "release@example.com"}}
+	baked.Images = append(baked.Images, shared)
+	data, err := baked.Encode()
+	r.check(err)
+	document, err := Inventory(t.Context(), InventoryOptions{File: r.write("receipt.json", data)})
+	r.check(err)
+
+	components := listed(t, schema, document)
+	at := slices.IndexFunc(components, func(c cdx.Component) bool { return strings.Contains(c.PackageURL, shared.Target().Digest.Encoded()) })
+	if len(components) != len(baked.Images)-1 || at < 0 {
+		t.Fatalf("want the image once in\n%s", document)
+	}
+	wantProperties(t, components[at], "group", "default", "group", "team", "name", shared.Names[0],
+		"platform", "linux/arm64", "signer", "release@example.com", "verified", "install")
 }

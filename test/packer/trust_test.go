@@ -32,20 +32,28 @@ func TestTheGuestChecksSignaturesForItself(t *testing.T) {
 	oneKey := fmt.Sprintf("cosign_key = [%q]\n", cosign.PublicKey)
 
 	fails(t, r.packer.Build(r.template("", `cosign_key = ["absent.pub"]`)), "absent.pub")
+	fails(t, r.packer.Build(r.template("", `cosign_key = [""]`)), "cosign key is empty")
+	source := fmt.Sprintf("data \"prebake-images\" \"all\" {\npause_image = %q\n%s}\n", r.pause, images+oneKey)
+	fails(t, r.packer.Build(source+r.template("", "images = data.prebake-images.all.images")), "refusing", agent)
 	fails(t, r.packer.Build(r.template("", images+oneKey)), "refusing", r.app, agent)
 	r.prebake("fetch", "--pause-image", r.pause, "-o", "unsigned.tar")
 	fails(t, r.packer.Build(r.packer.Template(testnode.SSHUser, "", `bundle = "unsigned.tar"`+"\n"+oneKey)), "has no signature in the bundle")
 	r.wantUnbaked()
 
-	for _, side := range []string{"host", "guest"} {
-		succeeds(t, r.packer.Build(r.template("", images+fmt.Sprintf(`
-			trust          = "it's our trust.yaml"
-			fetch_on       = %q
-			inventory_file = "records/%[1]s.cdx.json"`, side))), "Saved the inventory")
-		inventory := r.hostFile("records/" + side + ".cdx.json")
+	r.packer.Write("signed.yaml", fmt.Sprintf("include: it's our trust.yaml\npause: %s\nimages: [%s, %s]", r.pause, r.app, agent))
+	r.prebake("fetch", "-f", "signed.yaml", "-o", "signed.tar")
+	const trustFile = `trust = "it's our trust.yaml"` + "\n"
+	for way, settings := range map[string]string{
+		"host":   fmt.Sprintf("pause_image = %q\n", r.pause) + images + trustFile,
+		"guest":  `spec_file = "signed.yaml"` + "\n" + `fetch_on = "guest"` + "\n",
+		"bundle": `bundle = "signed.tar"` + "\n" + trustFile,
+	} {
+		record := "records/" + way + ".cdx.json"
+		succeeds(t, r.packer.Build(r.packer.Template(testnode.SSHUser, "", settings+fmt.Sprintf("inventory_file = %q", record))), "Saved the inventory")
+		inventory := r.hostFile(record)
 		for _, signer := range []testsign.Signer{cosign, keyless, notation} {
 			if !strings.Contains(inventory, signer.Identity()) {
-				t.Errorf("fetched on the %s, the inventory lacks %s:\n%s", side, signer.Identity(), inventory)
+				t.Errorf("%s lacks %s:\n%s", record, signer.Identity(), inventory)
 			}
 		}
 		if onNode := r.Must("prebake inventory"); onNode != strings.TrimSpace(inventory) {

@@ -54,6 +54,7 @@ func TestValidateToleratesUnknownValuesAndNeedsNoNetwork(t *testing.T) {
 			flavor       = data.prebake-images.all.digest
 			staging_dir  = "/srv/${data.prebake-images.all.digest}"
 			report_file  = "${build.ID}.json"
+			trust        = data.prebake-images.all.digest
 			image {
 			  source  = "example.com/app:1"
 			  aliases = ["example.com/${data.prebake-images.all.digest}:1"]
