@@ -24,6 +24,10 @@ func TestEachSettingOfAnImageIsCarried(t *testing.T) {
 		if got != want {
 			t.Errorf("%s: got %+v, want %+v", text, got, want)
 		}
+		text = fmt.Sprintf("images: [{source: 'a:1', %[1]s: true}, {source: 'a:1', %[1]s: false}]", key)
+		if _, err := Load(Input{File: "-", Stdin: strings.NewReader(text)}); err == nil {
+			t.Errorf("%s: the contradiction is not refused", text)
+		}
 		if slices.Contains(want.Enabled(), key) != value.Bool() || !slices.Contains(want.Merge(defaults).Enabled(), key) {
 			t.Errorf("Enabled or Merge does not know %s", key)
 		}

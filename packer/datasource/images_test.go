@@ -60,6 +60,20 @@ func TestExecute(t *testing.T) {
 			t.Errorf("%s: %#v, %v", setting, out, err)
 		}
 	}
+	t.Chdir(t.TempDir())
+	for file, text := range map[string]string{"base.yaml": "platforms: linux/arm64", "team.yaml": "images: " + ref} {
+		if err := os.WriteFile(file, []byte(text), 0o644); err != nil {
+			t.Fatal(err)
+		}
+	}
+	composed := map[string]any{"spec_files": []string{"base.yaml", "team.yaml"}, "adopt_pause": true}
+	if out, err = execute(composed); err != nil || out.GetAttr("images").LengthInt() != 1 {
+		t.Errorf("two specs: %#v, %v", out, err)
+	}
+	composed["locked"] = true
+	if _, err = execute(composed); err == nil || !strings.Contains(err.Error(), "a lock is required") {
+		t.Errorf("with no lock: %v", err)
+	}
 	if _, err = execute(map[string]any{"pause_image": ref, "platforms": "linux/amd64"}); err == nil || !strings.Contains(err.Error(), "linux/arm64") {
 		t.Errorf("a missing platform: %v", err)
 	}

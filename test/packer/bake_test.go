@@ -101,6 +101,8 @@ func TestABundleNeedsNoNetwork(t *testing.T) {
 	r := bootedRig(t)
 	const name = "the $(bundle) 'x'.tar.zst"
 	r.prebake("fetch", "--pause-image", r.pause, "-o", name, r.app)
+	added := r.registry.Push("added:1", testnode.PauseImage(t, "added"))
+	r.prebake("fetch", "--pause-image", r.pause, "--since", name, "-o", "delta.tar", r.app, added)
 	r.registry.Stop()
 	r.Must("mount -t tmpfs -o size=64k,mode=1777 tmpfs /tmp") // too small to decompress into
 	template := func(sum [32]byte) string {
@@ -109,7 +111,8 @@ func TestABundleNeedsNoNetwork(t *testing.T) {
 	fails(t, r.packer.Build(template([32]byte{1})), "bundle_sha256")
 	r.Must("test ! -e /var/lib/prebake")
 	succeeds(t, r.packer.Build(template(sha256.Sum256([]byte(r.hostFile(name))))), "Baked 2 images")
-	r.wantPodOffline(r.app)
+	succeeds(t, r.packer.Build(r.packer.Template(testnode.SSHUser, "", `bundle = "delta.tar"`)), "Baked 3 images")
+	r.wantPodOffline(r.app, added)
 }
 
 func TestAFailureOnTheGuestFailsTheBuild(t *testing.T) {
