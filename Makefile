@@ -9,7 +9,7 @@ GO_RACE = CGO_ENABLED=1 $(GO_TEST) -race -tags=netgo,osusergo -count=1 -p=2 -tim
 CONCURRENT = TestTreesAreThoseThatCtrUnpacks TestInstallsAndTheGuardTakeTurns TestTheGuardOutlastsACrashOfContainerd TestTheServiceStartsDuringABake
 
 # What the benchmark runs: a pattern over its sets, how often, and which work if not all. Quick is a part of Large.
-SETS ?= Large|Many|Guard|Names|Tenfold
+SETS ?= Large|Many|Guard|Names|ColdDisk|Tenfold
 ROUNDS ?= 5
 ONLY ?=
 

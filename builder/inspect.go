@@ -43,6 +43,8 @@ type BundleImage struct {
 	Pause  bool     `json:"pause"`
 	Pin    bool     `json:"pin"`
 	Unpack bool     `json:"unpack"`
+	// ReadAhead means that the guard reads its files after each boot.
+	ReadAhead bool `json:"read_ahead,omitempty"`
 	// Platforms are set if the image is for only some of the bundle's.
 	Platforms []string `json:"platforms,omitempty"`
 	// Size is that of its layers for all of its platforms, as stored, in bytes. Images may share layers.
@@ -105,6 +107,7 @@ func describeBundle(ctx context.Context, path string, b *bundle.Bundle) (*Bundle
 			Pause:       image.Pause,
 			Pin:         image.Pin,
 			Unpack:      image.Unpack,
+			ReadAhead:   image.ReadAhead,
 			Size:        bundle.TotalSize(layers),
 			Whole:       image.Whole,
 			Attachments: len(image.Attachments),

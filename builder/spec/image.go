@@ -23,6 +23,8 @@ type Image struct {
 	Pin *bool `yaml:"pin,omitempty"`
 	// Unpack unpacks the image while baking, not at its first use. Nil means true.
 	Unpack *bool `yaml:"unpack,omitempty"`
+	// ReadAhead has the guard read the image's unpacked files after each boot, for a disk that loads lazily. Nil means false.
+	ReadAhead *bool `yaml:"read_ahead,omitempty"`
 	// Platforms are those of the spec's platforms that the image is baked for. None means all.
 	Platforms []string `yaml:"platforms,omitempty"`
 }
@@ -30,8 +32,9 @@ type Image struct {
 // Settle returns defaults with the settings that i states. Package builder calls it, once for each image.
 func (i Image) Settle(defaults image.Settings) image.Settings {
 	return image.Settings{
-		Pin:    *cmp.Or(i.Pin, &defaults.Pin),
-		Unpack: *cmp.Or(i.Unpack, &defaults.Unpack),
+		Pin:       *cmp.Or(i.Pin, &defaults.Pin),
+		Unpack:    *cmp.Or(i.Unpack, &defaults.Unpack),
+		ReadAhead: *cmp.Or(i.ReadAhead, &defaults.ReadAhead),
 	}
 }
 
@@ -43,6 +46,7 @@ type imageKeys struct {
 	Platforms  input.List[input.Scalar] `yaml:"platforms"`
 	Pin        input.Bool               `yaml:"pin"`
 	Unpack     input.Bool               `yaml:"unpack"`
+	ReadAhead  input.Bool               `yaml:"read_ahead"`
 }
 
 // draftImage is an image as it was written.
@@ -85,7 +89,7 @@ func readImage(file input.File, written input.Mapping[imageKeys], problems *inpu
 		aliases:   input.TextsIn(file, keys.Aliases),
 		regions:   input.TextsIn(file, keys.EKSRegions),
 		platforms: input.TextsIn(file, keys.Platforms),
-		stated:    Image{Pin: keys.Pin.Value, Unpack: keys.Unpack.Value},
+		stated:    Image{Pin: keys.Pin.Value, Unpack: keys.Unpack.Value, ReadAhead: keys.ReadAhead.Value},
 	}
 	d.source.Value = sourceFrom(filepath.Dir(file.Name), d.source.Value)
 	return d, true
@@ -106,14 +110,14 @@ func (c checker) images(drafts []draftImage) []Image {
 		}
 		for _, earlier := range stating[checked.Source] {
 			if contradict(earlier.stated, checked) {
-				c.problems.Addf(d.source.At, "image %q is listed before%s with another pin or unpack: keep one",
+				c.problems.Addf(d.source.At, "image %q is listed before%s with another pin, unpack or read_ahead: keep one",
 					checked.Source, earlier.source.At.Aside())
 				break
 			}
 		}
 		before := merged[checked.Source]
 		after := mergeImages(before, checked)
-		if after.Pin != before.Pin || after.Unpack != before.Unpack {
+		if after.Pin != before.Pin || after.Unpack != before.Unpack || after.ReadAhead != before.ReadAhead {
 			stating[checked.Source] = append(stating[checked.Source], d)
 		}
 		merged[checked.Source] = after
@@ -146,6 +150,7 @@ func mergeImages(first, next Image) Image {
 		Platforms:  append(first.Platforms, next.Platforms...),
 		Pin:        cmp.Or(first.Pin, next.Pin),
 		Unpack:     cmp.Or(first.Unpack, next.Unpack),
+		ReadAhead:  cmp.Or(first.ReadAhead, next.ReadAhead),
 	}
 }
 

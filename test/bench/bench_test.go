@@ -24,7 +24,7 @@ var (
 )
 
 // works are the parts of a set that -only chooses from.
-var works = []string{"bake", "rebake", "install", "fetch", "slow", "plugin", "far"}
+var works = []string{"bake", "rebake", "install", "volume", "fetch", "slow", "plugin", "far"}
 
 const (
 	ctr       = "ctr -n k8s.io "
@@ -222,6 +222,7 @@ func (r *run) transfers() {
 	r.bake()
 	r.rebake()
 	r.install()
+	r.volume()
 	r.reset()
 	r.fetch("fetch", "`fetch` on loopback", r.host)
 	r.fetch("slow", "`fetch` at 50 ms and 20 MB/s a connection", r.slow)
@@ -232,7 +233,7 @@ func (r *run) transfers() {
 func BenchmarkQuick(b *testing.B) {
 	r := newRun(b, func(l *library) *set { return l.large(1) })
 	r.rounds = min(r.rounds, 3)
-	r.works = slices.DeleteFunc(r.works, func(work string) bool { return work == "slow" || work == "far" })
+	r.works = slices.DeleteFunc(r.works, func(work string) bool { return work == "slow" || work == "far" || work == "volume" })
 	r.transfers()
 }
 

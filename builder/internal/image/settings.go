@@ -10,6 +10,8 @@ type Settings struct {
 	Pin bool `json:"pin"`
 	// Unpack unpacks the image while baking, not at its first use.
 	Unpack bool `json:"unpack"`
+	// ReadAhead has the guard read the image's files after each boot. It is a hint, which older releases pass over.
+	ReadAhead bool `json:"read_ahead,omitempty"`
 }
 
 // DefaultSettings returns the settings of an image of which the user said nothing. Pause always has them.
@@ -22,13 +24,21 @@ const MaxImages = 2000
 
 // Merge returns the settings of an image that two sources turn out to share. It gets what either asks for.
 func (s Settings) Merge(other Settings) Settings {
-	return Settings{Pin: s.Pin || other.Pin, Unpack: s.Unpack || other.Unpack}
+	return Settings{
+		Pin:       s.Pin || other.Pin,
+		Unpack:    s.Unpack || other.Unpack,
+		ReadAhead: s.ReadAhead || other.ReadAhead,
+	}
 }
 
 // Fingerprint is what the settings add to the digest of a set of images. AMIs are tagged with that digest,
 // so a new setting must add nothing while it has its default.
 func (s Settings) Fingerprint() string {
-	return fmt.Sprint(s.Pin, s.Unpack)
+	text := fmt.Sprint(s.Pin, s.Unpack)
+	if s.ReadAhead {
+		text += " read_ahead"
+	}
+	return text
 }
 
 // Enabled returns the names of the settings that are on.
@@ -39,6 +49,9 @@ func (s Settings) Enabled() []string {
 	}
 	if s.Unpack {
 		names = append(names, "unpack")
+	}
+	if s.ReadAhead {
+		names = append(names, "read_ahead")
 	}
 	return names
 }

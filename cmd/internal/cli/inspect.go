@@ -70,6 +70,9 @@ func printBundle(w io.Writer, info *builder.BundleInfo) {
 		if !image.Unpack {
 			traits = append(traits, "not unpacked")
 		}
+		if image.ReadAhead {
+			traits = append(traits, "read ahead")
+		}
 		fmt.Fprintf(w, "\n%s (%s)\n  digest  %s\n", image.Source, strings.Join(traits, ", "), image.Digest)
 		for _, signer := range image.Signers {
 			fmt.Fprintf(w, "  signer  %s\n", signer)

@@ -78,6 +78,8 @@ type Image struct {
 	Pin config.Trilean `mapstructure:"pin"`
 	// Unpack the image now, not at its first use. The default is true.
 	Unpack config.Trilean `mapstructure:"unpack"`
+	// Have the guard read the image's files after each boot, for [a disk that loads lazily](volumes.md#cold-disks). The default is false.
+	ReadAhead config.Trilean `mapstructure:"read_ahead"`
 	// Of the build's platforms, bake the image only for these. The default is all.
 	Platforms []string `mapstructure:"platforms"`
 }
@@ -91,6 +93,7 @@ func (i Image) known() spec.Image {
 		Platforms:  allKnown(i.Platforms),
 		Pin:        i.Pin.ToBoolPointer(),
 		Unpack:     i.Unpack.ToBoolPointer(),
+		ReadAhead:  i.ReadAhead.ToBoolPointer(),
 	}
 }
 

@@ -15,6 +15,7 @@ type FlatImage struct {
 	EKSRegions []string `mapstructure:"eks_regions" cty:"eks_regions" hcl:"eks_regions"`
 	Pin        *bool    `mapstructure:"pin" cty:"pin" hcl:"pin"`
 	Unpack     *bool    `mapstructure:"unpack" cty:"unpack" hcl:"unpack"`
+	ReadAhead  *bool    `mapstructure:"read_ahead" cty:"read_ahead" hcl:"read_ahead"`
 	Platforms  []string `mapstructure:"platforms" cty:"platforms" hcl:"platforms"`
 }
 
@@ -35,6 +36,7 @@ func (*FlatImage) HCL2Spec() map[string]hcldec.Spec {
 		"eks_regions": &hcldec.AttrSpec{Name: "eks_regions", Type: cty.List(cty.String), Required: false},
 		"pin":         &hcldec.AttrSpec{Name: "pin", Type: cty.Bool, Required: false},
 		"unpack":      &hcldec.AttrSpec{Name: "unpack", Type: cty.Bool, Required: false},
+		"read_ahead":  &hcldec.AttrSpec{Name: "read_ahead", Type: cty.Bool, Required: false},
 		"platforms":   &hcldec.AttrSpec{Name: "platforms", Type: cty.List(cty.String), Required: false},
 	}
 	return s

@@ -86,6 +86,10 @@ func watchOnce(ctx context.Context, t node.Target, workers []*worker) (connected
 		group.Go(func() error { return w.run(ctx, s) })
 	}
 	group.Go(func() error {
+		readAhead(ctx, s, baked)
+		return nil
+	})
+	group.Go(func() error {
 		return s.Store.Follow(ctx, func(deleted string) {
 			for _, w := range workers {
 				w.notice(deleted)

@@ -86,6 +86,6 @@ func (b *bake) warnOfCrowding(store space.Disk, sizes receipt.Sizes) {
 			space.Text(pinned), space.Text(store.Size), b.Node.DataRoot)
 	}
 	if all := space.Whole(b.want.Merged(), sizes).Likely; all > largeImage {
-		b.warnf("the images take about %s, and an AMI loads lazily from EBS, so a first start can be slower than a pull: measure it, or use fast snapshot restore", space.Text(all))
+		b.warnf("the images take about %s, and an AMI loads lazily from EBS, so a first start can be slower than a pull: measure it, and consider read_ahead, an initialization rate or fast snapshot restore", space.Text(all))
 	}
 }
