@@ -34,6 +34,8 @@ type bake struct {
 // outcome is what a bake brings back from the guest.
 type outcome struct {
 	result builder.InstallResult
+	// volume takes the place of result if a device was filled.
+	volume builder.VolumeResult
 	// receipt is empty unless the settings ask for a report.
 	receipt []byte
 }
@@ -152,7 +154,7 @@ func (b *bake) runProgram(ctx context.Context, staged staging, command invocatio
 	}
 	job := guest.Job{
 		Program: programName,
-		Args:    slices.Concat(command.args, trustFlags, []string{"--json"}, guestFlags(b.Config)),
+		Args:    slices.Concat(command.args, trustFlags, []string{"--json"}, b.commandFlags()),
 		Env:     command.env,
 		Input:   command.input,
 		Secrets: staged.secrets,
@@ -170,12 +172,17 @@ func (b *bake) runProgram(ctx context.Context, staged staging, command invocatio
 		return outcome{}, fmt.Errorf("prebake on the guest: %w", b.guestFailure(out.Stdout, err))
 	}
 
-	var result builder.InstallResult
-	if err := json.Unmarshal(out.Stdout, &result); err != nil {
+	done := outcome{receipt: out.Report}
+	if b.fillsVolume() {
+		err = json.Unmarshal(out.Stdout, &done.volume)
+	} else {
+		err = json.Unmarshal(out.Stdout, &done.result)
+	}
+	if err != nil {
 		return outcome{}, fmt.Errorf("reading the result of prebake on the guest: %w", err)
 	}
 	if b.wantsReport() && !json.Valid(out.Report) {
 		return outcome{}, errors.New("the receipt came back from the guest incomplete: build again")
 	}
-	return outcome{result: result, receipt: out.Report}, nil
+	return done, nil
 }

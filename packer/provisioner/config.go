@@ -56,6 +56,13 @@ type Config struct {
 	// A file on the host to save the node's [inventory](signatures.md#4-show-what-is-in-it) in, as CycloneDX. Give each source its own.
 	InventoryFile string `mapstructure:"inventory_file"`
 
+	// A blank block device of the guest, as with `amazon-ebsvolume`. It becomes a [data volume](volumes.md), and the guest is not baked.
+	Device string `mapstructure:"device"`
+	// With `device`, the kind of disk: `bottlerocket` (the default) or `containerd`.
+	Layout string `mapstructure:"layout"`
+	// With `device`, the guest's containerd program that writes the store. The default is the one on its `PATH`.
+	Containerd string `mapstructure:"containerd"`
+
 	// What to put before a command to run it as root, such as `doas`. It is shell text.
 	// The default is `sudo -n`. A login that is root already needs none, and uses none.
 	BecomeCommand string `mapstructure:"become_command"`

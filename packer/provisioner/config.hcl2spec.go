@@ -55,6 +55,9 @@ type FlatConfig struct {
 	DryRun                   *bool                   `mapstructure:"dry_run" guest:"flag" cty:"dry_run" hcl:"dry_run"`
 	ReportFile               *string                 `mapstructure:"report_file" cty:"report_file" hcl:"report_file"`
 	InventoryFile            *string                 `mapstructure:"inventory_file" cty:"inventory_file" hcl:"inventory_file"`
+	Device                   *string                 `mapstructure:"device" cty:"device" hcl:"device"`
+	Layout                   *string                 `mapstructure:"layout" cty:"layout" hcl:"layout"`
+	Containerd               *string                 `mapstructure:"containerd" cty:"containerd" hcl:"containerd"`
 	BecomeCommand            *string                 `mapstructure:"become_command" cty:"become_command" hcl:"become_command"`
 	BecomePassword           *string                 `mapstructure:"become_password" cty:"become_password" hcl:"become_password"`
 	StagingDir               *string                 `mapstructure:"staging_dir" cty:"staging_dir" hcl:"staging_dir"`
@@ -118,6 +121,9 @@ func (*FlatConfig) HCL2Spec() map[string]hcldec.Spec {
 		"dry_run":                    &hcldec.AttrSpec{Name: "dry_run", Type: cty.Bool, Required: false},
 		"report_file":                &hcldec.AttrSpec{Name: "report_file", Type: cty.String, Required: false},
 		"inventory_file":             &hcldec.AttrSpec{Name: "inventory_file", Type: cty.String, Required: false},
+		"device":                     &hcldec.AttrSpec{Name: "device", Type: cty.String, Required: false},
+		"layout":                     &hcldec.AttrSpec{Name: "layout", Type: cty.String, Required: false},
+		"containerd":                 &hcldec.AttrSpec{Name: "containerd", Type: cty.String, Required: false},
 		"become_command":             &hcldec.AttrSpec{Name: "become_command", Type: cty.String, Required: false},
 		"become_password":            &hcldec.AttrSpec{Name: "become_password", Type: cty.String, Required: false},
 		"staging_dir":                &hcldec.AttrSpec{Name: "staging_dir", Type: cty.String, Required: false},

@@ -73,7 +73,7 @@ func (b *bake) installUpload(ctx context.Context, bundle io.Reader, length int64
 		if err != nil {
 			return outcome{}, err
 		}
-		args := []string{"install", "--sha256=" + cmp.Or(held.sha256, sentSum), staged.files.Path(bundleName)}
+		args := []string{b.bundleCommand(), "--sha256=" + cmp.Or(held.sha256, sentSum), staged.files.Path(bundleName)}
 		return b.runProgram(ctx, staged, invocation{args: args, env: b.GuestEnvironment, trust: held.trust})
 	})
 }
@@ -83,7 +83,7 @@ func (b *bake) installStream(ctx context.Context, held terms, write func(context
 	bundle := startStream(ctx, write) // now, so that layers download while the program is uploaded
 	defer bundle.close()
 
-	args := []string{"install", "-"}
+	args := []string{b.bundleCommand(), "-"}
 	if held.sha256 != "" {
 		args = append(args, "--sha256="+held.sha256)
 	}

@@ -37,6 +37,8 @@ func (c *Config) guestFailure(stdout []byte, runErr error) *guestError {
 // remedy returns what to change in the template after a failure of this kind on the guest, or "".
 func (c *Config) remedy(kind string) string {
 	switch {
+	case kind == builder.ErrorKind(builder.ErrDiskFull) && c.fillsVolume():
+		return "On EC2, raise volume_size: in ebs_volumes for the device, or in launch_block_device_mappings for the guest's own disk."
 	case kind == builder.ErrorKind(builder.ErrDiskFull):
 		return "Give the guest a larger disk: on EC2, raise volume_size in launch_block_device_mappings."
 	case kind == builder.ErrorKind(builder.ErrUnauthorized) && c.FetchOn == fetchOnGuest:

@@ -50,6 +50,9 @@ func (b *bake) fetchOnHost(ctx context.Context) (outcome, error) {
 
 // saveGuestsReceipt returns a file in dir that says which layers the guest holds, or "" if it cannot tell.
 func (b *bake) saveGuestsReceipt(ctx context.Context, dir string) (string, error) {
+	if b.fillsVolume() { // which starts empty, whatever the guest holds
+		return "", nil
+	}
 	text, err := b.guest.ReadText(ctx, path.Join(b.Root, receiptFile))
 	if err != nil {
 		return "", ctx.Err() // most guests have never been baked

@@ -57,6 +57,10 @@ func (p *Provisioner) Provision(ctx context.Context, ui packersdk.Ui, comm packe
 	if err != nil {
 		return err
 	}
+	if config.fillsVolume() {
+		out.volumeSummary(baked.volume)
+		return nil
+	}
 	if config.wantsReport() {
 		if err := b.saveRecords(ctx, baked.receipt); err != nil {
 			return err

@@ -28,6 +28,7 @@ func (c *Config) validate() error {
 	return errors.Join(
 		c.Validate(c.platforms()...),
 		c.checkNode(),
+		c.checkVolume(),
 		c.checkBundle(),
 		c.checkFetchOn(),
 		c.checkDigests(),

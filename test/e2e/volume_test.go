@@ -14,6 +14,7 @@ import (
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder"
 	"github.com/packerpluginprebake/packer-plugin-prebake/test/testnode"
 	"github.com/packerpluginprebake/packer-plugin-prebake/test/testregistry"
+	"github.com/packerpluginprebake/packer-plugin-prebake/test/testsign"
 )
 
 const (
@@ -170,7 +171,7 @@ func TestVolumeKeepsAnImagesSettings(t *testing.T) {
 	r := newRunner(t, "2.4")
 	r.write("prebake.yaml", fmt.Sprintf("version: 1\npause: {source: %q}\nimages: [{source: %q, pin: false, unpack: false}]\n", r.pause, r.app))
 	r.sh("prebake fetch --cache-dir cache -f prebake.yaml -o loose.tar.zst")
-	result := r.volume("--layout containerd -o data.img loose.tar.zst")
+	result := r.volume("--layout containerd -o data.img - <loose.tar.zst")
 	r.equal("the proof", fmt.Sprint(result.Verified), "{1 1 true []}")
 	r.mount("data.img", "ro", "mounted")
 	r.equal("snapshots", r.sh("ls mounted/io.containerd.snapshotter.v1.overlayfs/snapshots | wc -l"), "1")
@@ -204,6 +205,8 @@ func TestVolumeLeavesNothingWhenItFails(t *testing.T) {
 	t.Run("bad input", func(t *testing.T) {
 		r := newRunner(t, "2.4")
 		r.refusesVolume("-o bundle.tar bundle.tar", "the bundle itself")
+		r.refusesVolume("-o out/data.img - < <(head -c 100000 bundle.tar)", `"damaged_bundle"`)
+		r.refusesVolume("--cosign-key "+testsign.NewCosign(t, testsign.Bundle).PublicKey+" "+args, "sign")
 		r.refusesVolume("-o out bundle.tar", "not a regular file")
 		r.refusesVolume("--sha256 "+strings.Repeat("0", 64)+" "+args, `"damaged_bundle"`)
 		r.sh("prebake fetch --cache-dir cache --since bundle.tar -o delta.tar --pause-image " + r.pause + " " + r.app)
@@ -244,6 +247,25 @@ func TestVolumeLeavesNothingWhenItFails(t *testing.T) {
 				r.wantNothingLeft()
 			}
 		})
+	}
+}
+
+// Overlays catch whatever is written where a machine's own containerd keeps its files.
+func TestVolumeLeavesTheMachinesContainerdAlone(t *testing.T) {
+	r := newRunner(t, "2.4")
+	r.sh(`mount --mkdir -t tmpfs tmpfs own
+		for dir in /etc /opt /var/lib; do
+			mkdir -p own/upper$dir own/work$dir
+			mount -t overlay -o lowerdir=$dir,upperdir=$PWD/own/upper$dir,workdir=$PWD/own/work$dir overlay $dir
+		done
+		mkdir -p /etc/containerd/conf.d /run/containerd
+		echo 'not TOML' | tee /etc/containerd/config.toml /etc/containerd/conf.d/a.toml /run/containerd/containerd.sock`)
+	const list = "find own/upper /run -printf '%p %T@\\n' | sort"
+	before := r.sh(list)
+	for _, version := range []string{"1.7", "2.4"} {
+		r.useContainerd(version)
+		r.volume("-o data.img bundle.tar")
+		r.equal("the machine's files after "+version, r.sh(list), before)
 	}
 }
 

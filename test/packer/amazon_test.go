@@ -57,16 +57,16 @@ func TestWithMoto(t *testing.T) {
 		}
 		t.Run(name, func(t *testing.T) { testEBSTemplate(t, m, file, build) })
 	}
+	t.Run("amazon-ebsvolume", func(t *testing.T) { testVolumeTemplate(t, m) })
 	t.Run("keys and profiles", func(t *testing.T) { testKeysAndProfiles(t, m) })
 	t.Run("a role", func(t *testing.T) { testARole(t, m) })
 }
 
-// testEBSTemplate has Packer's own amazon-ebs builder run a template to its end. A test node is the instance.
-func testEBSTemplate(t *testing.T, m moto, file string, build ebsBuild) {
+// becomeInstance boots the node, and copies a template so that its source, which opens with that line, takes the node for its instance.
+func (r *rig) becomeInstance(m moto, file, source string) {
 	if runtime.GOARCH != "amd64" {
-		t.Skip("the source AMIs in testdata are for amd64")
+		r.t.Skip("the source AMIs in testdata are for amd64")
 	}
-	r := newRig(t, build.node)
 	for _, user := range []string{"ec2-user", "ubuntu"} {
 		r.Must(fmt.Sprintf(`useradd -m -s /bin/bash -p '*' %s
 			cp -r /root/.ssh /home/%[1]s/
@@ -76,19 +76,25 @@ func testEBSTemplate(t *testing.T, m moto, file string, build ebsBuild) {
 	r.Boot()
 	c := r.connect(m, motoAccount)
 	r.packer.Env = append(r.packer.Env, "AWS_ACCESS_KEY_ID=BUILDER", "AWS_SECRET_ACCESS_KEY=secret")
-	r.registry.Push(defaultPause, testnode.PauseImage(t, "pause"))
+	r.registry.Push(defaultPause, testnode.PauseImage(r.t, "pause"))
 
 	// Without ssh_host, Packer would dial the address that moto makes up for the instance.
-	head, rest, found := strings.Cut(r.copyTemplate(file), ebsSource)
+	head, rest, found := strings.Cut(r.copyTemplate(file), source)
 	if !found {
-		t.Fatalf("the template lacks %s", ebsSource)
+		r.t.Fatalf("the template lacks %s", source)
 	}
-	r.packer.Write(filepath.Base(file), head+ebsSource+fmt.Sprintf(`
+	r.packer.Write(filepath.Base(file), head+source+fmt.Sprintf(`
 		ssh_host                   = "127.0.0.1"
 		ssh_private_key_file       = %q
 		custom_endpoint_ec2        = %q
 		skip_credential_validation = true
 		skip_metadata_api_check    = true`, r.SSHKey, c.endpoint)+rest)
+}
+
+// testEBSTemplate has Packer's own amazon-ebs builder run a template to its end. A test node is the instance.
+func testEBSTemplate(t *testing.T, m moto, file string, build ebsBuild) {
+	r := newRig(t, build.node)
+	r.becomeInstance(m, file, ebsSource)
 	var images []string
 	if build.prepare != nil {
 		images = build.prepare(r, m)

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"strings"
+	"unicode"
 
 	"github.com/docker/go-units"
 	"github.com/spf13/cobra"
@@ -87,7 +88,8 @@ func (s diskSize) Set(text string) error {
 		text += "B"
 	}
 	bytes, err := units.RAMInBytes(text)
-	if err != nil || bytes <= 0 {
+	hasUnit := strings.ContainsFunc(text, unicode.IsLetter) // AWS would take a bare number for GiB
+	if err != nil || bytes <= 0 || !hasUnit {
 		return errors.New("use a size such as 20GiB")
 	}
 	*s.bytes = bytes
@@ -104,8 +106,8 @@ func printVolume(w io.Writer, r builder.VolumeResult) {
 	}
 	fmt.Fprintf(w, "%s: %s, %d%% used, %s layout, %s, containerd %s, %s\n",
 		cmp.Or(r.File, r.Device), binarySize(r.Size), 100*r.Used/r.Capacity, r.Layout, r.Platform, r.Containerd, r.Snapshotter)
-	fmt.Fprintf(w, "proved: the file system is clean; of %d images, %d are pinned, and a container was created from %d\n",
-		len(r.Images), r.Verified.Pinned, r.Verified.Containers)
+	fmt.Fprintf(w, "proved: the file system is clean; pinned images: %d; images that a container was created from: %d\n",
+		r.Verified.Pinned, r.Verified.Containers)
 	for _, gap := range r.Verified.Unproved {
 		fmt.Fprintln(w, "not proved:", gap)
 	}
