@@ -292,6 +292,10 @@ func TestAnArchivesErrorNamesWhatIsWrong(t *testing.T) {
 		"neither an OCI layout nor": change(testarchive.OldDocker(t, savedApp), func(a *testarchive.Archive) {
 			a.Saved = nil
 		}),
+		"skopeo's dir: format": change(testarchive.OldDocker(t, savedApp), func(a *testarchive.Archive) {
+			a.Saved = nil
+			a.Members = append(a.Members, testarchive.Member{Name: "manifest.json", Data: []byte(`{"schemaVersion": 2, "layers": []}`)})
+		}),
 		"lists what it lacks": change(testarchive.Podman(t, savedApp), func(a *testarchive.Archive) {
 			a.Remove(a.Saved[0].Layers[1])
 		}),

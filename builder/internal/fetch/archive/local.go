@@ -10,6 +10,7 @@ import (
 	"io/fs"
 	"os"
 
+	"github.com/opencontainers/image-spec/specs-go"
 	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
 
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/bundle"
@@ -99,6 +100,8 @@ func readLists(files bundle.Files) (ocispec.Index, []savedImage, error) {
 		return index, saved, nil
 	case !errors.Is(err, fs.ErrNotExist):
 		return index, nil, err
+	case savedErr != nil && isSkopeoDir(files):
+		return index, nil, errors.New("it is in skopeo's dir: format, which holds no name: convert it, as with `skopeo copy dir:DIR oci-archive:FILE:NAME`")
 	case !errors.Is(savedErr, fs.ErrNotExist):
 		return ocispec.Index{}, saved, savedErr
 	}
@@ -107,6 +110,12 @@ func readLists(files bundle.Files) (ocispec.Index, []savedImage, error) {
 		return index, nil, errors.New("it is neither an OCI layout nor the output of `docker save`: it has no index.json and no manifest.json at its top")
 	}
 	return index, nil, err
+}
+
+// isSkopeoDir reports whether manifest.json is an image's own manifest, and not Docker's list.
+func isSkopeoDir(files bundle.Files) bool {
+	manifest, err := bundle.ReadList[specs.Versioned](files, "manifest.json")
+	return err == nil && manifest.SchemaVersion > 0
 }
 
 // readBundle returns a bundle's images with the sources, settings and platforms that it gives them.
