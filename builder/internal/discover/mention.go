@@ -60,8 +60,11 @@ func (s *scanner) scanSettings(settings []setting, at scope) sharedParts {
 }
 
 func isUnrendered(p part) bool {
+	if p.role != imageRole || !hasVariable(p.value) {
+		return false
+	}
 	isOneValue := !strings.ContainsAny(templateAction.ReplaceAllString(p.value, ""), "\n ,")
-	return p.role == imageRole && hasVariable(p.value) && isOneValue && !shellDefault.MatchString(p.value)
+	return isOneValue && !shellDefault.MatchString(p.value)
 }
 
 func (s *scanner) skipUnrendered(p part, at scope) {

@@ -7,13 +7,10 @@ import (
 	"iter"
 	"regexp"
 	"strings"
+	"unicode"
 )
 
-var (
-	slashComment = regexp.MustCompile(`(?m)^[ \t]*//.*`)
-	// jsonSpecial matches an escape, or a character that YAML forbids or takes for a line end.
-	jsonSpecial = regexp.MustCompile(`\\(u[dD][89a-fA-F]..|.)|[\x7f-\x9f\x{2028}\x{2029}\x{fffe}\x{ffff}]`)
-)
+var jsonEscape = regexp.MustCompile(`\\(u[dD][89a-fA-F]..|.)`)
 
 // span is a stretch of text, in bytes.
 type span struct{ start, end int }
@@ -26,7 +23,7 @@ func jsonParts(text string, splitLists bool) (parts iter.Seq[part], isJSON bool)
 		return nil, false
 	}
 	// YAML would take a line of "// comment" for the start of a key, and the rest for its value.
-	text = slashComment.ReplaceAllString(text, "")
+	text = withoutSlashComments(text)
 	values, err := jsonValues(text)
 	if err != nil {
 		return nil, false
@@ -41,7 +38,7 @@ func jsonParts(text string, splitLists bool) (parts iter.Seq[part], isJSON bool)
 			for _, s := range spans {
 				lines += strings.Count(text[counted:s.start], "\n")
 				counted = s.start
-				if !yield(part{text: jsonSpecial.ReplaceAllStringFunc(text[s.start:s.end], escapeForYAML), linesBefore: lines}) {
+				if !yield(part{text: asYAML(text[s.start:s.end]), linesBefore: lines}) {
 					return
 				}
 			}
@@ -129,16 +126,40 @@ func arrayMembers(decoder *json.Decoder, offset int) ([]span, error) {
 	return members, err
 }
 
-// escapeForYAML replaces what JSON allows in a string and the YAML parser does not. No name has such a character,
-// or half a surrogate pair.
-func escapeForYAML(special string) string {
+func withoutSlashComments(text string) string {
+	var kept strings.Builder
+	kept.Grow(len(text))
+	for line := range strings.Lines(text) {
+		if strings.HasPrefix(strings.TrimLeft(line, " \t"), "//") {
+			line = "\n"
+		}
+		kept.WriteString(line)
+	}
+	return kept.String()
+}
+
+// asYAML replaces what JSON allows in a string and the YAML parser does not. No name has any of it but the slash.
+func asYAML(value string) string {
+	return jsonEscape.ReplaceAllStringFunc(strings.Map(characterForYAML, value), escapeForYAML)
+}
+
+func characterForYAML(r rune) rune {
+	isControl := r >= 0x7f && r <= 0x9f
+	isLineEnd := r == '\u2028' || r == '\u2029'
+	if isControl || isLineEnd || r == 0xfffe || r == 0xffff {
+		return unicode.ReplacementChar
+	}
+	return r
+}
+
+func escapeForYAML(escape string) string {
 	switch {
-	case special == `\/`:
+	case escape == `\/`:
 		return "/"
-	case special[0] != '\\', len(special) == len(`\ud800`):
+	case len(escape) == len(`\ud800`): // half a surrogate pair
 		return notUTF8
 	}
-	return special
+	return escape
 }
 
 // isCutJSON reports whether text is JSON that stops in the middle of a value.
