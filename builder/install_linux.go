@@ -134,9 +134,11 @@ func installSource(ctx context.Context, opts InstallOptions, open install.Opener
 	if err != nil {
 		return InstallResult{}, err
 	}
-	if warning := receiptNamesWarning(out.Receipt); warning != "" {
-		opts.logger().Warn(warning)
-		out.Warnings = append(out.Warnings, warning)
+	for _, warning := range []string{receiptNamesWarning(out.Receipt), reportedNameWarning(out.Images)} {
+		if warning != "" {
+			opts.logger().Warn(warning)
+			out.Warnings = append(out.Warnings, warning)
+		}
 	}
 	return InstallResult{
 		Flavor:      Flavor(out.Node.Kind.Name()),

@@ -3,6 +3,7 @@
 package e2e_test
 
 import (
+	"fmt"
 	"net/http"
 	"strconv"
 	"strings"
@@ -64,15 +65,19 @@ func TestTheGuardKnowsAnImagesTrueSize(t *testing.T) {
 	r.bake(r.app)
 	r.registry.Stop()
 
-	// The image would fit, and leave less than 15% free.
-	r.whileStopped("mount -t tmpfs -o size=100m tmpfs /var/lib/containerd; fallocate -l 62m /var/lib/containerd/filler")
-	r.awaitJournal(r.app)
-	used := value[int](t)(strconv.Atoi(r.Must("df --output=pcent /var/lib/containerd | tr -dc 0-9")))
-	if used >= 85 {
-		t.Fatalf("the disk is %d%% full:\n%s", used, r.journal())
+	// The image would fit, and leave less than 15% free. Its files may have a volume of their own.
+	for _, volume := range []string{storeRoot, storeRoot + "/" + storePaths[snapshotterFolder]} {
+		r.whileStopped(fmt.Sprintf(`journalctl --rotate --vacuum-time=1us; V=%s
+			mount -t tmpfs -o size=1g tmpfs %s; mkdir -p $V
+			mount -t tmpfs -o size=100m tmpfs $V; fallocate -l 62m $V/filler`, volume, storeRoot))
+		r.awaitJournal(r.app)
+		used := value[int](t)(strconv.Atoi(r.Must("df --output=pcent " + volume + " | tr -dc 0-9")))
+		if used >= 85 {
+			t.Fatalf("%s is %d%% full:\n%s", volume, used, r.journal())
+		}
+		r.Must("rm " + volume + "/filler; prebake repair")
+		r.mustRunPod(r.app)
 	}
-	r.Must("rm /var/lib/containerd/filler; prebake repair")
-	r.mustRunPod(r.app)
 }
 
 // A stalledBake waits for a registry that has answered all but the request for an image's layer.
@@ -187,6 +192,7 @@ func TestTheJournalTellsWhatTheGuardMet(t *testing.T) {
 	const other = "other.invalid/pause:1"
 	r.whileStopped("sed -i s," + pauseName + "," + other + ", " + testnode.ConfigFile)
 	r.Await(tagged + " | grep -F " + other)
+	r.contains(r.Run("prebake repair").Stderr, other)
 }
 
 func TestAHookThatRunsOutOfTimeSaysSo(t *testing.T) {
@@ -204,6 +210,10 @@ func TestAReadOnlyUsrIsFoundFirst(t *testing.T) {
 	r.Must("mount --rbind /usr /usr; mount -o remount,bind,ro /usr")
 	before := r.fingerprint()
 	r.refuses(r.bakeCommand(r.app), "/usr/local/bin", "--guard-path")
+	r.equal("the node", r.fingerprint(), before)
+
+	r.Must("mount -t tmpfs -o ro tmpfs /etc/tmpfiles.d")
+	r.refuses(r.bakeCommand("--no-guard --dockershim-socket"), "/etc/tmpfiles.d")
 	r.equal("the node", r.fingerprint(), before)
 
 	r.contains(r.Run(r.bakeCommand("--guard-path '/opt/100% mine/$bin/prebake'")).Stderr, "is not valid")

@@ -23,6 +23,7 @@ func TestAL2WhoseTemplateWasCopiedEarlier(t *testing.T) {
 		}
 		r.Shutdown()
 	}
+	r.Must("cp /etc/eks/containerd/containerd-config.toml " + testnode.ConfigFile) // and so may a later step
 	r.registry.Stop()
 	r.mustLaunch("")
 	r.Must("systemctl is-active kubelet; prebake doctor --strict")
@@ -102,6 +103,28 @@ func TestARuntimeThatKubeletWillNotUseIsRefused(t *testing.T) {
 
 	r.WriteFile("/etc/default/kubelet", "# "+endpoint+"=unix:///run/mine.sock\nKUBELET_EXTRA_ARGS="+endpoint+"=unix:///var/run/containerd/containerd.sock\n")
 	r.bake("")
+	r.WriteFile("/etc/default/kubelet", "KUBELET_EXTRA_ARGS="+endpoint+"=unix:///run/mine.sock\n")
+	r.contains(r.unhealthy(""), "kubelet-other-runtime", "/etc/default/kubelet:1")
+}
+
+// CRI reports whichever of an image's tags sorts first, whatever the pod asked for. The bake says which that will be.
+func TestTheNameThatPodsWillReportIsForetold(t *testing.T) {
+	onEach(t, func(_ *testing.T, r *rig) {
+		const given = "602401143452.dkr.ecr.us-west-2.amazonaws.com/app:1"
+		report := func(regions string) (warnings, reported string) {
+			r.WriteFile("/root/prebake.yaml", "version: 1\nimages: [{source: "+r.app+", aliases: ["+given+"], eks_regions: ["+regions+"]}]\n")
+			warnings = strings.Join(r.bake("--no-guard -f /root/prebake.yaml").Warnings, "\n")
+			r.WriteFile("/root/container.json", `{"metadata": {"name": "app"}, "image": {"image": "`+given+`"}}`)
+			container := r.Must("crictl create --no-pull " + r.startPod() + " /root/container.json /root/pod.json")
+			return warnings, r.Must("crictl inspect -o go-template --template '{{.status.image.image}}' " + container + "; crictl rmp -fa >/dev/null")
+		}
+		warnings, reported := report("eu-west-1")
+		r.equal("the reported name", reported, r.app)
+		r.equal("warnings", warnings, "")
+
+		warnings, reported = report("all")
+		r.contains(warnings, "will show "+reported+" in their status")
+	}, "2.4")
 }
 
 func TestFlatcar(t *testing.T) {
@@ -148,5 +171,9 @@ func TestAdoptingPauseChangesNoMoreThanItMust(t *testing.T) {
 		r.Must(prebake + " bake --adopt-pause --pause-name localhost/mine:1")
 		r.contains(r.ReadFile(testnode.ConfigFile), "localhost/mine:1")
 		r.mustRunPod()
+
+		// The default name is one like any other, also when a bundle carries it.
+		r.Must(prebake + " fetch --adopt-pause --pause-name " + pauseName + " -o /root/bundle.tar; " + prebake + " install /root/bundle.tar")
+		r.contains(r.ReadFile(testnode.ConfigFile), pauseName)
 	}, "1.7", "2.4")
 }

@@ -69,6 +69,7 @@ func TestANodeThatSwitchesToSOCIAtBoot(t *testing.T) {
 			}
 
 			// SOCI's root is on an instance store, which is blank after a stop.
+			r.startPod() // containerd goes on listing it, and its snapshot
 			r.launch("systemctl stop soci-snapshotter; mount -t tmpfs tmpfs " + testnode.SOCIRoot)
 			r.runsEveryImageOnceHealthy()
 		})
@@ -84,6 +85,7 @@ func TestABakeIntoSOCILeavesNoWindow(t *testing.T) {
 			r.Boot()
 			r.Must(script)
 			before := r.Must(services)
+			r.contains(r.Run(r.bakeCommand("--dry-run "+flags+" -f /root/prebake.yaml")).String(), "exit 0", "would unpack "+r.small+" into soci")
 			r.bake(flags + " -f /root/prebake.yaml")
 			r.equal("services", r.Must(services), before)
 			if r.bake(flags + " -f /root/prebake.yaml").Changed {
@@ -112,9 +114,41 @@ func TestABakeIntoSOCILeavesNoWindow(t *testing.T) {
 
 			r.launch("")
 			r.mustRunPod(r.images...)
-			r.Must(prebake + " doctor")
+			r.Must(prebake + " doctor --deep")
 		})
 	}
+}
+
+func TestABakeIntoSOCIServesANodeThatNeverSwitches(t *testing.T) {
+	r := newSOCIRig(t, "2.2", "al2023")
+	r.Boot()
+	r.bake("--snapshotter soci -f /root/prebake.yaml")
+	r.mustLaunch("")
+	r.runsEveryImageOnceHealthy()
+
+	// containerd is not stopped under pods.
+	r.startPod()
+	daemon := r.Must(containerdPID)
+	r.refuses(r.bakeCommand("--snapshotter soci "+r.app), "pods are running")
+	r.contains(r.Run(prebake+" bake --group more "+r.app).String(), "exit 0", "nothing is unpacked into soci")
+	r.equal("containerd", r.Must(containerdPID), daemon)
+
+	r.registry.Stop()
+	r.images = append(r.images, r.app)
+	r.launch("")
+	r.runsEveryImageOnceHealthy()
+}
+
+func TestATreeWhoseConfigNamesSOCI(t *testing.T) {
+	r := newSOCIRig(t, "1.7", "")
+	r.SwitchToSOCI()
+	r.contains(r.onTree("bake", "--no-guard", "--pause-image", r.pause, "-f", r.Root+"/root/prebake.yaml").String(), "exit 0")
+	r.registry.Stop()
+	r.Must("rm -r " + testnode.SOCIRoot)
+	r.contains(r.onTree("doctor").String(), "exit 1")
+	r.contains(r.onTree("repair").String(), "exit 0")
+	r.Boot()
+	r.mustRunPod(r.images...)
 }
 
 func TestASnapshotterThatTheNodeLacksIsRefused(t *testing.T) {

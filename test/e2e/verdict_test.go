@@ -143,6 +143,26 @@ func TestAUnitThatHidesItsConfigIsNotGuessedAt(t *testing.T) {
 	r.mustRunPod()
 }
 
+func TestADaemonThatItsUnitHasLeftBehindIsNotProved(t *testing.T) {
+	r := booted(t, "2.4")
+	const other = "/etc/containerd/other.toml"
+	// Its sandbox image is within reach, so that a sandbox would start on it.
+	r.Must("sed s,registry.invalid/pause:3.10," + r.app + ", " + testnode.ConfigFile + " >" + other)
+	unread := r.ReadFile(testnode.ConfigFile)
+	for _, start := range []string{"/usr/bin/containerd --config " + other, "/bin/sh -c 'exec containerd --config " + other + "'"} {
+		r.Must("rm -rf /etc/systemd/system/containerd.service.d; systemctl daemon-reload; " + restart)
+		r.WriteFile("/etc/systemd/system/containerd.service.d/start.conf", "[Service]\nExecStart=\nExecStart="+start+"\n")
+		r.Must("systemctl daemon-reload")
+		if strings.HasPrefix(start, "/usr") {
+			r.contains(r.Run(prebake+" doctor").Stdout, "restart-pending", other)
+		}
+		r.refuses(r.bakeCommand(""), other, "run this again")
+		r.equal("the config that it no longer reads", r.ReadFile(testnode.ConfigFile), unread)
+	}
+	r.bake("")
+	r.contains(r.ReadFile(other), pauseName)
+}
+
 func TestAGuardThatCannotRunIsNotOn(t *testing.T) {
 	r := booted(t, "2.4")
 	r.Must("mount -t tmpfs -o noexec tmpfs /usr/local/bin")
@@ -197,6 +217,12 @@ func TestAFailedContainerdIsNotHealthy(t *testing.T) {
 		r.Must("systemctl stop containerd; systemctl daemon-reload; ! systemctl start containerd")
 		r.contains(r.unhealthy(""), "containerd.service")
 	}
+
+	// Nor has it failed while its start hangs.
+	r.WriteFile("/etc/systemd/system/containerd.service.d/fails.conf", "[Service]\nExecStartPre=/bin/sleep 1h\n")
+	r.Must("systemctl daemon-reload; systemctl start --no-block containerd")
+	r.Await("systemctl show -P SubState containerd | grep -x start-pre")
+	r.contains(r.unhealthy(""), "containerd.service")
 }
 
 // CRI misreads the name that "ctr images import --digests" makes up, and then finds no image to create a container from.

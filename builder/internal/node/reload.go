@@ -78,6 +78,9 @@ func (s *Session) ChangeConfig(ctx context.Context, changes []config.Change) (*C
 		s.Log.Info("restarting containerd, as its config changed")
 	}
 	err = s.Reload(ctx)
+	if other := s.Node.ReadsOtherConfig(); err == nil && other != "" && s.Config == "" {
+		err = fmt.Errorf("containerd came back reading %s, as its unit has changed: run this again", other)
+	}
 	if err == nil {
 		return c, nil
 	}

@@ -3,6 +3,7 @@
 package node
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"os"
@@ -58,6 +59,34 @@ func (n *Node) Managed(ctx context.Context) bool {
 	}
 	cgroup, _ := os.ReadFile(fmt.Sprintf("/proc/%d/cgroup", n.pid))
 	return strings.Contains(string(cgroup), "/"+Service+"\n") || servicePID(ctx) == n.pid
+}
+
+// ReadsOtherConfig returns the config that the running daemon was started on, if that is not the node's Config.
+func (n *Node) ReadsOtherConfig() string {
+	running, found := processCommand(n.pid)
+	if !n.Running || !found {
+		return ""
+	}
+	return n.otherConfig(running)
+}
+
+// WillReadOtherConfig returns the config that containerd.service names now, if the running daemon is on another.
+func (n *Node) WillReadOtherConfig() string {
+	unit, err := unitCommand(n.Root)
+	if !n.Running || !n.HasService() || err != nil {
+		return ""
+	}
+	return n.otherConfig(unit)
+}
+
+func (n *Node) otherConfig(c command) string {
+	file := cmp.Or(c.config, defaultConfig)
+	theirs, _ := n.Root.Path(file)
+	ours, _ := n.Root.Path(n.Config.Path)
+	if theirs == ours {
+		return ""
+	}
+	return file
 }
 
 // AwaitServiceStart waits while containerd.service is starting, as it may be just after boot.

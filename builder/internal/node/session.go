@@ -110,6 +110,14 @@ func (s *Session) Observe(ctx context.Context, query containerd.Query) (*contain
 	return s.Store.Observe(ctx, query)
 }
 
+// WillReadOtherConfig is [Node.WillReadOtherConfig], unless the user has said which containerd is meant.
+func (s *Session) WillReadOtherConfig() string {
+	if s.Config != "" || s.Address != "" {
+		return ""
+	}
+	return s.Node.WillReadOtherConfig()
+}
+
 // CheckRoot stops all writing to a hidden store: new files would land on the volume, and their records beneath it.
 func (s *Session) CheckRoot() error {
 	if s.Store.RootHidden() {

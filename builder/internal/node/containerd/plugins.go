@@ -39,3 +39,14 @@ func (c *Client) canRebase(ctx context.Context, snapshotter string) bool {
 func (c *Client) CheckSnapshotter(ctx context.Context, snapshotter string) error {
 	return c.withView(ctx, snapshotter, []string{""}, func(location) error { return nil })
 }
+
+// SnapshotterFolder returns our path to a folder on the disk that a snapshotter unpacks to, which need not
+// exist any more. It returns "" if the snapshotter shows none.
+func (c *Client) SnapshotterFolder(ctx context.Context, snapshotter string) string {
+	folder := ""
+	_ = c.withView(ctx, snapshotter, []string{""}, func(where location) error { // unpacking meets the same error, and may mend it
+		folder = where.folders[0]
+		return nil
+	})
+	return folder
+}

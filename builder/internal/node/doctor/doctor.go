@@ -57,6 +57,8 @@ type doctor struct {
 	given node.Options
 	deep  bool
 	out   Diagnosis
+	// service is how containerd's unit stood, if systemd was asked.
+	service systemd.Status
 	// listed has the store's records, once they have been read.
 	listed *containerd.Observed
 }
@@ -147,12 +149,16 @@ func (d *doctor) checkService(ctx context.Context) {
 	} else if status.Failed() {
 		d.find("containerd-failed", Error, "journalctl -u containerd, then: "+restart, "%s has failed (%s)", node.Service, status.Result)
 	}
+	d.service = status
 }
 
 // checkCRI reports whether the running daemon serves CRI.
 func (d *doctor) checkCRI(ctx context.Context) bool {
 	if file := d.Node.Stale(d.Store.Client); file != "" {
 		d.find("restart-pending", Warning, restart, "%s changed after containerd started, and these findings go by the file", file)
+	}
+	if other := d.WillReadOtherConfig(); other != "" {
+		d.find("restart-pending", Warning, "systemctl daemon-reload && "+restart, "%s now names the config %s, and these findings go by %s", node.Service, other, d.Node.Config.Path)
 	}
 	if !d.Node.ServesCRI() {
 		return false

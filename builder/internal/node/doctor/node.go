@@ -13,7 +13,10 @@ import (
 
 func (d *doctor) checkNode(ctx context.Context) {
 	n := d.Node
-	if !n.Running && n.Booted() && !n.AwaitsBootConfig() {
+	shouldRun := d.service.Active == "active" || d.service.Starting()
+	if !n.Running && shouldRun && d.Address == "" && d.Config == "" {
+		d.find("containerd-failed", Error, "journalctl -u containerd", "%s is %s (%s), and nothing listens at %s", node.Service, d.service.Active, d.service.Sub, n.Address)
+	} else if !n.Running && n.Booted() && !n.AwaitsBootConfig() {
 		d.find("containerd-not-running", Warning, "systemctl start containerd", "nothing listens at %s, so its store was read from disk", n.Address)
 	}
 	if !n.CanPin() {

@@ -31,6 +31,7 @@ func Repair(ctx context.Context, t node.Target, deep bool) ([]Repaired, error) {
 	}
 	var repairs []Repaired
 	err := job{Target: t, waiting: t.SayWaiting}.run(ctx, func(r *restorer) error {
+		r.warnOfOtherSandbox()
 		if err := r.Store.DropStaleLeases(ctx); err != nil {
 			return err
 		}

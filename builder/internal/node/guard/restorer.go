@@ -147,14 +147,29 @@ func (r *restorer) checkRoom(ctx context.Context, work reconcile.Work, plan reco
 	if err := space.Complete(ctx, sizes, images, plan.Observed, r.from); err != nil {
 		return err
 	}
-	disk, err := space.DiskOf(r.Node.Store().DataRoot)
+	store, err := space.DiskOf(r.Node.Store().DataRoot)
 	if err != nil {
 		return err
 	}
-	need := space.Measure(images, plan.Observed, sizes).Likely
+	// The snapshotter may have a volume of its own, as SOCI has on an instance store.
+	snapshotter := plan.Desired.Snapshotter
+	files, err := space.DiskOf(cmp.Or(r.Store.SnapshotterFolder(ctx, snapshotter), r.Node.Store().DataRoot))
+	if err != nil {
+		return err
+	}
+	need := space.Measure(images, plan.Observed, sizes)
+	if files.Device == store.Device {
+		return checkReserve(store, need.Likely, r.Node.DataRoot)
+	}
+	return errors.Join(
+		checkReserve(store, need.Blobs, r.Node.DataRoot),
+		checkReserve(files, need.Likely-need.Blobs, "the disk of the snapshotter "+snapshotter))
+}
+
+func checkReserve(disk space.Disk, need int64, place string) error {
 	if need > 0 && float64(disk.Free-need) < space.Reserve*float64(disk.Size) {
 		return failure.DiskFull.Mark(fmt.Errorf("it needs about %s, which would leave less than %.0f%% of %s free: free some space",
-			space.Text(need), 100*space.Reserve, r.Node.DataRoot))
+			space.Text(need), 100*space.Reserve, place))
 	}
 	return nil
 }

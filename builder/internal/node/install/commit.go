@@ -254,6 +254,9 @@ func (b *bake) whyUnloaded(ctx context.Context) string {
 	if b.LeaveRunning {
 		return "containerd runs pods, and has not read a config that had changed before this run"
 	}
+	if other := b.Node.ReadsOtherConfig(); other != "" {
+		return fmt.Sprintf("containerd runs on %s, and not on %s", other, b.Node.Config.Path)
+	}
 	if b.Node.Stale(b.Store.Client) != "" && !b.Reloadable(ctx) {
 		return "containerd runs outside systemd and has not read its new config"
 	}

@@ -48,6 +48,10 @@ func Install(ctx context.Context, t node.Target, open Opener, opts Options) (Out
 
 func (s *site) install(ctx context.Context, open Opener) (Outcome, error) {
 	// First comes all that can refuse without a daemon.
+	if other := s.WillReadOtherConfig(); other != "" {
+		return Outcome{}, fmt.Errorf("containerd runs on %s, but %s now names %s, which it will read from its next start: restart containerd, then run this again",
+			s.Node.Config.Path, node.Service, other)
+	}
 	program, guarded, err := s.planGuard()
 	if err != nil {
 		return Outcome{}, err

@@ -13,6 +13,7 @@ import (
 	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
 
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/bundle"
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/containerd"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/containerd/config"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/distro"
@@ -234,6 +235,9 @@ func (s *site) checkFiles(want *receipt.Receipt, changes []config.Change) error 
 	}
 	if s.Node.Kind.Archive() != distro.NoArchive && want.Pause() != nil {
 		files = append(files, distro.PauseArchive)
+	}
+	if want.DockershimSocket && !s.Root.Exists(node.DockershimRule) {
+		files = append(files, node.DockershimRule)
 	}
 	for _, file := range files {
 		if err := s.Root.CheckWritable(file); err != nil {

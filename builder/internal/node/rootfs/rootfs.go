@@ -94,6 +94,10 @@ func (r Root) Remove(name string) (bool, error) {
 	if err != nil {
 		return false, err
 	}
+	// A read-only file system refuses to remove even what it does not have.
+	if _, err := os.Lstat(p); errors.Is(err, fs.ErrNotExist) {
+		return false, nil
+	}
 	err = os.Remove(p)
 	if errors.Is(err, fs.ErrNotExist) {
 		return false, nil
