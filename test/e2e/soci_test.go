@@ -159,3 +159,24 @@ func TestASnapshotterThatTheNodeLacksIsRefused(t *testing.T) {
 		r.equal("the node", r.fingerprint(), before)
 	}
 }
+
+func TestDamageToSOCIsRootIsFoundAndMended(t *testing.T) {
+	r := newSOCIRig(t, "2.4", "")
+	r.SwitchToSOCI()
+	r.Boot()
+	r.bake("--no-guard --verify containers -f /root/prebake.yaml")
+	r.registry.Stop()
+	for _, damage := range []string{
+		"rm -r snapshotter/snapshots/*",
+		"rm snapshotter/metadata.db",
+		"truncate -s 0 snapshotter/snapshots/*/fs/pause",
+		"rm -r ./*",
+	} {
+		t.Log(damage)
+		// containerd runs on, and hears nothing of it.
+		r.Must("systemctl stop soci-snapshotter.{socket,service}; cd " + testnode.SOCIRoot + "; " + damage + "; systemctl start soci-snapshotter.{socket,service}")
+		r.unhealthy("")
+		r.Must(prebake + " repair; " + prebake + " doctor --deep")
+		r.mustRunPod(r.images...)
+	}
+}

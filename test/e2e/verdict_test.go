@@ -240,8 +240,8 @@ func TestAnEarlierImportByDigestIsNoObstacle(t *testing.T) {
 		r.mustRunPod(tagged)
 
 		// Someone does it again after the bake.
-		r.Must("crictl rmi " + tagged + "; " + importByDigest + "--base-name other /root/app.tar; prebake repair")
-		r.mustRunPod(tagged)
+		r.Must("crictl rmi " + tagged + "; " + importByDigest + "--base-name other /root/app.tar")
+		r.Await(r.isPinned(tagged) + " && run-pod " + tagged)
 		r.Must(restart)
 		r.mustRunPod(tagged)
 	}, "1.7", "2.4")
