@@ -203,6 +203,10 @@ const storeRoot = "/var/lib/containerd"
 // storeBefore is a copy of the store from just before an image's current release was baked.
 func storeBefore(s subject) string { return "/var/lib/before-" + string(s) }
 
+// collectAChildOfEachLayer does what time does on a real node. From then on containerd refuses to remove those layers.
+const collectAChildOfEachLayer = "for layer in $(" + ctr + "snapshots ls | awk '/Committed/ { print $1 }'); do " +
+	ctr + "snapshots view child-$layer $layer; " + ctr + "snapshots label child-$layer containerd.io/gc.root=; done; " + collect
+
 func bakeForDamage(t *testing.T, g damageGroup, way way) *bakedNode {
 	r := newLeanRig(t, testnode.Options{Containerd: g.version})
 	top := testnode.Layer(t, testnode.File("top", "of the application"))
@@ -251,6 +255,7 @@ func bakeForDamage(t *testing.T, g damageGroup, way way) *bakedNode {
 	for _, image := range b.pulledImages {
 		r.Must("ctr -n " + b.pulledInto + " images pull --plain-http " + image)
 	}
+	r.Must(collectAChildOfEachLayer)
 	r.Shutdown()
 	b.clean = r.clone(t)
 

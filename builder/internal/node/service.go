@@ -133,6 +133,11 @@ func (n *Node) Restart(ctx context.Context) error {
 	return fmt.Errorf("containerd did not start: %w", err)
 }
 
+// RestartWithoutWaiting is for a hook of containerd.service, which could not wait for its own unit.
+func (n *Node) RestartWithoutWaiting(ctx context.Context) error {
+	return systemd.Systemctl(ctx, "--no-block", "try-restart", Service)
+}
+
 // awaitSocket is needed because only a unit of Type=notify is ready when systemctl returns.
 func (n *Node) awaitSocket(ctx context.Context) error {
 	deadline := time.Now().Add(time.Minute)

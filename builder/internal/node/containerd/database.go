@@ -103,6 +103,12 @@ func (s Stopped) SetAsideCorrupt(snapshotter, state string) ([]string, error) {
 	return moved, nil
 }
 
+// HasDatabase reports whether containerd's own database is there.
+func (s Stopped) HasDatabase() bool {
+	_, err := os.Stat(filepath.Join(s.DataRoot, metadataFile))
+	return err == nil
+}
+
 // isLocked reports whether a daemon has a database open.
 func isLocked(file string) bool {
 	f, err := os.Open(file)

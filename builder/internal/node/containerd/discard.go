@@ -39,13 +39,19 @@ func (c *Client) discard(ctx context.Context, snapshotter, name string, expendab
 			doomed = append(doomed, child.Name)
 		}
 	}
+	var refused []string
 	for _, name := range slices.Backward(doomed) {
 		err := c.api.SnapshotService(snapshotter).Remove(ctx, name)
-		if ignoreNotFound(err) != nil {
+		if errdefs.IsFailedPrecondition(err) {
+			refused = append(refused, name)
+		} else if ignoreNotFound(err) != nil {
 			return fmt.Errorf("removing the snapshot %s: %w", name, err)
 		}
 	}
-	return nil
+	if len(refused) == 0 {
+		return nil
+	}
+	return c.collectSnapshots(ctx, snapshotter, refused)
 }
 
 func (c *Client) canDiscard(ctx context.Context, info snapshots.Info, expendable func(string) bool) bool {

@@ -175,7 +175,11 @@ func (in *inspector) inspectFolder(ctx context.Context, name, folder string, lay
 		in.condemn(name, nil)
 		return nil
 	}
-	m := in.observed.Snapshots[name].mark
+	snapshot := in.observed.Snapshots[name]
+	snapshot.Folder = folder
+	in.observed.Snapshots[name] = snapshot
+
+	m := snapshot.mark
 	mustCompare := depth == Deep
 	if m == nil {
 		mustCompare = mustCompare || in.query.Vet || isEmpty(folder)

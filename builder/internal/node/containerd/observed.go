@@ -108,6 +108,8 @@ type Snapshot struct {
 	Parent    string
 	// InUse means that it belongs to a container, or is still being unpacked.
 	InUse bool
+	// Folder is our path to its files, if they were looked at.
+	Folder string
 	// Wrong has some of the damaged paths, if they are known.
 	Wrong []string
 	// Uncompared, if set, says why its files could not be compared with its layer.

@@ -6,9 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"strings"
 
-	"github.com/containerd/containerd/v2/core/content"
 	"github.com/containerd/errdefs"
 )
 
@@ -49,20 +47,23 @@ func (c *Client) Collect(ctx context.Context) error {
 	return lease.Discard(ctx)
 }
 
-// removeGhosts removes the records that have no snapshot behind them and no children, and reports whether there
-// were any. containerd lists none of them, so they are found through what refers to them.
+// removeGhosts removes the records that have no snapshot behind them, and reports whether there were any.
+// containerd lists none of them, so they are found through what refers to them.
 func (c *Client) removeGhosts(ctx context.Context, snapshotter string) (bool, error) {
-	names, err := c.referencedSnapshots(ctx, snapshotter)
+	references, err := c.snapshotReferences(ctx, snapshotter)
 	if err != nil {
 		return false, err
 	}
 	service := c.api.SnapshotService(snapshotter)
 	removed := false
-	for _, name := range names {
-		if _, err := service.Stat(ctx, name); !errdefs.IsNotFound(err) {
+	for _, ref := range references {
+		if _, err := service.Stat(ctx, ref.snapshot); !errdefs.IsNotFound(err) {
 			continue
 		}
-		err := service.Remove(ctx, name)
+		err := service.Remove(ctx, ref.snapshot)
+		if errdefs.IsFailedPrecondition(err) && ref.drop != nil {
+			err = ref.drop(ctx)
+		}
 		switch {
 		case err == nil:
 			removed = true
@@ -73,47 +74,4 @@ func (c *Client) removeGhosts(ctx context.Context, snapshotter string) (bool, er
 		}
 	}
 	return removed, nil
-}
-
-// referencedSnapshots returns the snapshots that a container, an image or a lease keeps from being collected.
-func (c *Client) referencedSnapshots(ctx context.Context, snapshotter string) ([]string, error) {
-	var names []string
-	containers, err := c.api.ContainerService().List(ctx)
-	if err != nil {
-		return nil, err
-	}
-	for _, container := range containers {
-		if container.Snapshotter == snapshotter && container.SnapshotKey != "" {
-			names = append(names, container.SnapshotKey)
-		}
-	}
-
-	err = c.api.ContentStore().Walk(ctx, func(info content.Info) error {
-		for key, name := range info.Labels {
-			if strings.HasPrefix(key, snapshotRef(snapshotter)) {
-				names = append(names, name)
-			}
-		}
-		return nil
-	})
-	if err != nil {
-		return nil, err
-	}
-
-	leases, err := c.api.LeasesService().List(ctx)
-	if err != nil {
-		return nil, err
-	}
-	for _, lease := range leases {
-		resources, err := c.api.LeasesService().ListResources(ctx, lease)
-		if ignoreNotFound(err) != nil {
-			return nil, err
-		}
-		for _, resource := range resources {
-			if resource.Type == "snapshots/"+snapshotter {
-				names = append(names, resource.ID)
-			}
-		}
-	}
-	return names, nil
 }

@@ -22,7 +22,7 @@ import (
 // hookDeadline is below the 20 seconds after which the unit kills the hook, so that it can clean up.
 const hookDeadline = 15 * time.Second
 
-// Repair restores the baked images from local disk. It never starts or restarts the node's containerd.
+// Repair restores the baked images from local disk. It never starts the node's containerd.
 // With deep it hashes and compares everything, and mends the kept copy too.
 func Repair(ctx context.Context, t node.Target, deep bool) ([]Repaired, error) {
 	depth := containerd.Counted

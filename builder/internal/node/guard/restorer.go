@@ -96,8 +96,11 @@ func (r *restorer) look(ctx context.Context, desired reconcile.Desired, depth co
 	loop := r.loop(depth, patience)
 	observed, err := loop.Observe(ctx, desired)
 	if observed == nil && ctx.Err() == nil {
-		// A snapshotter opens its database anew for each call until that works.
-		if moved, _ := r.SetAsideCorrupt(); moved {
+		moved, _ := r.SetAsideCorrupt()
+		if moved && !r.Node.Store().HasDatabase() {
+			return reconcile.Plan{}, r.restartStoreless(ctx)
+		}
+		if moved { // a snapshotter opens its database anew for each call until that works
 			observed, err = loop.Observe(ctx, desired)
 		}
 	}
@@ -105,6 +108,19 @@ func (r *restorer) look(ctx context.Context, desired reconcile.Desired, depth co
 		return reconcile.Plan{}, err
 	}
 	return reconcile.NewPlan(desired, observed), nil
+}
+
+// restartStoreless is the one restart of a repair, and always returns an error. A containerd that could not open its
+// database goes on running with no store and no CRI, and never tries again. Nothing runs on it, so nothing is disturbed.
+func (r *restorer) restartStoreless(ctx context.Context) error {
+	const cause = "containerd started without its database"
+	if !r.Node.Managed(ctx) {
+		return errors.New(cause + ": restart it, then run this again")
+	}
+	if err := r.Node.RestartWithoutWaiting(ctx); err != nil {
+		return fmt.Errorf("%s: %w", cause, err)
+	}
+	return errors.New(cause + ", so it is being restarted: the repair follows that")
 }
 
 // restore carries a plan out, and tells of each image that is then seen to be whole. The caller shares the lock.

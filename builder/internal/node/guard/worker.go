@@ -28,6 +28,7 @@ type worker struct {
 	pause bool
 	pacer *pacer
 	wake  chan struct{}
+	files fileWatch
 	// needs has the snapshots and blobs of this worker's images. Every pod's end deletes others.
 	needs atomic.Pointer[map[string]bool]
 	// told has the last trouble told of each image, so that none is told twice running.
@@ -49,6 +50,8 @@ func (w *worker) notice(deleted string) {
 }
 
 func (w *worker) run(ctx context.Context, s *node.Session) error {
+	w.files = fileWatch{}
+	defer w.files.close()
 	w.told = map[string]string{}
 	w.unmended = map[string]containerd.Depth{}
 	// Lost images come first. Then every file is counted, and after a crash compared with its layer.
@@ -83,8 +86,12 @@ func (w *worker) run(ctx context.Context, s *node.Session) error {
 			s.Log.Info("the deep check is done")
 			noteRunning(s.Target)
 		}
-		if err := w.sleep(ctx, again); err != nil {
+		filesWent, err := w.sleep(ctx, again)
+		if err != nil {
 			return err
+		}
+		if filesWent && len(depths) == 0 {
+			depths = []containerd.Depth{containerd.Counted}
 		}
 	}
 }
@@ -97,19 +104,32 @@ func earliest(a, b time.Time) time.Time {
 	return a
 }
 
-// sleep waits for a change, or until a time if that is not zero.
-func (w *worker) sleep(ctx context.Context, until time.Time) error {
+// sleep waits for a change, or until a time if that is not zero. It reports whether the change was one of files.
+func (w *worker) sleep(ctx context.Context, until time.Time) (bool, error) {
 	var timer <-chan time.Time
 	if !until.IsZero() {
 		timer = time.After(time.Until(until))
 	}
-	select {
-	case <-ctx.Done():
-		return context.Cause(ctx)
-	case <-timer:
-		return nil
-	case <-w.wake:
+	events, lost := w.files.channels()
+	for {
+		select {
+		case <-ctx.Done():
+			return false, context.Cause(ctx)
+		case <-timer:
+			return false, nil
+		case <-w.wake:
+			return false, w.awaitQuiet(ctx)
+		case <-lost:
+			return true, w.files.awaitCalm(ctx)
+		case event := <-events:
+			if w.files.harms(event) {
+				return true, w.files.awaitCalm(ctx)
+			}
+		}
 	}
+}
+
+func (w *worker) awaitQuiet(ctx context.Context) error {
 	err := containerd.Sleep(ctx, quietTime)
 	select {
 	case <-w.wake:
@@ -132,6 +152,7 @@ func (w *worker) pass(ctx context.Context, s *node.Session, depth containerd.Dep
 	if err != nil {
 		return time.Time{}, err
 	}
+	w.tell(s, "watch", "baked files that go will be noticed only at containerd's next start", w.files.cover(plan, s.Node.Content()))
 	for _, image := range plan.Images() {
 		w.unmended[r.receipt.Title(image)] = max(w.unmended[r.receipt.Title(image)], depth)
 	}
@@ -245,6 +266,8 @@ func (w *worker) record(s *node.Session, r *restorer, tried reconcile.Desired, r
 		w.tell(s, repair.Image, "cannot restore "+repair.Image+" ("+repair.Found+")", repair.Err)
 		if repair.Err != nil {
 			w.unmended[repair.Image] = depth
+		} else {
+			w.notice("") // its folders may be new, and the next look watches them
 		}
 	}
 }
