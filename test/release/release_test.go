@@ -60,7 +60,8 @@ func build(packer *packertest.Packer, pause string) testnode.Result {
 	return packer.Build(required + packer.Template(testnode.SSHUser, "", fmt.Sprintf("pause_image = %q", pause)))
 }
 
-func bake(t *testing.T, node *testnode.Node, packer *packertest.Packer) {
+// bake also wants the node's guard to be the program of that name.
+func bake(t *testing.T, node *testnode.Node, packer *packertest.Packer, guard string) {
 	t.Helper()
 	registry := node.Registry()
 	if r := build(packer, registry.Push("pause:1", testnode.PauseImage(t, "a"))); r.Code != 0 {
@@ -74,6 +75,7 @@ func bake(t *testing.T, node *testnode.Node, packer *packertest.Packer) {
 	if got := node.Must("prebake --version"); !strings.HasSuffix(got, " 1.2.3") {
 		t.Errorf("the node has %s", got)
 	}
+	node.Await("readlink /proc/$(systemctl show -P MainPID prebake-guard)/exe | grep -x /usr/local/bin/" + guard)
 }
 
 func TestDist(t *testing.T) {
@@ -105,7 +107,7 @@ func TestDist(t *testing.T) {
 
 	t.Run("bakes", func(t *testing.T) {
 		node, packer := install(t, program)
-		bake(t, node, packer)
+		bake(t, node, packer, "prebake-guard")
 	})
 	t.Run("sends another architecture its own", func(t *testing.T) { testForeignGuest(t, program) })
 }
@@ -213,5 +215,5 @@ func TestGoInstall(t *testing.T) {
 		t.Errorf("with only another version of prebake on PATH: %s", r)
 	}
 	packer.Env = append(packer.Env, "PATH=/usr/bin:"+filepath.Dir(other)+":"+dir+"/bin")
-	bake(t, node, packer)
+	bake(t, node, packer, "prebake")
 }
