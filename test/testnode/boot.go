@@ -29,9 +29,10 @@ func (n *Node) Boot() {
 	check(n.t, err)
 	defer console.Close()
 
+	// The console must be read: once it is full, systemd stops at its next message.
 	cmd := exec.Command("sh", "-ec", groups.enter()+`exec "$@"`, "-", Tool(n.t, "systemd-nspawn"),
 		"-D", n.Root, "--machine=node", "--boot", "--register=no", "--keep-unit", "--capability=all",
-		"--console=passive", "--resolv-conf=off", "--timezone=off", "--link-journal=no")
+		"--console=read-only", "--resolv-conf=off", "--timezone=off", "--link-journal=no")
 	cmd.Env = append(os.Environ(), "SYSTEMD_SECCOMP=0")
 	cmd.Stdout, cmd.Stderr = console, console
 	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGTERM} // a killed nspawn would leave the node running
