@@ -24,7 +24,7 @@ var (
 )
 
 // works are the parts of a set that -only chooses from.
-var works = []string{"bake", "rebake", "install", "volume", "fetch", "slow", "plugin", "far"}
+var works = []string{"bake", "signed", "rebake", "install", "volume", "fetch", "slow", "plugin", "far"}
 
 const (
 	ctr       = "ctr -n k8s.io "
@@ -160,6 +160,21 @@ func (r *run) bake() {
 	r.row("peak memory of `bake`", "MB", "memory")
 }
 
+// signed bakes the set once as a second group, and checks the signature of each image.
+func (r *run) signed() {
+	if !r.wants("signed") {
+		return
+	}
+	const key = "/root/cosign.pub"
+	r.node.WriteFile(key, r.sign(r.host, append([]string{"pause"}, r.set.repositories...)))
+	r.reset()
+	r.node.Must(guest + " bake --pause-image " + r.host + "/pause:1")
+	r.peakMemory("signed", filepath.Base(guest), func() {
+		r.node.Must(guest + " bake --group team --cosign-key " + key + " --pause-image " + r.all(r.host))
+	})
+	r.row("peak memory of `bake --group --cosign-key`", "MB", "signed")
+}
+
 // rebake counts what bake downloads on a node that has the set, for the set and a tiny image.
 func (r *run) rebake() {
 	if !r.wants("rebake") {
@@ -220,6 +235,7 @@ func (r *run) fetch(work, label, host string) {
 func (r *run) transfers() {
 	r.heading()
 	r.bake()
+	r.signed()
 	r.rebake()
 	r.install()
 	r.volume()

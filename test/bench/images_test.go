@@ -36,7 +36,7 @@ type layer struct {
 type library struct {
 	b   *testing.B
 	dir string
-	// manifests are by repository, and by digest.
+	// manifests are by repository, and by digest. A signature is by its tag.
 	manifests map[string]ocispec.Descriptor
 	// served counts the bytes that the registries have sent.
 	served atomic.Int64

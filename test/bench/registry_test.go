@@ -33,8 +33,8 @@ func (l *library) serve(n *testnode.Node, slow bool) string {
 		repository, isManifest := strings.CutSuffix(dir, "/manifests/")
 		blob := digest.Digest(last)
 		if isManifest {
-			desc, ok := l.manifests[last]
-			if !ok {
+			desc := l.manifests[last]
+			if last == "1" {
 				desc = l.manifests[repository]
 			}
 			blob = desc.Digest
@@ -42,7 +42,7 @@ func (l *library) serve(n *testnode.Node, slow bool) string {
 		}
 		switch {
 		case r.URL.Path == "/v2/":
-		case blob.Validate() != nil:
+		case blob.Validate() != nil, strings.HasSuffix(dir, "/referrers/"):
 			http.NotFound(w, r)
 		default:
 			w.Header().Set("Docker-Content-Digest", blob.String())
