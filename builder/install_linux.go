@@ -15,6 +15,7 @@ import (
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/bundle"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/install"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/spec"
+	"github.com/packerpluginprebake/packer-plugin-prebake/internal/nodepause"
 )
 
 // Install puts the bundle in a file into the node's containerd, makes its pause image the sandbox image,
@@ -72,8 +73,8 @@ func Bake(ctx context.Context, fetch FetchOptions, opts InstallOptions) (Install
 	}
 	fetch.Spec.Platforms = own
 	return installSource(ctx, opts, func(ctx context.Context, opening install.Opening) (*install.Source, error) {
-		if opening.KeepsPause && isDefaultPause(fetch.Spec.Pause) {
-			fetch.Spec.Pause = spec.Pause{Adopt: true} // so that none is fetched
+		if opening.KeepsPause {
+			fetch.Spec = nodepause.Keep(fetch.Spec)
 		}
 		inScratch := fetch.CacheDir == ""
 		fetch.CacheDir = cmp.Or(fetch.CacheDir, opening.Scratch)
@@ -83,12 +84,6 @@ func Bake(ctx context.Context, fetch FetchOptions, opts InstallOptions) (Install
 		}
 		return &install.Source{Bundle: b, NamesPause: namesPause(b.Description), Arriving: inScratch, Close: done}, nil
 	})
-}
-
-func isDefaultPause(p spec.Pause) bool {
-	return cmp.Or(p.Source, spec.DefaultPauseImage) == spec.DefaultPauseImage &&
-		cmp.Or(p.Name, spec.DefaultPauseName) == spec.DefaultPauseName &&
-		len(p.Aliases)+len(p.EKSRegions) == 0
 }
 
 // namesPause reports whether a bundle's spec said anything of the pause image that is not the default.

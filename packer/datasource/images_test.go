@@ -37,7 +37,7 @@ func TestExecute(t *testing.T) {
 	execute := func(settings map[string]any) (cty.Value, error) {
 		var d Images
 		if err := d.Configure(settings, map[string]any{"cache_dir": t.TempDir()}); err != nil {
-			t.Fatal(err)
+			return cty.NilVal, err
 		}
 		return d.Execute()
 	}

@@ -36,33 +36,42 @@ func TestMistakes(t *testing.T) {
 	for settings, want := range map[string]string{
 		`bundle = "absent"`: "bundle: ",
 		`bundle = "."`:      "is not a file",
-		"bundle = \"config.go\"\nimages = [\"a\"]":          "says by itself",
-		"bundle = \"config.go\"\nfetch_on = \"guest\"":      "nothing to fetch",
-		"bundle = \"config.go\"\nbundle_sha256 = \"a\"":     "64 hex digits",
-		`bundle_sha256 = "` + strings.Repeat("a", 64) + `"`: "needs bundle",
-		"fetch_on = \"guest\"\nimages = [\"./a.tar\"]":      "a file on the host",
-		`guest_binary = "absent"`:                           "guest_binary: ",
-		`guest_environment = { "A B" = "c" }`:               "not the name of a variable",
-		`group = "Team A"`:                                  `"Team A"`,
-		`guard_path = "bin/prebake"`:                        "a whole path",
-		`snapshotter = ["soci", "a b"]`:                     `name "a b" is not valid`,
-		`device = "sdf"`:                                    "a path on the guest",
-		`layout = "containerd"`:                             "set device",
-		"device = \"/dev/sdf\"\nlayout = \"ext4\"":          "unknown layout",
-		"device = \"/dev/sdf\"\nno_guard = true":            "no_guard is for baking the guest",
-		"device = \"/dev/sdf\"\nreport_file = \"a\"":        "report_file is for baking the guest",
-		"device = \"/dev/sdf\"\nfetch_on = \"guest\"":       "that the host makes",
-		`report_file = "."`:                                 "is a folder",
-		`platform = "windows/amd64"`:                        "not a Linux platform",
-		`images_from = ["-"]`:                               "no standard input",
-		`lock_file = "absent"`:                              "absent",
-		`aws_access_key_id = "a"`:                           "need both",
-		"lock_file = \"a\"\ndigests = { a = \"b\" }":        "takes the place of",
-		"adopt_pause = true\npause_image = \"a\"":           "adopting",
+		"bundle = \"config.go\"\nimages = [\"a\"]":                    "says by itself",
+		"bundle = \"config.go\"\nfetch_on = \"guest\"":                "nothing to fetch",
+		"bundle = \"config.go\"\nbundle_sha256 = \"a\"":               "64 hex digits",
+		`bundle_sha256 = "` + strings.Repeat("a", 64) + `"`:           "needs bundle",
+		"fetch_on = \"guest\"\nimages = [\"./a.tar\"]":                "a file on the host",
+		`guest_binary = "absent"`:                                     "guest_binary: ",
+		`guest_environment = { "A B" = "c" }`:                         "not the name of a variable",
+		`group = "Team A"`:                                            `"Team A"`,
+		`guard_path = "bin/prebake"`:                                  "a whole path",
+		`snapshotter = ["soci", "a b"]`:                               `name "a b" is not valid`,
+		`device = "sdf"`:                                              "a path on the guest",
+		`layout = "containerd"`:                                       "set device",
+		"device = \"/dev/sdf\"\nlayout = \"ext4\"":                    "unknown layout",
+		"device = \"/dev/sdf\"\nno_guard = true":                      "no_guard is for baking the guest",
+		"device = \"/dev/sdf\"\nreport_file = \"a\"":                  "report_file is for baking the guest",
+		"device = \"/dev/sdf\"\nfetch_on = \"guest\"":                 "that the host makes",
+		`report_file = "."`:                                           "is a folder",
+		`platform = "windows/amd64"`:                                  "not a Linux platform",
+		`images_from = ["-"]`:                                         "no standard input",
+		`lock_file = "absent"`:                                        "absent",
+		`aws_access_key_id = "a"`:                                     "need both",
+		"lock_file = \"a\"\ndigests = { a = \"b\" }":                  "takes the place of",
+		"locked = true\ndigests = { a = \"b\" }":                      "on the data source",
+		`locked = true`:                                               "prebake lock",
+		"locked = true\nfetch_on = \"guest\"\nimages = [\"./a.tar\"]": "a file on the host",
+		"adopt_pause = true\npause_image = \"a\"":                     "adopting",
 	} {
 		if err := prepare(t, new(Provisioner), settings); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%s: got %v, want %q", settings, err, want)
 		}
+	}
+}
+
+func TestAVolumeTakesOnePlatformOfABundle(t *testing.T) {
+	if err := prepare(t, new(Provisioner), "device = \"/dev/sdf\"\nbundle = \"config.go\"\nplatform = \"linux/arm64\""); err != nil {
+		t.Error(err)
 	}
 }
 

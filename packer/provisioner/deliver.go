@@ -23,6 +23,12 @@ type route struct {
 	delta bool
 }
 
+// mayStream reports whether a stream can reach the guest, and has a place there. The guest holds it in a nameless
+// file on the disk that it bakes, or in a dry run in /tmp, and these settings say that the bundle belongs elsewhere.
+func (b *bake) mayStream(ctx context.Context) bool {
+	return b.StagingDir == "" && b.Root == "" && !b.DryRun && b.guest.TakesInput(ctx)
+}
+
 // deliver calls send with the best route, and again with a plainer one if it was the route that failed.
 func (b *bake) deliver(ctx context.Context, r route, send func(route) (outcome, error)) (outcome, error) {
 	for {
@@ -51,6 +57,8 @@ func (c *Config) plainerRoute(r route, err error) (route, string) {
 	switch failed.kind {
 	case builder.ErrorKind(builder.ErrNotFound), builder.ErrorKind(builder.ErrDamagedBundle):
 		return route{stream: r.stream}, "The guest may lack a layer that its receipt lists: trying again with every layer"
+	case builder.ErrorKind(builder.ErrDiskFull):
+		return route{delta: r.delta}, "The staging folder may have the room that the stream lacked: trying again with a file"
 	case "":
 		if c.GuestBinary != "" {
 			return route{}, "guest_binary may be too old for a stream or a delta: trying again with a whole file"

@@ -22,7 +22,7 @@ func TestOnlyAFailureOfTheRouteIsTriedAgain(t *testing.T) {
 		want        []route
 	}{
 		"a layer that the guest lacks": {err: onGuest("not_found"), want: []route{best, {stream: true}}},
-		"a full disk":                  {err: onGuest("disk_full"), want: []route{best}},
+		"a full disk":                  {err: onGuest("disk_full"), want: []route{best, {delta: true}}},
 		"a killed program":             {err: onGuest(""), want: []route{best}},
 		"an old guest_binary":          {err: onGuest(""), guestBinary: "old", want: []route{best, {}}},
 		"a new guest_binary":           {err: onGuest("other"), guestBinary: "new", want: []route{best}},

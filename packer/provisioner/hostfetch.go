@@ -13,6 +13,7 @@ import (
 
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/spec"
+	"github.com/packerpluginprebake/packer-plugin-prebake/internal/nodepause"
 )
 
 // fetchOnHost fetches the images, and installs them on the guest.
@@ -31,7 +32,10 @@ func (b *bake) fetchOnHost(ctx context.Context) (outcome, error) {
 		return outcome{}, err
 	}
 
-	best := route{stream: b.guest.TakesInput(ctx), delta: receipt != ""}
+	if receipt != "" && b.Group != "" && b.Group != "default" {
+		s = nodepause.Keep(s)
+	}
+	best := route{stream: b.mayStream(ctx), delta: receipt != ""}
 	return b.deliver(ctx, best, func(r route) (outcome, error) {
 		b.out.sayf("Fetching the images for %s", strings.Join(s.Platforms, ", "))
 		opts := b.FetchOptions(s)
@@ -112,7 +116,7 @@ func (b *bake) installUsersBundle(ctx context.Context) (outcome, error) {
 	}
 
 	held := terms{sha256: wantSum, trust: rules}
-	return b.deliver(ctx, route{stream: b.guest.TakesInput(ctx)}, func(r route) (outcome, error) {
+	return b.deliver(ctx, route{stream: b.mayStream(ctx)}, func(r route) (outcome, error) {
 		if !r.stream {
 			return b.installUpload(ctx, content(), info.Size(), held)
 		}

@@ -129,6 +129,9 @@ func (o *output) summary(r builder.InstallResult) {
 		}
 		o.ui.Message(text)
 	}
+	for _, image := range r.Released {
+		o.ui.Message(release(image, r.DryRun))
+	}
 	if r.DryRun {
 		return
 	}
@@ -141,12 +144,34 @@ func (o *output) summary(r builder.InstallResult) {
 	}
 }
 
+// release says what becomes of an image that the last bake of the group had.
+func release(image builder.ReleasedImage, dryRun bool) string {
+	var verb string
+	switch {
+	case dryRun && image.Deleted:
+		verb = "Would release and delete"
+	case dryRun:
+		verb = "Would release"
+	case image.Deleted:
+		verb = "Released and deleted"
+	default:
+		verb = "Released"
+	}
+	text := fmt.Sprintf("%s %s (%.19s)", verb, image.Source, image.Digest)
+	if image.Spared != "" {
+		text += ", which stays, as " + image.Spared
+	}
+	return text
+}
+
 func proof(v builder.VerifyResult) string {
 	pinned := "pinned"
 	if !v.Pinned {
 		pinned = "not pinned"
 	}
 	switch v.Proved {
+	case builder.VerifyContainers:
+		return fmt.Sprintf("a sandbox starts from %s, which is %s, and a container was created from each baked image", v.SandboxImage, pinned)
 	case builder.VerifySandbox:
 		return fmt.Sprintf("a sandbox starts from %s, which is %s", v.SandboxImage, pinned)
 	case builder.VerifyImage:

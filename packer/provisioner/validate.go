@@ -87,6 +87,7 @@ func (c *Config) checkFetchOn() error {
 		}
 		in := c.Input()
 		in.IgnoreLock = true
+		in.RequireLock = false
 		in.Stdin = strings.NewReader("")
 		s, _ := spec.Load(in) // Validate reports its mistakes
 		_, err := registryHosts(s)
@@ -99,6 +100,9 @@ func (c *Config) checkFetchOn() error {
 func (c *Config) checkDigests() error {
 	if len(c.Digests) > 0 && c.LockFile != "" {
 		return errors.New("digests takes the place of lock_file: drop one or the other")
+	}
+	if len(c.Digests) > 0 && c.Locked {
+		return errors.New("digests takes the place of a lock, so locked would check nothing here: set it on the data source")
 	}
 	return nil
 }
@@ -143,7 +147,8 @@ func (c *Config) namesImages() bool {
 	namesPause := in.AdoptPause || in.PauseImage != "" || in.PauseName != ""
 	namesOthers := in.File != "" || len(in.Images) > 0 || len(slices.Concat(in.Files, in.ImagesFrom, in.Manifests, in.ManifestsAll)) > 0
 	namesDigests := in.LockFile != "" || len(c.Digests) > 0
-	return namesPause || namesOthers || namesDigests || len(in.Platforms) > 0
+	namesPlatform := len(in.Platforms) > 0 && !c.fillsVolume() // a volume takes one of a bundle's
+	return namesPause || namesOthers || namesDigests || namesPlatform
 }
 
 func checkFile(setting, name string) error {

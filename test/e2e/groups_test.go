@@ -9,6 +9,7 @@ import (
 	"testing"
 
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder"
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/spec"
 	"github.com/packerpluginprebake/packer-plugin-prebake/test/testnode"
 )
 
@@ -96,6 +97,21 @@ func TestANamedGroupThatNamesPauseReplacesIt(t *testing.T) {
 	r.equal("the pause image", r.imageID(pauseName), r.imageID(r.pause))
 	r.equal("the list", r.listed(""), "default "+pauseName+" whole, default app:1 whole")
 	r.mustRunPod(r.app)
+}
+
+// A spec that says nothing of pause has the default one in its lock.
+func TestANamedGroupObeysALockThatHasTheDefaultPause(t *testing.T) {
+	r := booted(t, "2.4")
+	r.bake("")
+	pause := r.imageID(pauseName)
+	r.registry.Push("eks-distro/kubernetes/pause:3.10", testnode.PauseImage(t, "the default"))
+	r.WriteFile("/root/team.yaml", "images: ["+r.app+"]\nregistries: [{host: public.ecr.aws, mirrors: ['"+r.registry.Host+"']}]\n")
+	r.Must("prebake lock -f /root/team.yaml")
+	r.contains(r.ReadFile("/root/prebake.lock"), spec.DefaultPauseImage)
+
+	r.bakeGroup("team", "--locked -f /root/team.yaml")
+	r.equal("the list", r.listed(""), "default "+pauseName+" whole, team app:1 whole")
+	r.equal("the pause image", r.imageID(pauseName), pause)
 }
 
 func TestTheReleaseRefusesAReceiptWithGroups(t *testing.T) {

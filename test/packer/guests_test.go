@@ -119,12 +119,16 @@ func TestAHardenedGuest(t *testing.T) {
 	fails(t, r.packer.Build(r.template("", `staging_dir = "/home/builder"`)), "noexec", "staging_dir")
 	r.wantNoStaging()
 
+	large, _ := noise(t, "large", 2*megabyte)
+	r.pushApp(large)
+	succeeds(t, r.packer.Build(r.template("", fmt.Sprintf("dry_run = true\nimages = [%q]", r.app))), "Would bake 2 images")
+
 	succeeds(t, r.packer.Build(r.template("", "")), "Proved: a sandbox starts")
 	// A file takes its group from a setgid folder as it takes its SELinux label: only if it is made there.
 	if got := r.Must("stat -c '%a %U %G' /usr/local/bin/prebake"); got != "755 root games" {
 		t.Errorf("the program has mode and owner %s", got)
 	}
-	succeeds(t, r.packer.Build(r.template("", `staging_dir = "/srv"`)))
+	succeeds(t, r.packer.Build(r.template("", `staging_dir = "/srv"`)), "Uploading the images")
 	r.wantPodOffline()
 }
 

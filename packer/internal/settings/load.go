@@ -2,6 +2,7 @@ package settings
 
 import (
 	"errors"
+	"os"
 	"slices"
 	"strings"
 
@@ -94,6 +95,9 @@ func (s Spec) Validate(platforms ...string) error {
 		_, err = spec.ReadLock(in.LockFile)
 		errs = append(errs, err)
 	}
+	if s.Locked && s.LockFile == "" && err == nil && !Unknown(append([]string{s.SpecFile}, s.SpecFiles...)...) {
+		errs = append(errs, requireLock(loaded.LockFile))
+	}
 	if s.NoLock && s.LockFile != "" {
 		errs = append(errs, errors.New("no_lock leaves no use for lock_file: drop one or the other"))
 	}
@@ -101,6 +105,13 @@ func (s Spec) Validate(platforms ...string) error {
 		errs = append(errs, errors.New("no_lock contradicts locked: drop one or the other"))
 	}
 	return errors.Join(append(errs, s.FetchOptions(spec.Spec{}).Validate())...)
+}
+
+func requireLock(file string) error {
+	if _, err := os.Stat(file); err != nil {
+		return errors.New("locked: a lock is required, and there is none: run `prebake lock`, and keep its file beside spec_file or name it in lock_file")
+	}
+	return nil
 }
 
 // FetchOptions returns the options that fetch what was loaded.
