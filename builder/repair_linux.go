@@ -8,8 +8,9 @@ import (
 )
 
 // Repair restores the images of a bake from the node's own disk. On an EKS node that was never baked,
-// it restores the pause image from /etc/eks/pause.tar. It never starts or restarts containerd, never writes
-// its config, and never moves back a name that now leads to another image.
+// it restores the pause image from /etc/eks/pause.tar. It never starts containerd, never writes its config,
+// and never moves back a name that now leads to another image. It restarts containerd only if that runs without
+// its database, and so with no containers.
 //
 // An image counts as restored only once it has been observed again. One that cannot be restored does not hold up
 // the others: the result lists it, and the error names it.

@@ -49,6 +49,21 @@ func TestAL2023(t *testing.T) {
 	}
 }
 
+// AWS's image comes with a pinned pause image of its own, and an archive of it.
+func TestAL2023AsAWSBuildsIt(t *testing.T) {
+	r := newRig(t, "2.2", "al2023")
+	r.Boot()
+	r.bakeLikeAL2023()
+	r.Must("systemctl stop containerd")
+	r.pause = r.registry.Push("pause:ours", testnode.PauseImage(t, "ours"))
+	baked := r.bake("--no-guard").Images[0].ID
+
+	r.registry.Stop()
+	r.mustLaunch("")
+	r.equal("the pause image", r.imageID(pauseName), baked)
+	r.Must("tar -tf /etc/eks/pause.tar | grep " + strings.TrimPrefix(baked, "sha256:"))
+}
+
 func TestAL2023WithContainerdStartedByAnEarlierStep(t *testing.T) {
 	r := newRig(t, "2.2", "al2023")
 	r.Boot()

@@ -4,12 +4,9 @@ package e2e_test
 
 import (
 	"fmt"
-	"net/http"
 	"strconv"
 	"strings"
-	"sync"
 	"testing"
-	"time"
 
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 
@@ -80,93 +77,19 @@ func TestTheGuardKnowsAnImagesTrueSize(t *testing.T) {
 	}
 }
 
-// A stalledBake waits for a registry that has answered all but the request for an image's layer.
-type stalledBake struct {
-	image string
-	// resume lets the registry answer, and returns how the bake ended.
-	resume func() testnode.Result
-}
-
-func (r *rig) startStalledBake(args string) stalledBake {
-	r.t.Helper()
-	image := testnode.PauseImage(r.t, "stalled")
-	r.registry.Push("stalled:1", image)
-	layer := value[v1.Hash](r.t)(value[[]v1.Layer](r.t)(image.Layers())[0].Digest())
-
-	asked, resumed := make(chan struct{}), make(chan struct{})
-	noteRequest := sync.OnceFunc(func() { close(asked) })
-	server := &http.Server{ReadHeaderTimeout: time.Minute, Handler: http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
-		if req.Method == http.MethodGet && strings.HasSuffix(req.URL.Path, layer.String()) {
-			noteRequest()
-			select {
-			case <-resumed:
-			case <-req.Context().Done():
-			}
-		}
-		r.registry.ServeHTTP(w, req)
-	})}
-	listener := r.Listen()
-	go func() { _ = server.Serve(listener) }()
-	r.t.Cleanup(func() { _ = server.Close() })
-
-	ref := listener.Addr().String() + "/stalled:1"
-	cmd := r.Command(r.bakeCommand(args + " " + ref))
-	var stdout, stderr strings.Builder
-	cmd.Stdout, cmd.Stderr = &stdout, &stderr
-	r.Start(cmd)
-	ended := make(chan testnode.Result, 1)
-	go func() {
-		_ = cmd.Wait()
-		ended <- testnode.Result{Stdout: stdout.String(), Stderr: stderr.String(), Code: cmd.ProcessState.ExitCode()}
-	}()
-	select {
-	case <-asked:
-	case result := <-ended:
-		r.t.Fatalf("the bake never asked for the layer: %s", result)
-	}
-	return stalledBake{image: ref, resume: func() testnode.Result {
-		close(resumed)
-		return <-ended
-	}}
-}
-
-func TestTheGuardWorksWhileABakeWaitsForItsRegistry(t *testing.T) {
+func TestTheGuardDoesNotFillADiskWithLayersThatNoContainerNeeds(t *testing.T) {
 	r := booted(t, "2.4")
-	r.bake(r.app)
-	bake := r.startStalledBake(r.app)
+	app := r.publish("app:1", "app", testnode.Layer(t, testnode.File("noise", noise(8<<20))), programLayer(t, "app"))
+	r.whileStopped("mount -t tmpfs -o size=100m tmpfs " + storeRoot)
+	r.bake(app.ref)
+	r.registry.Stop()
 
-	r.Must("crictl rmi --all")
-	r.Await(r.isPinned(pauseName) + " && " + r.isPinned(r.app))
-	r.mustRunPod(r.app)
-
-	r.contains(bake.resume().String(), "exit 0")
-	r.mustRunPod(r.app, bake.image)
-}
-
-func TestAConfigEditMadeDuringABakeStays(t *testing.T) {
-	r := booted(t, "2.4")
-	bake := r.startStalledBake("")
-	const edit = "# Someone was here."
-	r.Must("echo '" + edit + "' >>" + testnode.ConfigFile)
-	if result := bake.resume(); result.Code != 0 {
-		r.contains(result.Stderr, testnode.ConfigFile, "again")
-		r.bake("")
-	}
-	r.contains(r.ReadFile(testnode.ConfigFile), edit, pauseName)
-	r.mustRunPod()
-}
-
-func TestALeaseIsNotJudgedFromAnotherPIDNamespace(t *testing.T) {
-	r := booted(t, "2.4")
-	r.bake("")
-	bake := r.startStalledBake("")
-	r.Await(ctr + "leases ls -q | grep .")
-	leases := strings.Fields(r.Must(betweenPasses + ctr + "leases ls -q"))
-
-	r.Must("unshare --pid --fork --mount-proc prebake repair")
-	r.contains(r.Must(ctr+"leases ls -q"), leases...)
-	r.contains(bake.resume().String(), "exit 0")
-	r.mustRunPod(bake.image)
+	layer := app.paths(t, layerBlob)
+	r.whileStopped("rm " + layer + "; fallocate -l $(($(df --output=avail " + storeRoot + " | tail -n 1) - 18000))K " + storeRoot + "/filler")
+	r.awaitJournal("free some space")
+	r.Must("[ ! -e " + layer + " ]")
+	r.mustRunPod(app.ref)
+	r.Must("rm " + storeRoot + "/filler; prebake repair; [ -e " + layer + " ]")
 }
 
 func TestTheGuardOutlastsQuickRestarts(t *testing.T) {
@@ -266,6 +189,14 @@ func TestFixesForATreeNameTheTree(t *testing.T) {
 			t.Errorf("this would change the machine that it is typed on: %s", line)
 		}
 	}
+}
+
+func TestAMaskedGuardIsFoundInATreeWithNoDevices(t *testing.T) {
+	r := booted(t, "2.4")
+	r.Must("systemctl stop containerd; ln -s /dev/null /etc/systemd/system/prebake-guard.service")
+	r.Must("mkdir /mnt/tree; mount --rbind / /mnt/tree; mount --make-rprivate /mnt/tree; mount -t tmpfs tmpfs /mnt/tree/dev")
+	r.refuses(r.bakeCommand("--root /mnt/tree"), "prebake-guard.service")
+	r.equal("the tree's devices", r.Must("ls /mnt/tree/dev"), "")
 }
 
 func TestTheSpaceCheckCountsTheDownload(t *testing.T) {

@@ -27,6 +27,9 @@ func TestAL2WhoseTemplateWasCopiedEarlier(t *testing.T) {
 	r.registry.Stop()
 	r.mustLaunch("")
 	r.Must("systemctl is-active kubelet; prebake doctor --strict")
+
+	r.Must("sed -i /SANDBOX_IMAGE/d /etc/eks/containerd/containerd-config.toml; cp /etc/eks/containerd/containerd-config.toml " + testnode.ConfigFile)
+	r.contains(r.unhealthy(""), "kubelet would not start")
 }
 
 func TestAPullHelperThatDoesNotLookFirst(t *testing.T) {

@@ -180,3 +180,14 @@ func TestDamageToSOCIsRootIsFoundAndMended(t *testing.T) {
 		r.mustRunPod(r.images...)
 	}
 }
+
+func TestAGroupThatAsksForSOCIKeepsTheBaseInOverlayfs(t *testing.T) {
+	r := newSOCIRig(t, "2.4", "")
+	r.Boot()
+	r.bake(r.app)
+	result := r.bakeGroup("team", "--snapshotter soci --verify containers "+r.small)
+	r.contains(strings.Join(result.Verified.Unproved, "\n"), "none in soci")
+	r.registry.Stop()
+	r.whileStopped("rm -r " + storeRoot)
+	r.Await("prebake doctor; grep -x app " + storeRoot + "/*overlayfs/snapshots/*/fs/variant")
+}

@@ -77,6 +77,7 @@ func TestTheDeepCheckReadsEverything(t *testing.T) {
 		alter + app.paths(t, snapshotFile),
 		alter + app.paths(t, layerBlob),
 		"chmod -x " + app.paths(t, snapshotFile),
+		"chmod go-rwx " + app.paths(t, snapshotFile),
 	} {
 		t.Log(damage)
 		r.Must(damage)
@@ -143,6 +144,45 @@ func TestAUnitThatHidesItsConfigIsNotGuessedAt(t *testing.T) {
 	r.mustRunPod()
 }
 
+func TestAWrongConfigFlagIsFoundOnceContainerdRuns(t *testing.T) {
+	r := booted(t, "2.4")
+	const other = "/etc/containerd/other.toml"
+	r.Must("systemctl stop containerd; cp " + testnode.ConfigFile + " " + other)
+	r.WriteFile("/etc/systemd/system/containerd.service.d/start.conf", "[Service]\nExecStart=\nExecStart=/bin/sh -c 'exec containerd --config "+other+"'\n")
+	r.Must("systemctl daemon-reload")
+	r.bake("--config " + testnode.ConfigFile)
+	r.Must(restart)
+
+	r.contains(r.unhealthy(""), "config-not-read", other)
+	r.refuses(prebake+" verify --verify sandbox", other)
+	r.awaitJournal(other)
+	r.followAdvice()
+	r.Must(prebake + " doctor")
+	r.mustRunPod()
+}
+
+func TestAnEmptyStoreIsHealthyOnlyWithAKeptCopy(t *testing.T) {
+	r := booted(t, "2.4")
+	r.bake(r.app)
+	kept := func(name string) string {
+		return "/var/lib/prebake/blobs/sha256/" + value[v1.Hash](t)(testnode.PauseImage(t, name).ConfigName()).Hex
+	}
+	r.Must("systemctl stop containerd; rm -r " + storeRoot)
+	for _, name := range []string{"pause", "app"} {
+		r.Must(prebake + " doctor; mv " + kept(name) + " /root/blob")
+		r.unhealthy("")
+		r.Must("mv /root/blob " + kept(name))
+	}
+}
+
+func TestAnInstallSaysWhenItSawNoFiles(t *testing.T) {
+	r := booted(t, "2.4")
+	r.bake("--no-guard")
+	elsewhere := "unshare --mount sh -ec 'mount -t tmpfs tmpfs " + storeRoot + "; " + r.bakeCommand("--no-guard --verify image") + "'"
+	result := decode[builder.InstallResult](t, r.Must(elsewhere))
+	r.contains(strings.Join(result.Verified.Unproved, "\n"), "files were not looked at")
+}
+
 func TestADaemonThatItsUnitHasLeftBehindIsNotProved(t *testing.T) {
 	r := booted(t, "2.4")
 	const other = "/etc/containerd/other.toml"
@@ -205,6 +245,10 @@ func TestVerifyContainers(t *testing.T) {
 			t.Error("the registry was asked")
 		}
 		r.Must(prebake + " verify --verify sandbox")
+
+		// Another group's bake does not answer for what kubelet was free to collect.
+		added := r.bakeGroup("team", "--verify containers "+r.registry.Push("team:1", testnode.PauseImage(t, "team")))
+		r.contains(strings.Join(added.Verified.Unproved, "\n"), lazy)
 	}, "1.7", "2.4")
 }
 

@@ -92,7 +92,8 @@ func TestVolumeOverABakedNode(t *testing.T) {
 	result := r.volume("--layout containerd -o data.img bundle.tar")
 	r.equal("pause", result.PauseName, pauseName)
 	r.sh("xfs_repair -n -f data.img")
-	r.contains(r.sh("prebake inventory data.img"), result.Images[1].Digest)
+	r.equal("the label", r.sh("blkid -p -s LABEL -o value data.img"), "containerd")
+	r.contains(r.sh("prebake inventory data.img"), result.Images[1].Digest, "linux/"+runtime.GOARCH)
 	r.mount("data.img", "rw", r.Root+"/var/lib/containerd")
 	r.Must("rm -rf /var/log/journal")
 	r.Boot()
@@ -165,6 +166,16 @@ func TestVolumeForAnotherArchitecture(t *testing.T) {
 	r.equal("snapshots", r.Must(ctr+"snapshots ls | grep -c Committed"), "62")
 	r.equal("files", r.Must(ctr+"images mount --platform "+foreign+" "+multi+" /mnt >/dev/null; cd /mnt; echo * $(cat layer platform)"),
 		"layer platform 59"+foreign)
+}
+
+func TestVolumeRecordsWhoSigned(t *testing.T) {
+	r := newRunner(t, "2.4")
+	signer := testsign.NewCosign(t, testsign.Bundle)
+	r.sign(signer, r.pause, r.app)
+	key := " --cosign-key " + signer.PublicKey
+	r.sh("prebake fetch --cache-dir cache -o signed.tar --pause-image " + r.pause + " " + r.app + key)
+	r.volume("-o data.img signed.tar" + key)
+	r.contains(r.sh("prebake inventory data.img"), signer.Identity())
 }
 
 func TestVolumeKeepsAnImagesSettings(t *testing.T) {

@@ -17,7 +17,7 @@ func newRepair() *cobra.Command {
 		Use:   "repair",
 		Short: "Restore what is missing from local disk",
 		Long: `Restore the images of a bake from the kept copy. On an EKS node that was never baked, restore the
-pause image from /etc/eks/pause.tar. It uses no network, never starts or restarts containerd, and never
+pause image from /etc/eks/pause.tar. It uses no network, never restarts a containerd that works, and never
 moves back a name that someone has pointed at another image.
 
 An image is reported as restored only after it has been observed again. It exits 1 if any cannot be mended.`,

@@ -8,11 +8,13 @@ import (
 	"context"
 	"errors"
 	"io"
+	"io/fs"
 	"maps"
 	"os"
 	"path"
 	"slices"
 	"strings"
+	"syscall"
 
 	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
 
@@ -135,7 +137,8 @@ func (c *comparison) matches(name string, header *tar.Header, contents io.Reader
 	exists := err == nil
 	switch header.Typeflag {
 	case tar.TypeDir:
-		return exists && info.IsDir(), nil
+		// containerd gives the top folder a mode of its own.
+		return exists && info.IsDir() && (name == "/" || !hasLostAccess(info, header)), nil
 	case tar.TypeSymlink:
 		target, _ := os.Readlink(file)
 		return target == header.Linkname, nil
@@ -145,13 +148,22 @@ func (c *comparison) matches(name string, header *tar.Header, contents io.Reader
 		if !exists || !info.Mode().IsRegular() || info.Size() != header.Size {
 			return false, nil
 		}
-		lostExecuteBit := header.Mode&0o111 != 0 && info.Mode()&0o111 == 0
-		if lostExecuteBit {
+		if hasLostAccess(info, header) {
 			return false, nil
 		}
 		return holds(file, contents)
 	}
 	return true, nil // devices are left out in a user namespace, and the rest are not files
+}
+
+// hasLostAccess reports whether someone can no longer read or run what the layer lets them.
+func hasLostAccess(info fs.FileInfo, header *tar.Header) bool {
+	const readOrRun, run = 0o555, 0o111
+	want := fs.FileMode(header.Mode) & readOrRun
+	if info.Mode().IsRegular() && info.Sys().(*syscall.Stat_t).Nlink > 1 { // its last link has set the mode
+		return want&run != 0 && info.Mode()&run == 0
+	}
+	return want&^info.Mode() != 0
 }
 
 // holds reports whether a file starts with the bytes of want. Its error is that of want.

@@ -4,6 +4,7 @@ package containerd
 
 import (
 	"bufio"
+	"bytes"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -34,7 +35,11 @@ func snapshotterHome(dataRoot, snapshotter string) string {
 }
 
 // readDatabase reads a database that no daemon has open. If there is none yet, it does nothing.
-func readDatabase(file string, read func(*bolt.Tx) error) (err error) {
+func readDatabase(file string, read func(*bolt.Tx) error) error {
+	return readDatabaseWith(file, bolt.Options{}, read)
+}
+
+func readDatabaseWith(file string, opts bolt.Options, read func(*bolt.Tx) error) (err error) {
 	info, err := os.Stat(file)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil
@@ -50,8 +55,9 @@ func readDatabase(file string, read func(*bolt.Tx) error) (err error) {
 			err = fmt.Errorf("%s is %w: %v", file, ErrCorruptDatabase, cause)
 		}
 	}()
-	// A daemon that is shutting down lets go within this time.
-	db, err := bolt.Open(file, 0, &bolt.Options{ReadOnly: true, Timeout: 5 * time.Second})
+	opts.ReadOnly = true
+	opts.Timeout = 5 * time.Second // a daemon that is shutting down lets go within this time
+	db, err := bolt.Open(file, 0, &opts)
 	var errno unix.Errno
 	switch {
 	case errors.Is(err, bolterrors.ErrTimeout):
@@ -65,17 +71,38 @@ func readDatabase(file string, read func(*bolt.Tx) error) (err error) {
 	return db.View(read)
 }
 
-// readAll visits every page of a bucket that holds a key.
-func readAll(bucket *bolt.Bucket) error {
-	return bucket.ForEach(func(key, value []byte) error {
-		if value != nil {
-			return nil
-		}
-		if child := bucket.Bucket(key); child != nil {
-			return readAll(child)
+// checkDatabase reads what containerd does as it opens a database. A snapshotter's also has a list of free pages.
+// meta.db has none, and bolt would make one in a goroutine whose panic nothing can catch.
+func checkDatabase(file string) error {
+	err := readDatabase(file, func(tx *bolt.Tx) error {
+		if !isInOrder(tx.Cursor().Bucket()) {
+			return fmt.Errorf("%s is %w: its keys are out of order", file, ErrCorruptDatabase)
 		}
 		return nil
 	})
+	if err != nil || filepath.Base(file) != snapshotterFile {
+		return err
+	}
+	return readDatabaseWith(file, bolt.Options{PreLoadFreelist: true}, func(*bolt.Tx) error { return nil })
+}
+
+// isInOrder visits every page of a bucket that holds a key, and reports whether the keys are sorted.
+func isInOrder(bucket *bolt.Bucket) bool {
+	var previous []byte
+	cursor := bucket.Cursor()
+	for key, value := cursor.First(); key != nil; key, value = cursor.Next() {
+		if bytes.Compare(previous, key) >= 0 {
+			return false
+		}
+		previous = key
+		if value != nil {
+			continue
+		}
+		if child := bucket.Bucket(key); child != nil && !isInOrder(child) {
+			return false
+		}
+	}
+	return true
 }
 
 // SetAsideCorrupt renames those of containerd's databases that are corrupt and that no daemon has open, so that
@@ -87,7 +114,7 @@ func (s Stopped) SetAsideCorrupt(snapshotter, state string) ([]string, error) {
 		if isLocked(file) {
 			continue
 		}
-		err := readDatabase(file, func(tx *bolt.Tx) error { return readAll(tx.Cursor().Bucket()) })
+		err := checkDatabase(file)
 		if !errors.Is(err, ErrCorruptDatabase) {
 			continue
 		}

@@ -22,6 +22,7 @@ const (
 	// censusBudget is how many files an ordinary check counts, in all images together.
 	censusBudget = 20_000
 	// smallLayer is the compressed size up to which a layer is read just to name its damaged files.
+	// An ordinary check also reads that much, in all, for the snapshots that have no mark.
 	smallLayer = 16 << 20
 )
 
@@ -35,7 +36,8 @@ type inspector struct {
 	// locate finds a chain's folders without relying on marks.
 	locate func(ctx context.Context, chain []string, use func(location) error) error
 
-	budget int64
+	// What an ordinary check may still count, in files, and read, in compressed bytes.
+	budget, readBudget int64
 	// The depth at which each blob and snapshot has been looked at, as images share them.
 	blobsDone     map[digest.Digest]Depth
 	snapshotsDone map[string]Depth
@@ -49,6 +51,7 @@ func newInspector(observed *Observed, query Query, where files) *inspector {
 		observed:      observed,
 		query:         query,
 		budget:        censusBudget,
+		readBudget:    smallLayer,
 		blobsDone:     map[digest.Digest]Depth{},
 		snapshotsDone: map[string]Depth{},
 		vouchedFor:    map[string]bool{},
@@ -182,12 +185,12 @@ func (in *inspector) inspectFolder(ctx context.Context, name, folder string, lay
 	m := snapshot.mark
 	mustCompare := depth == Deep
 	if m == nil {
-		mustCompare = mustCompare || in.query.Vet || isEmpty(folder)
+		mustCompare = mustCompare || depth == Counted || in.query.Vet || isEmpty(folder) || in.canAfford(layers)
 	} else if matches, err := in.matchesMark(name, folder, m, depth); err != nil {
 		return err
 	} else if !matches {
 		in.condemn(name, nil)
-		mustCompare = mustCompare || totalSize(layers) <= smallLayer
+		mustCompare = mustCompare || bundle.TotalSize(layers) <= smallLayer
 	}
 	if !mustCompare || !in.compare(ctx, name, folder, layers) {
 		return nil
@@ -196,6 +199,15 @@ func (in *inspector) inspectFolder(ctx context.Context, name, folder string, lay
 		return in.vet(name, folder)
 	}
 	return nil
+}
+
+func (in *inspector) canAfford(layers []ocispec.Descriptor) bool {
+	size := bundle.TotalSize(layers)
+	if size > in.readBudget {
+		return false
+	}
+	in.readBudget -= size
+	return true
 }
 
 func (in *inspector) matchesMark(name, folder string, m *mark, depth Depth) (bool, error) {
@@ -301,12 +313,4 @@ func isEmpty(folder string) bool {
 	defer f.Close()
 	names, _ := f.Readdirnames(1)
 	return len(names) == 0
-}
-
-func totalSize(blobs []ocispec.Descriptor) int64 {
-	var size int64
-	for _, blob := range blobs {
-		size += blob.Size
-	}
-	return size
 }

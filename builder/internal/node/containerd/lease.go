@@ -12,9 +12,6 @@ import (
 	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
 )
 
-// ownerLabel names the process that holds a lease, so that a later one can drop what a killed one left.
-const ownerLabel = "prebake.owner"
-
 // Lease holds what is staged against garbage collection, until records refer to it. It is for one goroutine.
 type Lease struct {
 	*Client
@@ -31,7 +28,7 @@ func (l *Lease) context(ctx context.Context) (context.Context, error) {
 	if l.id == "" {
 		// It expires by itself in case nothing of ours ever runs again.
 		taken, err := l.api.LeasesService().Create(ctx, leases.WithRandomID(), leases.WithExpiration(24*time.Hour),
-			leases.WithLabel(ownerLabel, ownIdentity()))
+			leases.WithLabels(ownerLabels()))
 		if err != nil {
 			return nil, fmt.Errorf("taking a lease in containerd: %w", err)
 		}
@@ -90,7 +87,7 @@ func (c *Client) DropStaleLeases(ctx context.Context) error {
 		return err
 	}
 	for _, lease := range ours {
-		if !gone(lease.Labels[ownerLabel]) {
+		if !ownerIsGone(lease.Labels) {
 			continue
 		}
 		stale := &Lease{Client: c, id: lease.ID}

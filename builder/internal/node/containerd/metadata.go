@@ -4,6 +4,7 @@ package containerd
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"io/fs"
@@ -103,26 +104,31 @@ func HostPlatform() ocispec.Platform {
 
 // identify fills in the ID of the records that bear on a query. It reads no blob for the query's own images.
 func identify(ctx context.Context, observed *Observed, query Query, blobs bundle.Blobs) {
-	ids := map[digest.Digest]digest.Digest{}
+	type identity struct {
+		id   digest.Digest
+		dead bool
+	}
+	byTarget := map[digest.Digest]identity{}
 	wanted := map[string]bool{}
 	for _, subject := range query.Images {
-		ids[subject.Target().Digest] = subject.Config.Digest
+		byTarget[subject.Target().Digest] = identity{id: subject.Config.Digest}
 		for _, name := range subject.Names {
 			wanted[name] = true
 		}
 	}
 	for name, record := range observed.Records {
-		id, known := ids[record.Target.Digest]
+		found, known := byTarget[record.Target.Digest]
 		if !known {
 			matters := query.IdentifyAll || wanted[name] || NameForCRI(name) != name
 			if !matters {
 				continue
 			}
-			resolved, _ := bundle.Resolve(ctx, blobs, record.Target, HostPlatform()) // unreadable, it has no ID
-			id = resolved.Config.Digest
-			ids[record.Target.Digest] = id
+			resolved, err := bundle.Resolve(ctx, blobs, record.Target, HostPlatform())
+			found = identity{id: resolved.Config.Digest, dead: errors.Is(err, fs.ErrNotExist) || errors.Is(err, bundle.ErrCorrupt)}
+			byTarget[record.Target.Digest] = found
 		}
-		record.ID = id
+		record.ID = found.id
+		record.Dead = found.dead
 		observed.Records[name] = record
 	}
 }

@@ -134,6 +134,8 @@ type Record struct {
 	Labels map[string]string
 	// ID is that of the image, if the query asked for it and its metadata can be read.
 	ID digest.Digest
+	// Dead means that the query asked for its ID, and that its metadata is gone or corrupt.
+	Dead bool
 }
 
 // Pinned reports whether the record pins its image.

@@ -67,15 +67,22 @@ func self() owner {
 	return owner{pid: p.pid, started: p.started, boot: strings.TrimSpace(string(boot)), namespace: namespace}
 }
 
-func ownIdentity() string {
+// Labels that name the process which holds a lease or a trial's pod, so that a later one can drop what a killed one left.
+const (
+	// ownerLabel must keep its three fields, as the first release compares all of it.
+	ownerLabel          = "prebake.owner"
+	ownerNamespaceLabel = "prebake.owner-namespace"
+)
+
+func ownerLabels() map[string]string {
 	o := self()
-	return fmt.Sprintf("%d %d %s %s", o.pid, o.started, o.boot, o.namespace)
+	return map[string]string{ownerLabel: fmt.Sprintf("%d %d %s", o.pid, o.started, o.boot), ownerNamespaceLabel: o.namespace}
 }
 
-// gone reports whether the process with this identity is known to have ended.
-func gone(identity string) bool {
-	var o owner
-	_, _ = fmt.Sscan(identity, &o.pid, &o.started, &o.boot, &o.namespace) // what it lacks matches no process
+// ownerIsGone reports whether the process that labels name is known to have ended.
+func ownerIsGone(labels map[string]string) bool {
+	o := owner{namespace: labels[ownerNamespaceLabel]}
+	_, _ = fmt.Sscan(labels[ownerLabel], &o.pid, &o.started, &o.boot) // what it lacks matches no process
 	here := self()
 	if o.boot != here.boot {
 		return true

@@ -56,7 +56,7 @@ func (c *Client) TrySandbox(ctx context.Context, trial Trial) error {
 func (c *Client) inSandbox(ctx context.Context, trial Trial) (err error) {
 	config := &cri.PodSandboxConfig{
 		Metadata: &cri.PodSandboxMetadata{Name: "prebake-verify", Namespace: "prebake", Uid: rand.Text()},
-		Labels:   map[string]string{probeLabel: "true", ownerLabel: ownIdentity()},
+		Labels:   probeLabels(),
 		// Without this CRI copies /etc/resolv.conf, which the EKS build has deleted by now.
 		DnsConfig: &cri.DNSConfig{Servers: []string{"127.0.0.1"}},
 		Linux: &cri.LinuxPodSandboxConfig{SecurityContext: &cri.LinuxSandboxSecurityContext{
@@ -203,7 +203,7 @@ func (c *Client) removeProbes(ctx context.Context, uid string) error {
 		Filter: &cri.PodSandboxFilter{LabelSelector: map[string]string{probeLabel: "true"}},
 	})
 	for _, pod := range list.GetItems() {
-		if pod.Metadata.GetUid() != uid && !gone(pod.Labels[ownerLabel]) {
+		if pod.Metadata.GetUid() != uid && !ownerIsGone(pod.Labels) {
 			continue
 		}
 		_, stopErr := c.runtime.StopPodSandbox(ctx, &cri.StopPodSandboxRequest{PodSandboxId: pod.Id})
@@ -216,4 +216,10 @@ func (c *Client) removeProbes(ctx context.Context, uid string) error {
 		return fmt.Errorf("removing the test sandbox: %w", err)
 	}
 	return nil
+}
+
+func probeLabels() map[string]string {
+	labels := ownerLabels()
+	labels[probeLabel] = "true"
+	return labels
 }

@@ -24,6 +24,8 @@ type Addition struct {
 	Effect string
 	// Danger, if set, says why the boot is known to go wrong as the file is now.
 	Danger string
+	// Fatal means that no pod would then start, even with a registry in reach.
+	Fatal bool
 
 	line string
 }

@@ -50,6 +50,7 @@ func (al2) Additions(root rootfs.Root) ([]Addition, error) {
 	current, _ := root.ReadFile(al2Config) // with none, they differ
 	if bytes.Equal(template, current) && !bytes.Contains(template, []byte(al2Placeholder)) {
 		placeholder.Danger = al2Template + " is the same as " + al2Config + ", so bootstrap.sh would not install " + al2Unit + ", and kubelet would not start"
+		placeholder.Fatal = true
 	}
 	return append(additions, placeholder), nil
 }

@@ -35,7 +35,7 @@ func (d *doctor) checkConfig() {
 	}
 	changes, err := d.Node.PlanTemplates(baked)
 	if err != nil {
-		d.find("template-not-baked", Warning, d.rebake(), "the config that bootstrap will write could not be checked: %v", err)
+		d.find("template-not-baked", Error, d.rebake(), "the config that bootstrap will write could not be checked: %v", err)
 	}
 	for _, change := range changes {
 		d.find("template-not-baked", Warning, d.rebake(), "%s does not name the baked pause image, and bootstrap will use it", change.File)
@@ -46,11 +46,11 @@ func (d *doctor) checkConfig() {
 func (d *doctor) checkAdditions() {
 	additions, err := d.Node.Kind.Additions(d.Root)
 	if err != nil {
-		d.find("bootstrap-not-baked", Warning, d.rebake(), "%v", err)
+		d.find("bootstrap-not-baked", Error, d.rebake(), "%v", err)
 	}
 	for _, addition := range additions {
 		if addition.Danger != "" {
-			d.find("bootstrap-not-baked", Warning, d.rebake(), "%s", addition.Danger)
+			d.find("bootstrap-not-baked", errorIf(addition.Fatal), d.rebake(), "%s", addition.Danger)
 		}
 	}
 }

@@ -61,6 +61,8 @@ type doctor struct {
 	service systemd.Status
 	// listed has the store's records, once they have been read.
 	listed *containerd.Observed
+	// guarded means that the node has a guard, in which no fault was found.
+	guarded bool
 }
 
 func (d *doctor) find(id string, severity Severity, fix, format string, args ...any) {
@@ -156,6 +158,9 @@ func (d *doctor) checkService(ctx context.Context) {
 func (d *doctor) checkCRI(ctx context.Context) bool {
 	if file := d.Node.Stale(d.Store.Client); file != "" {
 		d.find("restart-pending", Warning, restart, "%s changed after containerd started, and these findings go by the file", file)
+	}
+	if other := d.Node.ReadsOtherConfig(); other != "" {
+		d.find("config-not-read", Error, d.onConfig(other), "containerd runs on %s, and these findings go by %s", other, d.Node.Config.Path)
 	}
 	if other := d.WillReadOtherConfig(); other != "" {
 		d.find("restart-pending", Warning, "systemctl daemon-reload && "+restart, "%s now names the config %s, and these findings go by %s", node.Service, other, d.Node.Config.Path)

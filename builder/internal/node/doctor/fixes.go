@@ -94,6 +94,19 @@ func (d *doctor) reconfigure() string {
 	return cmp.Or(d.Node.Kind.LastingFix(d.Root), d.rebake())
 }
 
+// onConfig is the fix for a --config, given now or to the bake, that should have named this file.
+func (d *doctor) onConfig(file string) string {
+	session := *d.Session
+	session.Config = file
+	mended := *d
+	mended.Session = &session
+	mended.given.Config = file
+	if d.given.Config != "" {
+		return mended.command("doctor")
+	}
+	return mended.rebake()
+}
+
 // rename is reconfigure for a sandbox image that should have another name.
 func (d *doctor) rename() string {
 	return cmp.Or(d.Node.Kind.LastingFix(d.Root), d.bakeAs(distro.ArchivedPauseName))

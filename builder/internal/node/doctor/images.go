@@ -25,6 +25,12 @@ type look struct {
 	flaws    []receipt.Flaw
 }
 
+// isKept reports whether no flaw was found in an image's kept copy.
+func (l look) isKept(image receipt.Image) bool {
+	blobs := receipt.BlobsOf([]receipt.Image{image})
+	return !slices.ContainsFunc(l.flaws, func(flaw receipt.Flaw) bool { return blobs[flaw.Blob.Digest] })
+}
+
 // looking says how to take a look.
 type looking struct {
 	// receipt may be nil.
@@ -71,11 +77,14 @@ func takeLook(ctx context.Context, s *node.Session, how looking) (look, error) {
 
 func (d *doctor) checkImages(ctx context.Context, servesCRI bool) error {
 	before := len(d.out.Findings)
-	sandbox := d.findSandboxImage(ctx)
+	sandbox, whyNone := d.sandboxImage(ctx)
 	l, err := takeLook(ctx, d.Session, looking{receipt: d.out.Receipt, also: sandbox, deep: d.deep, asksCRI: servesCRI})
 	if err != nil {
 		d.findStoreUnreadable(err)
 		return nil
+	}
+	if whyNone != nil {
+		d.findNoSandboxImage(whyNone, l)
 	}
 	for _, difference := range reconcile.Compare(sandbox, l.observed) {
 		d.checkSandboxImage(difference)
@@ -89,7 +98,7 @@ func (d *doctor) checkImages(ctx context.Context, servesCRI bool) error {
 		d.find("cri-unavailable", Error, restart, "%v", l.observed.CRIError)
 	}
 	for _, difference := range reconcile.Compare(l.baked, l.observed) {
-		d.checkBakedImage(ctx, difference, difference.Image.Pause && toldOfSandbox)
+		d.checkBakedImage(l, difference, difference.Image.Pause && toldOfSandbox)
 		if stateOf(difference, l.observed) == Whole {
 			d.out.Whole++
 		}
@@ -101,11 +110,11 @@ func (d *doctor) checkImages(ctx context.Context, servesCRI bool) error {
 	return nil
 }
 
-func (d *doctor) checkBakedImage(ctx context.Context, difference reconcile.Difference, toldAlready bool) {
+func (d *doctor) checkBakedImage(l look, difference reconcile.Difference, toldAlready bool) {
 	image := difference.Image
 	title := d.out.Receipt.Title(image)
 	if difference.NeedsWork() && !toldAlready {
-		comesBack := difference.IsAbsent() && d.restoresAtStart(ctx)
+		comesBack := difference.IsAbsent() && d.restoresAtStart() && l.isKept(image)
 		// A pause image that the config does not name stops no pod.
 		unused := image.Pause && !d.canRestoreSandbox()
 		stopsPods := difference.StopsContainers() && !comesBack && !unused

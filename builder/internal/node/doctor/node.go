@@ -32,7 +32,9 @@ func (d *doctor) checkNode(ctx context.Context) {
 	if d.out.Receipt.DockershimSocket {
 		d.checkDockershim()
 	}
-	if trouble := d.guardTrouble(ctx); trouble != nil {
+	trouble := d.guardTrouble(ctx)
+	d.guarded = d.out.Receipt.Guard && trouble == nil
+	if trouble != nil {
 		fix := d.rebake()
 		if trouble.Stopped {
 			fix = "systemctl start " + guard.Service
@@ -75,7 +77,6 @@ func (d *doctor) guardTrouble(ctx context.Context) *guard.Trouble {
 }
 
 // restoresAtStart reports whether containerd is down, and has a guard that will fill its store when it starts.
-func (d *doctor) restoresAtStart(ctx context.Context) bool {
-	baked := d.out.Receipt
-	return !d.Node.Running && baked != nil && baked.Guard && d.guardTrouble(ctx) == nil
+func (d *doctor) restoresAtStart() bool {
+	return !d.Node.Running && d.guarded
 }

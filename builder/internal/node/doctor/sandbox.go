@@ -12,23 +12,25 @@ import (
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/reconcile"
 )
 
-// findSandboxImage returns what the configured sandbox image should be like, baked or not.
-// If there is none to compare, it makes the finding, and the result has no image.
-func (d *doctor) findSandboxImage(ctx context.Context) reconcile.Desired {
-	name := d.Node.SandboxImage()
-	snapshotter := d.Node.Snapshotter()
-	image, err := reconcile.SandboxIn(ctx, d.listed, name, reconcile.FirstOf(d.Blobs()))
-	switch {
-	case errors.Is(err, reconcile.ErrNoSandboxImage):
-		comesBack := d.canRestoreSandbox() && d.restoresAtStart(ctx)
-		d.find("sandbox-image-absent", errorIf(!comesBack), d.restoreSandbox(),
-			"containerd has no %q (%s), so every pod would first have to pull it", name, d.Node.Config.SandboxImage.Where())
-	case err != nil:
-		d.find("sandbox-image-damaged", Error, d.restoreSandbox(), "%v", err)
-	default:
-		return reconcile.Want([]receipt.Image{image}, snapshotter, nil)
+// sandboxImage returns what the configured sandbox image should be like, baked or not.
+// If there is none to compare, the result has no image, and the error says why.
+func (d *doctor) sandboxImage(ctx context.Context) (reconcile.Desired, error) {
+	image, err := reconcile.SandboxIn(ctx, d.listed, d.Node.SandboxImage(), reconcile.FirstOf(d.Blobs()))
+	if err != nil {
+		return reconcile.Want(nil, d.Node.Snapshotter(), nil), err
 	}
-	return reconcile.Want(nil, snapshotter, nil)
+	return reconcile.Want([]receipt.Image{image}, d.Node.Snapshotter(), nil), nil
+}
+
+func (d *doctor) findNoSandboxImage(why error, l look) {
+	if !errors.Is(why, reconcile.ErrNoSandboxImage) {
+		d.find("sandbox-image-damaged", Error, d.restoreSandbox(), "%v", why)
+		return
+	}
+	pause := d.out.Receipt.Pause()
+	comesBack := pause != nil && d.canRestoreSandbox() && d.restoresAtStart() && l.isKept(*pause)
+	d.find("sandbox-image-absent", errorIf(!comesBack), d.restoreSandbox(),
+		"containerd has no %q (%s), so every pod would first have to pull it", d.Node.SandboxImage(), d.Node.Config.SandboxImage.Where())
 }
 
 func (d *doctor) checkSandboxImage(difference reconcile.Difference) {

@@ -88,8 +88,12 @@ func (f *fileWatch) channels() (<-chan fsnotify.Event, <-chan error) {
 
 // harms reports whether an event may have cost a baked image a file.
 func (f *fileWatch) harms(event fsnotify.Event) bool {
-	isOurs := f.blobs[event.Name] || f.snapshots[event.Name] || f.snapshots[filepath.Dir(event.Name)]
-	return isOurs && event.Has(fsnotify.Remove|fsnotify.Rename|fsnotify.Write)
+	const changes = fsnotify.Remove | fsnotify.Rename | fsnotify.Write | fsnotify.Create // a file renamed over another is created
+	if f.blobs[event.Name] {
+		return event.Has(changes)
+	}
+	isUnpacked := f.snapshots[event.Name] || f.snapshots[filepath.Dir(event.Name)]
+	return isUnpacked && event.Has(changes|fsnotify.Chmod)
 }
 
 // awaitCalm waits until no baked file has changed for a while.

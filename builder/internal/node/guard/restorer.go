@@ -28,6 +28,9 @@ type Repaired struct {
 	Image, Found string
 	// Err is nil only if it was observed again afterwards, and was whole.
 	Err error
+
+	// damaged means that files of it were wrong, which a lesser check might miss.
+	damaged bool
 }
 
 // restorer brings a receipt's images back from local disk. It is for one goroutine, and has a lease of its own.
@@ -94,6 +97,7 @@ func (r *restorer) look(ctx context.Context, desired reconcile.Desired, depth co
 		return reconcile.Plan{}, err
 	}
 	loop := r.loop(depth, patience)
+	loop.Vet = depth == containerd.Counted && !r.fromArchive
 	observed, err := loop.Observe(ctx, desired)
 	if observed == nil && ctx.Err() == nil {
 		moved, _ := r.SetAsideCorrupt()
@@ -107,6 +111,7 @@ func (r *restorer) look(ctx context.Context, desired reconcile.Desired, depth co
 	if err != nil {
 		return reconcile.Plan{}, err
 	}
+	_ = r.Store.Mark(ctx, observed) // it only makes later checks cheaper, and a full disk must not stop a repair
 	return reconcile.NewPlan(desired, observed), nil
 }
 
@@ -131,6 +136,7 @@ func (r *restorer) restore(ctx context.Context, plan reconcile.Plan, depth conta
 	for _, repair := range loop.Restore(ctx, plan, apply) {
 		image := repair.Found.Image
 		result := Repaired{Image: r.receipt.Title(image), Found: repair.Found.Describe(reconcile.Past()), Err: repair.Err}
+		result.damaged = repair.Found.IsDamaged()
 		if result.Err != nil && ctx.Err() != nil {
 			result.Err = context.Cause(ctx)
 		}
@@ -143,15 +149,21 @@ func (r *restorer) restore(ctx context.Context, plan reconcile.Plan, depth conta
 }
 
 func (r *restorer) apply(ctx context.Context, loop reconcile.Loop, one reconcile.Plan) error {
-	if work := one.Work[0]; work.Stage && !work.Image.Pause {
-		if err := r.checkRoom(ctx, work, one); err != nil {
-			return err
-		}
+	work := one.Work[0]
+	var noRoom error
+	if !work.Image.Pause && (work.Stage || len(work.Refill) > 0) {
+		noRoom = r.checkRoom(ctx, work, one)
 	}
-	if err := loop.Apply(ctx, one); err != nil {
+	if noRoom != nil && work.Stage {
+		return noRoom
+	}
+	if noRoom != nil { // its names and pins take none
+		work.Refill = nil
+	}
+	if err := loop.Apply(ctx, one.For(work)); err != nil {
 		return errors.Join(err, r.lease.Discard(ctx))
 	}
-	return r.lease.Release(ctx)
+	return errors.Join(noRoom, r.lease.Release(ctx))
 }
 
 // checkRoom refuses a repair that would take the disk below kubelet's own limit.
@@ -231,6 +243,9 @@ func (r *restorer) warnOfOtherSandbox() {
 	pause := r.receipt.Pause()
 	if pause == nil || r.fromArchive {
 		return
+	}
+	if other := r.Node.ReadsOtherConfig(); other != "" {
+		r.Log.Warn(fmt.Sprintf("containerd runs on %s, and the bake edited %s: run prebake doctor", other, r.Node.Config.Path))
 	}
 	isGuarded := func(image receipt.Image) bool {
 		return slices.Contains(image.Names, containerd.NameForCRI(setting.Value))

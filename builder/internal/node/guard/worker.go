@@ -5,6 +5,7 @@ package guard
 import (
 	"context"
 	"errors"
+	"maps"
 	"runtime/debug"
 	"slices"
 	"sync/atomic"
@@ -33,7 +34,7 @@ type worker struct {
 	needs atomic.Pointer[map[string]bool]
 	// told has the last trouble told of each image, so that none is told twice running.
 	told map[string]string
-	// unmended has the images whose trouble a closer look found, and an ordinary one would miss.
+	// unmended has the images that are in trouble, each with the depth of the look that shows it.
 	unmended map[string]containerd.Depth
 }
 
@@ -81,7 +82,7 @@ func (w *worker) run(ctx context.Context, s *node.Session) error {
 		default:
 			depths = nil
 		}
-		if crashed && depths == nil && len(w.unmended) == 0 {
+		if crashed && depths == nil && !slices.Contains(slices.Collect(maps.Values(w.unmended)), containerd.Deep) {
 			crashed = false
 			s.Log.Info("the deep check is done")
 			noteRunning(s.Target)
@@ -153,8 +154,9 @@ func (w *worker) pass(ctx context.Context, s *node.Session, depth containerd.Dep
 		return time.Time{}, err
 	}
 	w.tell(s, "watch", "baked files that go will be noticed only at containerd's next start", w.files.cover(plan, s.Node.Content()))
-	for _, image := range plan.Images() {
-		w.unmended[r.receipt.Title(image)] = max(w.unmended[r.receipt.Title(image)], depth)
+	for _, work := range plan.Work {
+		title := r.receipt.Title(work.Image)
+		w.unmended[title] = max(w.unmended[title], depthToSee(work.IsDamaged(), depth))
 	}
 	hasMoves := len(desired.Moved) > 0 || slices.ContainsFunc(reconcile.Compare(desired, plan.Observed), hasMovedName)
 	tidies := !w.pause && depth == containerd.Counted
@@ -172,6 +174,14 @@ func (w *worker) pass(ctx context.Context, s *node.Session, depth containerd.Dep
 		w.tell(s, receipt.File, "cannot keep a second copy of the receipt", r.mendReceipt())
 	}
 	return w.repair(ctx, s)
+}
+
+// depthToSee returns how closely to look again at a trouble that was found at a depth. Any look shows what is missing.
+func depthToSee(damaged bool, foundAt containerd.Depth) containerd.Depth {
+	if damaged {
+		return foundAt
+	}
+	return containerd.Ordinary
 }
 
 func hasMovedName(d reconcile.Difference) bool {
@@ -265,7 +275,7 @@ func (w *worker) record(s *node.Session, r *restorer, tried reconcile.Desired, r
 		w.pacer.record(repair.Image, time.Now(), repair.Err != nil)
 		w.tell(s, repair.Image, "cannot restore "+repair.Image+" ("+repair.Found+")", repair.Err)
 		if repair.Err != nil {
-			w.unmended[repair.Image] = depth
+			w.unmended[repair.Image] = depthToSee(repair.damaged, depth)
 		} else {
 			w.notice("") // its folders may be new, and the next look watches them
 		}

@@ -106,30 +106,6 @@ func (b *bake) applier(transaction reconcile.Transaction) reconcile.Applier {
 	}
 }
 
-// stage imports and unpacks, and returns once the source has proved whole. CRI sees none of it.
-func (b *bake) stage(ctx context.Context, w work) error {
-	for i, plan := range w.plans {
-		if err := b.Store.Mark(ctx, plan.Observed); err != nil {
-			return err
-		}
-		switch {
-		case len(plan.Work) == 0:
-			continue
-		case i > 0:
-			b.Infof("unpacking into %s", plan.Desired.Snapshotter)
-		case len(plan.Work) == 1:
-			b.Infof("importing %s", plan.Work[0].Image.Source)
-		default:
-			b.Infof("importing %d images", len(plan.Work))
-		}
-		b.changed = true
-		if err := b.applier(reconcile.Unrecorded{}).Stage(ctx, plan); err != nil {
-			return err
-		}
-	}
-	return b.source.await(ctx)
-}
-
 // commit makes the staged images the node's, and proves the result.
 func (b *bake) commit(ctx context.Context, w work, program *guard.Staged, steps *journal) (result, error) {
 	changes, err := b.replanConfig(ctx)

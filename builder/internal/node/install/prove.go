@@ -18,7 +18,15 @@ func (b *bake) prove(ctx context.Context, w work, unloaded string, steps *journa
 	if unloaded != "" && mode == verify.Auto && b.Store.AwaitCRI(ctx) != nil { // it started with CRI off
 		mode = verify.None
 	}
+	request := verify.Request{Mode: mode, Receipt: b.want, Baked: b.want.Pause().ID(), Unloaded: unloaded}
+	if unseen := w.plans[0].Observed.Unseen; unseen != nil {
+		request.Caveats = append(request.Caveats, "the images' files were not looked at, as "+unseen.Error())
+	}
 	for i, plan := range w.plans {
+		if i > 0 && mode == verify.Containers {
+			request.Caveats = append(request.Caveats,
+				fmt.Sprintf("containers were created in %s, and none in %s, whose files were only looked at", b.Node.Snapshotter(), plan.Desired.Snapshotter))
+		}
 		loop := reconcile.Loop{Applier: b.applier(steps), Depth: containerd.Ordinary}
 		if slices.ContainsFunc(plan.Work, func(work reconcile.Work) bool { return work.IsDamaged() }) {
 			loop.Depth = b.depth()
@@ -30,7 +38,7 @@ func (b *bake) prove(ctx context.Context, w work, unloaded string, steps *journa
 			return verify.Proof{}, fmt.Errorf("verifying: %w", err)
 		}
 	}
-	return verify.Prove(ctx, b.Session, verify.Request{Mode: mode, Receipt: b.want, Baked: b.want.Pause().ID(), Unloaded: unloaded})
+	return verify.Prove(ctx, b.Session, request)
 }
 
 // converge sees this bake's images to be whole. Those of other groups are repaired, if they can be.

@@ -130,6 +130,9 @@ func (s *site) planSettings(program *guard.Program) (*receipt.Receipt, error) {
 	}
 	if s.addsToBake() {
 		want.Snapshotters = append(want.Snapshotters, s.previous.Snapshotters...)
+		if len(s.previous.Snapshotters) == 0 && len(s.Snapshotters) > 0 { // the other groups were baked for the node's own
+			want.Snapshotters = append(want.Snapshotters, s.Node.Snapshotter())
+		}
 		want.DockershimSocket = s.DockershimSocket || s.previous.DockershimSocket
 	}
 	slices.Sort(want.Snapshotters)

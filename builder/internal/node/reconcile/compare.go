@@ -30,7 +30,7 @@ type comparison struct {
 
 func (c comparison) compare(image receipt.Image) Difference {
 	d := c.compareNames(image)
-	gainsName := d.Has(MissingName, OutdatedName)
+	gainsName := d.Has(MissingName, DeadName, OutdatedName)
 	if len(d.Held) == 0 && !gainsName {
 		return d // with no name to hold it, containerd would collect whatever was restored
 	}
@@ -81,7 +81,11 @@ func (c comparison) nameFault(image receipt.Image, name string) Kind {
 		return MissingPin
 	case isOurs || !image.Pin: // kubelet may collect an image with no pin, and then pull what it likes
 		return 0
-	case exists || slices.Contains(c.Moved, name):
+	case slices.Contains(c.Moved, name):
+		return MovedName
+	case record.Dead:
+		return DeadName
+	case exists:
 		return MovedName
 	}
 	return MissingName

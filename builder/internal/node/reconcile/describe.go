@@ -26,6 +26,7 @@ func (d Difference) Describe(t Tense) string {
 	}
 	add(d.Subjects(MissingName), "the name ", "missing")
 	add(d.Subjects(MissingPin), "the pin on ", "missing")
+	add(d.Subjects(DeadName), "the name ", "that of an image whose blobs are gone")
 	add(d.Subjects(OutdatedName), "the name ", "not ours")
 	add(d.Subjects(UnknownToCRI), "the name ", "unknown to CRI")
 	add(d.Subjects(StrayName), "its other name ", "one that CRI cannot create a container from")

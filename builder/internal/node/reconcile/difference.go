@@ -20,6 +20,8 @@ const (
 	MissingPin
 	// MovedName was pointed at another image. Whoever did that meant it, so it is never mended.
 	MovedName
+	// DeadName leads to an image whose metadata is gone, as after an older database was put back.
+	DeadName
 	// OutdatedName has a record that a bake must make its own.
 	OutdatedName
 	// StrayName is someone's name for the image that CRI reports, and then cannot look up to create a container.
@@ -96,7 +98,7 @@ func (d Difference) IsDamaged() bool {
 
 // StopsContainers reports whether a container of the image could not start from the node's own disk.
 func (d Difference) StopsContainers() bool {
-	if d.Has(MissingName, UnknownToCRI, StrayName, MissingBlob, DamagedBlob, LostSnapshot, DamagedSnapshot) {
+	if d.Has(MissingName, DeadName, UnknownToCRI, StrayName, MissingBlob, DamagedBlob, LostSnapshot, DamagedSnapshot) {
 		return true
 	}
 	unpacksByItself := d.HasLayers && !containerd.IsRemote(d.Snapshotter)

@@ -95,10 +95,7 @@ func (f *fakeStore) Observe(ctx context.Context, query containerd.Query) (*conta
 	maps.Copy(observed.Holds, f.Holds)
 	for name, record := range f.Records {
 		resolved, err := bundle.Resolve(ctx, f.library, record.Target, containerd.HostPlatform())
-		if err != nil {
-			return nil, err
-		}
-		observed.Records[name] = containerd.Record{Target: record.Target, Labels: maps.Clone(record.Labels), ID: resolved.Config.Digest}
+		observed.Records[name] = containerd.Record{Target: record.Target, Labels: maps.Clone(record.Labels), ID: resolved.Config.Digest, Dead: err != nil}
 	}
 	return observed, nil
 }

@@ -24,6 +24,8 @@ const (
 type Loop struct {
 	Applier
 	Depth containerd.Depth
+	// Vet is as in [containerd.Query].
+	Vet bool
 	// CRIPatience, if set, also requires that CRI knows each name, and is how long it may lag.
 	CRIPatience time.Duration
 }
@@ -32,6 +34,7 @@ type Loop struct {
 func (l Loop) Observe(ctx context.Context, desired Desired) (*containerd.Observed, error) {
 	query := desired.Query(l.Depth)
 	query.Layers = l.From
+	query.Vet = l.Vet
 	query.CRIPatience = l.CRIPatience
 	observed, err := Observe(ctx, l.Store, query)
 	if err != nil {

@@ -41,7 +41,7 @@ func NewPlan(desired Desired, observed *containerd.Observed) Plan {
 	for _, d := range Troubled(Compare(desired, observed)) {
 		work := planNames(d, desired.Claim)
 		// A missing name needs staging even if its blobs are there, as only a lease can keep them there.
-		work.Stage = d.Has(MissingName, OutdatedName, MissingBlob, DamagedBlob, NotUnpacked, LostSnapshot, DamagedSnapshot)
+		work.Stage = d.Has(MissingName, DeadName, OutdatedName, MissingBlob, DamagedBlob, NotUnpacked, LostSnapshot, DamagedSnapshot)
 		work.Unpack = d.Image.Unpack || d.Has(LostSnapshot)
 
 		damaged := d.Subjects(DamagedSnapshot)
@@ -68,6 +68,7 @@ func planNames(d Difference, claim bool) Work {
 		work.Put = d.Subjects(MissingName, OutdatedName, MissingPin)
 	} else {
 		work.Create = d.Subjects(MissingName) // never Put: someone may have taken the name in the meantime
+		work.Put = d.Subjects(DeadName)
 		work.Relabel = d.Subjects(MissingPin)
 	}
 	// CRI gives up on an image that it could not read when it started, and any event makes it look again.

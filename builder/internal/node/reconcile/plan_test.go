@@ -43,6 +43,11 @@ func (f *fakeStore) unpin(name string) {
 	_ = f.Label(context.Background(), name, map[string]string{containerd.PinLabel: ""}) // it cannot fail
 }
 
+// deadRecord leads to an image that is in no store's library.
+func deadRecord(t *testing.T) containerd.Record {
+	return containerd.Record{Target: library{}.image(t, "gone", "gone").Target()}
+}
+
 func TestCompare(t *testing.T) {
 	l := library{}
 	app, other := l.image(t, "app", "base", "top"), l.image(t, "other", "other")
@@ -66,6 +71,8 @@ func TestCompare(t *testing.T) {
 		"a pin is dropped":                {harm: func(f *fakeStore) { f.unpin(tag) }, want: []reconcile.Kind{reconcile.MissingPin}},
 		"a name is moved":                 {harm: func(f *fakeStore) { f.Records[tag] = f.Records[other.Names[0]] }, want: []reconcile.Kind{reconcile.MovedName}},
 		"a moved name is deleted":         {harm: func(f *fakeStore) { delete(f.Records, tag) }, moved: []string{tag}, want: []reconcile.Kind{reconcile.MovedName}},
+		"a name leads to nothing":         {harm: func(f *fakeStore) { f.Records[tag] = deadRecord(t) }, want: []reconcile.Kind{reconcile.DeadName}, stops: true},
+		"a moved name leads to nothing":   {harm: func(f *fakeStore) { f.Records[tag] = deadRecord(t) }, moved: []string{tag}, want: []reconcile.Kind{reconcile.MovedName}},
 		"CRI discards a layer":            {harm: func(f *fakeStore) { delete(f.Blobs, app.Layers[0].Digest) }},
 		"a layer's file is lost":          {harm: func(f *fakeStore) { f.loseBlob(t, app.Layers[0].Digest) }, want: []reconcile.Kind{reconcile.DamagedSpare}},
 		"the config's file is lost":       {harm: func(f *fakeStore) { f.loseBlob(t, app.ID()) }, want: []reconcile.Kind{reconcile.DamagedBlob}, stops: true},
@@ -142,7 +149,7 @@ func (w world) harm(t *testing.T, random *rand.Rand) {
 	name := image.Names[random.IntN(len(image.Names))]
 	blob := image.Blobs()[random.IntN(len(image.Blobs()))].Digest
 	layer := random.IntN(len(image.Layers))
-	switch random.IntN(7) {
+	switch random.IntN(8) {
 	case 0:
 		delete(w.Records, name)
 		delete(w.moved, name)
@@ -157,7 +164,10 @@ func (w world) harm(t *testing.T, random *rand.Rand) {
 		w.loseBlob(t, blob)
 	case 5:
 		w.loseFile(t, image, layer, "")
-	case 6: // a snapshot never outlasts its parent
+	case 6:
+		w.Records[name] = deadRecord(t)
+		delete(w.moved, name)
+	case 7: // a snapshot never outlasts its parent
 		lost := containerd.ChainIDs(image.Resolved())[layer]
 		for _, other := range w.images {
 			chain := containerd.ChainIDs(other.Resolved())

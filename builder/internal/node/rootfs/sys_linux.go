@@ -66,7 +66,9 @@ func (r Root) CheckWritable(name string) error {
 	if err != nil {
 		return err
 	}
-	if info, err := os.Stat(file); err == nil && !info.Mode().IsRegular() { // such as a masked unit
+	info, err := os.Stat(file)
+	isMasked := file == filepath.Join(string(r), os.DevNull) // which a tree may lack
+	if isMasked || (err == nil && !info.Mode().IsRegular()) {
 		return fmt.Errorf("%s cannot be written, as it leads to %s, which is no plain file", name, file)
 	}
 	for _, path := range []string{NearestExisting(filepath.Dir(file)), file} {

@@ -60,7 +60,7 @@ func prove(ctx context.Context, s *node.Session, request Request) (Proof, error)
 
 	obstacle := cmp.Or(request.Unloaded, n.WhyNoSandbox())
 	if request.Mode != Image && obstacle == "" {
-		containers, err := trySandbox(ctx, s, request)
+		err := trySandbox(ctx, s, request, &proof)
 		switch {
 		case errors.Is(err, containerd.ErrProcessUnseen):
 			obstacle = err.Error()
@@ -68,7 +68,6 @@ func prove(ctx context.Context, s *node.Session, request Request) (Proof, error)
 			return proof, fmt.Errorf("verifying %q: %w", proof.SandboxImage, err)
 		case request.Mode == Containers:
 			proof.Proved = Containers
-			proof.Containers = containers
 			return proof, nil
 		default:
 			proof.Proved = Sandbox

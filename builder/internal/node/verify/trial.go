@@ -13,15 +13,15 @@ import (
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/reconcile"
 )
 
-// trySandbox starts a sandbox, and returns from how many images it created a container in it.
-func trySandbox(ctx context.Context, s *node.Session, request Request) (int, error) {
+// trySandbox starts a sandbox, and notes in proof from how many images it created a container in it.
+func trySandbox(ctx context.Context, s *node.Session, request Request, proof *Proof) error {
 	var runtime Runtime = s.Store
 	trial := containerd.Trial{SystemdCgroup: s.Node.Config.SystemdCgroup}
 	if request.Mode != Containers {
-		return 0, runtime.TrySandbox(ctx, trial)
+		return runtime.TrySandbox(ctx, trial)
 	}
 	if request.Receipt == nil {
-		return 0, fmt.Errorf("there is no image to create a container from: %w", receipt.ErrNotBaked)
+		return fmt.Errorf("there is no image to create a container from: %w", receipt.ErrNotBaked)
 	}
 
 	// CRI creates a container from a snapshot whose files are gone, so those are looked at too.
@@ -31,16 +31,19 @@ func trySandbox(ctx context.Context, s *node.Session, request Request) (int, err
 		err = observed.Unseen
 	}
 	if err != nil {
-		return 0, err
+		return err
 	}
 	var packed []receipt.Image
 	for _, d := range reconcile.Compare(desired, observed) {
 		title := request.Receipt.Title(d.Image)
 		switch {
 		case d.StopsContainers():
-			return 0, fmt.Errorf("no container can start from %q: %s: run prebake repair", title, d.Describe(reconcile.Present()))
+			return fmt.Errorf("no container can start from %q: %s: run prebake repair", title, d.Describe(reconcile.Present()))
+		case len(d.Held) == 0 && !d.Image.Pin && request.Baked != "": // it is another group's, as a bake has just seen its own
+			proof.Unproved = append(proof.Unproved, fmt.Sprintf("no container was created from %q, which has no pin and is gone", title))
+			continue
 		case len(d.Held) == 0:
-			return 0, fmt.Errorf("no container can start from %q, as no name leads to the baked image any more: bake this node again", title)
+			return fmt.Errorf("no container can start from %q, as no name leads to the baked image any more: bake this node again", title)
 		}
 		trial.Containers = append(trial.Containers, d.Held[0])
 		if observed.Holds[d.Image.ID()] == "" && !d.Image.Unpack {
@@ -48,7 +51,10 @@ func trySandbox(ctx context.Context, s *node.Session, request Request) (int, err
 		}
 	}
 	err = runtime.TrySandbox(ctx, trial)
-	return len(trial.Containers), errors.Join(err, packAgain(ctx, s, packed))
+	if err == nil {
+		proof.Containers = len(trial.Containers)
+	}
+	return errors.Join(err, packAgain(ctx, s, packed))
 }
 
 // packAgain drops the snapshots that CRI made for the trial, of images that are meant to stay packed.

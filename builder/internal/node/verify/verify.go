@@ -5,6 +5,7 @@ package verify
 import (
 	"context"
 	"errors"
+	"fmt"
 
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/receipt"
@@ -39,6 +40,9 @@ func Node(ctx context.Context, t node.Target, mode Mode) (proof Proof, err error
 	defer func() { err = errors.Join(err, s.Close(ctx)) }()
 
 	request := Request{Mode: mode, Receipt: baked}
+	if other := s.Node.ReadsOtherConfig(); other != "" {
+		return Proof{}, fmt.Errorf("verifying: containerd runs on %s, and not on %s: run prebake doctor", other, s.Node.Config.Path)
+	}
 	if file := s.Node.Stale(s.Store.Client); file != "" {
 		request.Caveats = []string{file + " changed after containerd started, so what it does after a restart is not proved"}
 	}

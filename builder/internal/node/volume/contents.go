@@ -54,7 +54,7 @@ func chooseContents(ctx context.Context, source *bundle.Bundle, platformName str
 	if err != nil {
 		return contents{}, err
 	}
-	c := contents{platform: platform, receipt: &receipt.Receipt{Flavor: "volume", PauseName: source.PauseName}}
+	c := contents{platform: platform, receipt: &receipt.Receipt{Flavor: "volume", Platform: "linux/" + platform.Architecture, PauseName: source.PauseName}}
 	for _, image := range source.Images {
 		if !image.IsFor(platform) {
 			continue
