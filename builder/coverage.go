@@ -74,6 +74,8 @@ func Coverage(ctx context.Context, opts CoverageOptions) (*CoverageReport, error
 	}
 	held := holdingsOf(c)
 
+	found.Uses = opts.scheduled(found.Uses, nodes.Platforms)
+	found.Mentions = opts.scheduled(found.Mentions, nodes.Platforms)
 	wanted := found.Uses
 	for _, mention := range found.OnlyMentioned() {
 		if opts.All {
@@ -86,10 +88,6 @@ func Coverage(ctx context.Context, opts CoverageOptions) (*CoverageReport, error
 	report := &CoverageReport{Against: opts.Against, Kind: string(c.kind), Lacking: []Uncovered{}, AlwaysPulled: []Uncovered{}}
 	names := map[string]bool{}
 	for _, use := range wanted {
-		if len(nodes.Platforms) > 0 && len(schedulable(use, nodes.Platforms)) == 0 {
-			opts.logger().Info(fmt.Sprintf("%s: left out %s, which runs only on %s", use.At, use.Name, strings.Join(use.Architectures, ", ")))
-			continue
-		}
 		names[use.Name] = true
 		if lacking, lacks := held.lack(use, nodes.Platforms); lacks {
 			report.Lacking = append(report.Lacking, lacking)
@@ -101,6 +99,19 @@ func Coverage(ctx context.Context, opts CoverageOptions) (*CoverageReport, error
 	report.Images = len(names)
 	report.Covered = len(report.Lacking) == 0
 	return report, nil
+}
+
+// scheduled leaves out what runs on none of the nodes' platforms, if those are known.
+func (o CoverageOptions) scheduled(images []discover.Image, platforms []string) []discover.Image {
+	var kept []discover.Image
+	for _, use := range images {
+		if len(platforms) > 0 && len(schedulable(use, platforms)) == 0 {
+			o.logger().Info(fmt.Sprintf("%s: left out %s, which runs only on %s", use.At, use.Name, strings.Join(use.Architectures, ", ")))
+			continue
+		}
+		kept = append(kept, use)
+	}
+	return kept
 }
 
 func findWorkloads(opts CoverageOptions) (discover.Result, error) {
@@ -145,13 +156,17 @@ type holdings struct {
 
 func holdingsOf(c *catalog) holdings {
 	h := holdings{byName: map[string][]string{}, byPath: map[string][]image.Source{}}
+	installsOn := map[string]bool{} // a whole index may have more
 	for _, platform := range c.platforms {
+		installsOn[platform.Architecture] = true
 		h.platforms = append(h.platforms, image.Platform{Architecture: platform.Architecture, Variant: platform.Variant}.String())
 	}
 	for _, held := range c.images {
 		var architectures []string
 		for _, variant := range held.variants {
-			architectures = append(architectures, variant.platform.Architecture)
+			if installsOn[variant.platform.Architecture] {
+				architectures = append(architectures, variant.platform.Architecture)
+			}
 		}
 		for _, name := range held.names {
 			h.byName[name] = append(h.byName[name], architectures...)

@@ -105,10 +105,21 @@ func readSince(ctx context.Context, path, output string) (*fetch.Since, error) {
 	if base.kind == lockCatalog {
 		return nil, fmt.Errorf("%q is a lock, which lists no layers: make the delta against a bundle, or a node's %s", path, receipt.File)
 	}
-	since := &fetch.Since{Base: bundle.Base{File: filepath.Base(path), SHA256: base.sha256}, Layers: map[digest.Digest]bool{}}
+	since := &fetch.Since{
+		Base:    bundle.Base{File: filepath.Base(path), SHA256: base.sha256},
+		Layers:  map[digest.Digest]bool{},
+		OnNodes: map[string]map[digest.Digest]bool{},
+	}
 	for _, image := range base.images {
-		for layer := range image.layers() {
-			since.Layers[layer] = true
+		for _, variant := range image.variants {
+			architecture := cmp.Or(variant.platform.Architecture, base.node.Architecture)
+			if since.OnNodes[architecture] == nil {
+				since.OnNodes[architecture] = map[digest.Digest]bool{}
+			}
+			for _, layer := range variant.Layers {
+				since.Layers[layer.Digest] = true
+				since.OnNodes[architecture][layer.Digest] = true
+			}
 		}
 	}
 	return since, nil

@@ -143,3 +143,30 @@ func TestWhatIsNoBaseForADelta(t *testing.T) {
 	r.opts.Since = filepath.Join(r.home, "absent.tar")
 	_ = r.refuse("absent.tar")
 }
+
+func TestADeltaCarriesALayerThatOnePlatformsNodesNeverGot(t *testing.T) {
+	r := newFetchRig(t)
+	r.opts.Spec.Platforms = []string{"linux/amd64", "linux/arm64"}
+	index := testregistry.Index(t, testregistry.Image(t, "linux/amd64", sharedLayer), testregistry.Image(t, "linux/arm64", sharedLayer))
+	r.opts.Spec.Images = []spec.Image{{Source: r.reg.Push("app:1", index), Platforms: []string{"linux/amd64"}}}
+	base := r.fetchAs("base.tar", "")
+
+	r.opts.Spec.Images[0].Platforms = nil
+	if delta := r.fetchAs("delta.tar", base.File).Delta; delta == nil || delta.LeftOutLayers != 2 {
+		t.Errorf("want only pause's two layers left out, got %+v", delta)
+	}
+}
+
+func TestABaseThatSharesNothingIsNoCauseForAWarning(t *testing.T) {
+	r := newFetchRig(t)
+	base := r.fetchAs("base.tar", "")
+	r.opts.Spec.Pause = spec.Pause{Adopt: true}
+	r.add(r.reg.Push("app:1", testregistry.Multi(t, "app")))
+	r.fetchAs("team.tar", base.File)
+	if strings.Contains(r.log.String(), "WARN") {
+		t.Error(&r.log)
+	}
+	r.opts.Spec.Platforms = []string{"linux/arm64"}
+	r.fetchAs("arm64.tar", base.File)
+	r.wantWarning("same platform")
+}

@@ -172,3 +172,23 @@ func TestADeltaCarriesItsSignatures(t *testing.T) {
 		t.Error("the joined bundle differs from a plain fetch")
 	}
 }
+
+func TestWhatAMirrorHasAttachedDoesNotHideTheRegistrysSignature(t *testing.T) {
+	signer := testsign.NewKeyless(t, testsign.Tag)
+	r := newTrustRig(t)
+	image := r.push("app", "1")
+	signer.Sign(t, image.pinned)
+	mirror := testregistry.New(t)
+	mirror.Push("app:1", testregistry.Multi(t, "app1"))
+	testsign.Attach(t, mirror.Host+"/app@"+image.digest, ".sbom", testsign.Layer{MediaType: "text/spdx", Data: []byte("an SBOM")})
+
+	r.only(image.tagged)
+	r.opts.Spec.Registries = []spec.Registry{{Host: r.reg.Host, Mirrors: []string{mirror.Host}}}
+	r.opts.Referrers = true
+	r.fetch()
+	_, err := r.inspect(r.out, signer.Rule())
+	r.check(err)
+	if !strings.Contains(string(r.read(r.out)), "an SBOM") {
+		t.Error("the mirror's attachment is lost")
+	}
+}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"slices"
 
+	"github.com/opencontainers/go-digest"
 	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
 )
 
@@ -49,9 +50,23 @@ func Offered(ctx context.Context, blobs Blobs, target ocispec.Descriptor) ([]oci
 	if err != nil {
 		return nil, err
 	}
-	var offered []ocispec.Platform
+	// An index may list one manifest for several platforms, and metadata has it once.
+	held := map[digest.Digest]bool{}
+	entries := []ocispec.Descriptor{target}
 	for _, desc := range metadata {
-		if !IsManifest(desc.MediaType) {
+		held[desc.Digest] = true
+		if !IsIndex(desc.MediaType) {
+			continue
+		}
+		listed, err := Children(ctx, blobs, desc)
+		if err != nil {
+			return nil, err
+		}
+		entries = append(entries, listed...)
+	}
+	var offered []ocispec.Platform
+	for _, desc := range entries {
+		if !IsManifest(desc.MediaType) || !held[desc.Digest] {
 			continue
 		}
 		if platform, ok := PlatformOf(ctx, blobs, desc); ok && platform.OS == "linux" {

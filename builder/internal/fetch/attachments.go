@@ -13,29 +13,29 @@ import (
 	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
 
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/bundle"
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/fetch/registry"
 )
 
 // finder finds what is attached to one image of the bundle, in each source that gives that image.
 // It is a trust.Source, for one goroutine.
 type finder struct {
 	sources []*Source
-	// suffixes are those of the cosign tags to look under.
-	suffixes []string
-	found    map[digest.Digest][]bundle.Attachment
+	search  registry.Search
+	found   map[digest.Digest][]bundle.Attachment
 	// home is the source that listed each attachment.
 	home map[digest.Digest]*Source
 }
 
 // finders returns one for each image of the description.
 func (p *Plan) finders() ([]*finder, error) {
-	suffixes := []string{bundle.SignatureSuffix}
+	search := registry.Search{Suffixes: []string{bundle.SignatureSuffix}, Everywhere: p.session.Referrers}
 	if p.session.Referrers {
-		suffixes = append(suffixes, bundle.AttestationSuffix, bundle.SBOMSuffix)
+		search.Suffixes = append(search.Suffixes, bundle.AttestationSuffix, bundle.SBOMSuffix)
 	}
 	var finders []*finder
 	byName := map[string]*finder{}
 	for _, image := range p.Description.Images {
-		f := &finder{suffixes: suffixes, found: map[digest.Digest][]bundle.Attachment{}, home: map[digest.Digest]*Source{}}
+		f := &finder{search: search, found: map[digest.Digest][]bundle.Attachment{}, home: map[digest.Digest]*Source{}}
 		finders = append(finders, f)
 		for _, name := range image.Names {
 			byName[name] = f
@@ -63,7 +63,7 @@ func (f *finder) Attachments(ctx context.Context, subject digest.Digest) ([]bund
 	}
 	var all []bundle.Attachment
 	for _, source := range f.sources {
-		found, err := source.origin.attachments(ctx, subject, f.suffixes)
+		found, err := source.origin.attachments(ctx, subject, f.search)
 		if err != nil {
 			return nil, err
 		}
@@ -87,11 +87,11 @@ func (f *finder) Open(ctx context.Context, blob ocispec.Descriptor) (r io.ReadCl
 	return r, err
 }
 
-func (o origin) attachments(ctx context.Context, subject digest.Digest, suffixes []string) ([]bundle.Attachment, error) {
+func (o origin) attachments(ctx context.Context, subject digest.Digest, search registry.Search) ([]bundle.Attachment, error) {
 	if o.archive != nil {
 		return bundle.AttachedTo(o.archive.Attachments, subject), nil
 	}
-	return o.repository.Attachments(ctx, subject, suffixes)
+	return o.repository.Attachments(ctx, subject, search)
 }
 
 // allAttachments returns what is attached to the manifests that the bundle has of an image, and to those attachments in turn.

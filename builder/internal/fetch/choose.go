@@ -48,10 +48,14 @@ func (s *session) chooseImages(ctx context.Context, source *Source) ([]bundle.Im
 			return nil, source.about(m.image, m.err)
 		}
 	}
+	s.warnOfMisfits(source, misfits)
+	return chosen, nil
+}
+
+func (s *session) warnOfMisfits(source *Source, misfits []misfit) {
 	for _, m := range misfits {
 		s.Logger.Warn(fmt.Sprintf("in %s: leaving out %s: %v", source, title(m.image), m.err))
 	}
-	return chosen, nil
 }
 
 // misfit is an image that is not for a platform.

@@ -29,12 +29,6 @@ type StartOptions struct {
 	Progress func(done, total int64)
 }
 
-// Since is what the receiver of a bundle has already.
-type Since struct {
-	Base   bundle.Base
-	Layers map[digest.Digest]bool
-}
-
 // Run is a bundle whose layers are arriving. They can be read meanwhile, and a failed download fails their readers.
 type Run struct {
 	Bundle *bundle.Bundle
@@ -58,7 +52,7 @@ func Start(ctx context.Context, opts StartOptions) (*Run, error) {
 	}
 	run.announce()
 	if opts.Since != nil {
-		run.announceDelta(opts.Since.Base)
+		run.announceDelta(opts.Since)
 	}
 	return run, nil
 }
@@ -96,7 +90,10 @@ func (p *Plan) start(ctx context.Context, opts StartOptions) (*Run, error) {
 	if err != nil {
 		return nil, err
 	}
-	b.Delta = opts.Since.delta(layers)
+	b.Delta, err = opts.Since.delta(ctx, b, layers)
+	if err != nil {
+		return nil, err
+	}
 	origins, err := p.findLayers(ctx, b.Description)
 	if err != nil {
 		return nil, err
@@ -139,20 +136,6 @@ func reserve(ctx context.Context, out *bundle.Output, b *bundle.Bundle, queue []
 	return out.Reserve(ctx, b, layers)
 }
 
-// delta returns nil if there is nothing to leave out, so that the bundle is a whole one that every release reads.
-func (s *Since) delta(layers []ocispec.Descriptor) *bundle.Delta {
-	if s == nil {
-		return nil
-	}
-	var leftOut []digest.Digest
-	for _, layer := range layers {
-		if s.Layers[layer.Digest] {
-			leftOut = append(leftOut, layer.Digest)
-		}
-	}
-	return bundle.NewDelta(s.Base, leftOut)
-}
-
 func (r *Run) announce() {
 	session := r.plan.session
 	locked := ""
@@ -172,15 +155,6 @@ func (r *Run) announce() {
 			return
 		}
 	}
-}
-
-func (r *Run) announceDelta(base bundle.Base) {
-	logger := r.plan.session.Logger
-	if r.Bundle.Delta == nil {
-		logger.Warn(fmt.Sprintf("%q has none of the layers, so this is a whole bundle: is it for the same platform?", base.File))
-		return
-	}
-	logger.Info(fmt.Sprintf("leaving out the layers that %q has: %d", base.File, len(r.Bundle.Delta.Layers)))
 }
 
 func countImages(n int) string {

@@ -23,6 +23,7 @@ func (p *Plan) chooseWhole(ctx context.Context) ([]ocispec.Platform, error) {
 	var mu sync.Mutex
 	var wanted []ocispec.Platform
 	err := eachSource(ctx, p.Sources, func(source *Source) error {
+		source.origin.images = p.session.withoutNameless(source)
 		offered, extras, err := source.readWhole(ctx)
 		mu.Lock()
 		defer mu.Unlock()
@@ -82,9 +83,14 @@ func (s *session) chooseWholeImages(ctx context.Context, source *Source, wanted 
 		return s.chooseImages(ctx, source)
 	}
 	var chosen []bundle.Image
+	var misfits []misfit
 	for _, image := range source.origin.images {
 		image.Whole = true
 		image.Platforms, err = supported(ctx, source.origin.blobs(), image.Target, wanted)
+		if errors.Is(err, bundle.ErrPlatform) {
+			misfits = append(misfits, misfit{image: image, err: err})
+			continue
+		}
 		if err != nil {
 			return nil, err
 		}
@@ -96,6 +102,10 @@ func (s *session) chooseWholeImages(ctx context.Context, source *Source, wanted 
 		}
 		chosen = append(chosen, image)
 	}
+	if len(chosen) == 0 && len(misfits) > 0 {
+		return nil, misfits[0].err
+	}
+	s.warnOfMisfits(source, misfits)
 	return chosen, nil
 }
 
@@ -115,7 +125,7 @@ func supported(ctx context.Context, blobs bundle.Blobs, target ocispec.Descripto
 		}
 	}
 	if len(found) == 0 {
-		return nil, fmt.Errorf("it has none of the pause image's platforms: %w", lacking)
+		return nil, fmt.Errorf("it has none of the bundle's platforms, which are those of the pause image if it has one: %w", lacking)
 	}
 	return found, nil
 }

@@ -1,6 +1,7 @@
 package registry
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -19,34 +20,53 @@ import (
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/bundle"
 )
 
-// errNothingAttached sends a look-up on from a mirror, which may hold an image without its signatures.
-var errNothingAttached = errors.New("nothing is attached")
+// errAskNext sends a look-up on from a mirror, which may hold an image without all that is attached to it.
+var errAskNext = errors.New("nothing more is attached")
 
-// Attachments returns the referrers of subject, and what lies under its cosign tags with these suffixes.
+// Search says which attachments to look for, beside referrers.
+type Search struct {
+	// Suffixes are those of cosign's tags.
+	Suffixes []string
+	// Everywhere asks every mirror and the registry, and not just up to the first that has any.
+	Everywhere bool
+}
+
+// Attachments returns what is attached to subject.
 // It always asks, since a signature may be withdrawn. An answer other than "not found" is an error.
-func (r *Repository) Attachments(ctx context.Context, subject digest.Digest, suffixes []string) ([]bundle.Attachment, error) {
+func (r *Repository) Attachments(ctx context.Context, subject digest.Digest, search Search) ([]bundle.Attachment, error) {
 	var found []bundle.Attachment
 	err := r.client.bounded(ctx, func() error {
-		return r.try(ctx, func(e *endpoint) (err error) {
-			found, err = e.attachments(ctx, subject, suffixes)
-			if err == nil && len(found) == 0 {
-				return fmt.Errorf("%s: %w", e.host.name, errNothingAttached)
+		return r.try(ctx, func(e *endpoint) error {
+			more, err := e.attachments(ctx, subject, search.Suffixes)
+			found = withNew(found, more)
+			if err == nil && (len(found) == 0 || search.Everywhere) {
+				return fmt.Errorf("%s: %w", e.host.name, errAskNext)
 			}
 			return err
 		})
 	})
-	if !errors.Is(err, errNothingAttached) {
+	if !errors.Is(err, errAskNext) {
 		return found, err
 	}
-	failed := slices.DeleteFunc(slices.Clone(failures(err)), func(err error) bool { return errors.Is(err, errNothingAttached) })
+	failed := slices.DeleteFunc(slices.Clone(failures(err)), func(err error) bool { return errors.Is(err, errAskNext) })
 	if slices.ContainsFunc(failed, func(err error) bool { return !errors.As(err, new(*net.OpError)) && !errors.Is(err, errNoHost) }) {
 		return nil, err
 	}
 	// The others are out of reach, as the registry behind an air-gapped mirror is.
 	if len(failed) > 0 {
-		r.client.opts.Logger.Warn(fmt.Sprintf("taking it that nothing is attached to %s, though not every registry answered: %v", subject, err))
+		r.client.opts.Logger.Warn(fmt.Sprintf("taking it that nothing else is attached to %s, though not every registry answered: %v", subject, err))
 	}
-	return nil, nil
+	return found, nil
+}
+
+// withNew adds those of more that found lacks. Of two manifests under one tag, the first counts.
+func withNew(found, more []bundle.Attachment) []bundle.Attachment {
+	key := func(a bundle.Attachment) string { return cmp.Or(a.Tag, a.Manifest.Digest.String()) }
+	known := map[string]bool{}
+	for _, attachment := range found {
+		known[key(attachment)] = true
+	}
+	return append(found, slices.DeleteFunc(more, func(a bundle.Attachment) bool { return known[key(a)] })...)
 }
 
 func (e *endpoint) attachments(ctx context.Context, subject digest.Digest, suffixes []string) ([]bundle.Attachment, error) {
