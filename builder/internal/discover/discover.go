@@ -138,6 +138,8 @@ type scanner struct {
 	result   Result
 	// parser is that of the file being read.
 	parser *input.Parser
+	// longTexts are those of the document being read.
+	longTexts map[placedText]bool
 }
 
 func (s *scanner) isFull() bool {
@@ -158,6 +160,7 @@ func (s *scanner) scanFile(file input.File) {
 			s.problems.AddProblem(err)
 			continue
 		}
+		s.longTexts = map[placedText]bool{}
 		root := wrap(doc.Root)
 		at := scope{file: file.Name, kind: Field}
 		switch {

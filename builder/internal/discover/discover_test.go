@@ -59,53 +59,79 @@ var hex = strings.Repeat("ab", 32)
 
 func TestMentions(t *testing.T) {
 	for name, c := range map[string]struct{ manifest, want string }{
-		"a flag with =":               {pod(`args: ["--reloader=quay.io/a/b:v1"]`), "quay.io/a/b:v1"},
-		"a flag and its value":        {pod(`command: [run, -helper-image, "helper:1"]`), "helper:1"},
-		"a script":                    {pod(`args: [-c, "exec run --agent-image a/b:1 --port 80"]`), "a/b:1"},
-		"a flag from variables":       {pod(`env: [{name: V, value: v2}], args: ["--image=a/b:$(V)"]`), "a/b:v2"},
-		"a related image":             {pod(`env: [{name: RELATED_IMAGE_REGISTRY, value: "a/b@sha256:` + hex + `"}]`), "a/b@sha256:" + hex},
-		"a list in a variable":        {pod(`env: [{name: IMAGES, value: "1=a/b:1\n2=a/b:2,c/d:3"}]`), "a/b:1 a/b:2 c/d:3"},
-		"split variables":             {pod(`env: [{name: A_IMAGE_REPOSITORY, value: a/a}, {name: B_IMAGE, value: b/b}, {name: A_IMAGE_TAG, value: "1"}, {name: B_TAG, value: "2"}]`), "a/a:1 b/b:2"},
-		"a field":                     {resource(`{image: "postgres:17"}`), "postgres:17"},
-		"a field with no tag":         {resource(`{image: example.com/a}`), "example.com/a:latest"},
-		"split fields":                {resource(`{image: {registry: example.com, repository: a/b, tag: 1.10}}`), "example.com/a/b:1.10"},
-		"repository, image, version":  {resource(`{driver: {repository: nvcr.io/n, image: driver, version: "5"}}`), "nvcr.io/n/driver:5"},
-		"a digest of its own":         {resource(`{image: {repository: a/b, digest: "sha256:` + hex + `"}}`), "a/b@sha256:" + hex},
-		"a map of images":             {resource(`{images: {web: "a/web:blue", db: "db:2.1"}}`), "a/web:blue db:2.1"},
-		"a list of images":            {resource(`{images: ["redis:7", example.com/a, {name: dns, repository: example.com/b, tag: "1"}]}`), "example.com/a:latest example.com/b:1 redis:7"},
-		"a version for all bases":     {resource(`{version: v4, a: {baseImage: a/a}, b: {baseImage: a/b, version: v5}}`), "a/a:v4 a/b:v5"},
-		"a version for a shorter key": {pod(`env: [{name: ACME_DB_IMAGE, value: a/db}, {name: DB_VERSION, value: "2"}]`), "a/db:2"},
-		"a prefix for all":            {resource(`{base: example.com/a, web: {image: web, tag: "1"}}`), "example.com/a/web:1"},
-		"a prefix that is a path":     {resource(`{prefix: api, web: {image: a/web, tag: "1"}}`), "a/web:1"},
-		"a repository for all":        {resource(`{imageRepository: example.com/a, web: {image: web, tag: "1"}, init: {image: "busybox:1"}}`), "busybox:1 example.com/a/web:1"},
-		"a chart's global values":     {resource(`{pilot: {image: pilot}, global: {hub: example.com/a, tag: 1.2}}`), "example.com/a/pilot:1.2"},
-		"a replaced image":            {resource(`{images: [{name: app, newName: example.com/app, newTag: v2}]}`), "example.com/app:v2"},
-		"a container with a tag key":  {resource(`{containers: [{image: a/b, tag: v2}]}`), "a/b:v2"},
-		"a map with no tags":          {resource(`{images: {web: a/web, pullPolicy: a/b, mode: fast}}`), "a/web:latest"},
-		"a resource's version":        {resource(`{version: "2", serverImage: nats, initImage: busybox}`), "busybox:latest nats:2"},
-		"a step with no tag":          {resource(`{steps: [{image: ubuntu}], templates: [{container: {image: python}}]}`), "python:latest ubuntu:latest"},
-		"a container's version":       {pod(`args: [-version, v2, -nop-image, a/nop]`), "a/nop:latest"},
-		"YAML in a ConfigMap":         {configMap("values.yaml", "proxy:\n  image:\n    repository: a/b\n    tag: v1"), "a/b:v1"},
-		"JSON in a ConfigMap":         {configMap("agent", `{"image": "a/b:v1", "memory": "1Gi"}`), "a/b:v1"},
-		"TOML in a ConfigMap":         {configMap("config.toml", "[runner]\nhelper_image = \"a/b:v1\" # a/b:v0.9"), "a/b:v1"},
-		"a pod in a ConfigMap":        {configMap("pod.yaml", "kind: Pod\nspec:\n  containers:\n  - image: busybox"), "busybox:latest"},
+		"a flag with =":                 {pod(`args: ["--reloader=quay.io/a/b:v1"]`), "quay.io/a/b:v1"},
+		"a flag and its value":          {pod(`command: [run, -helper-image, "helper:1"]`), "helper:1"},
+		"a script":                      {pod(`args: [-c, "exec run --agent-image a/b:1 --port 80"]`), "a/b:1"},
+		"a flag from variables":         {pod(`env: [{name: V, value: v2}], args: ["--image=a/b:$(V)"]`), "a/b:v2"},
+		"a related image":               {pod(`env: [{name: RELATED_IMAGE_REGISTRY, value: "a/b@sha256:` + hex + `"}]`), "a/b@sha256:" + hex},
+		"a list in a variable":          {pod(`env: [{name: IMAGES, value: "1=a/b:1\n2=a/b:2,c/d:3"}]`), "a/b:1 a/b:2 c/d:3"},
+		"split variables":               {pod(`env: [{name: A_IMAGE_REPOSITORY, value: a/a}, {name: B_IMAGE, value: b/b}, {name: A_IMAGE_TAG, value: "1"}, {name: B_TAG, value: "2"}]`), "a/a:1 b/b:2"},
+		"a field":                       {resource(`{image: "postgres:17"}`), "postgres:17"},
+		"a field with no tag":           {resource(`{image: example.com/a}`), "example.com/a:latest"},
+		"split fields":                  {resource(`{image: {registry: example.com, repository: a/b, tag: 1.10}}`), "example.com/a/b:1.10"},
+		"repository, image, version":    {resource(`{driver: {repository: nvcr.io/n, image: driver, version: "5"}}`), "nvcr.io/n/driver:5"},
+		"a digest of its own":           {resource(`{image: {repository: a/b, digest: "sha256:` + hex + `"}}`), "a/b@sha256:" + hex},
+		"a map of images":               {resource(`{images: {web: "a/web:blue", db: "db:2.1"}}`), "a/web:blue db:2.1"},
+		"a list of images":              {resource(`{images: ["redis:7", example.com/a, {name: dns, repository: example.com/b, tag: "1"}]}`), "example.com/a:latest example.com/b:1 redis:7"},
+		"a version for all bases":       {resource(`{version: v4, a: {baseImage: a/a}, b: {baseImage: a/b, version: v5}}`), "a/a:v4 a/b:v5"},
+		"a version for a shorter key":   {pod(`env: [{name: ACME_DB_IMAGE, value: a/db}, {name: DB_VERSION, value: "2"}]`), "a/db:2"},
+		"a prefix for all":              {resource(`{base: example.com/a, web: {image: web, tag: "1"}}`), "example.com/a/web:1"},
+		"a prefix that is a path":       {resource(`{prefix: api, web: {image: a/web, tag: "1"}}`), "a/web:1"},
+		"a repository for all":          {resource(`{imageRepository: example.com/a, web: {image: web, tag: "1"}, init: {image: "busybox:1"}}`), "busybox:1 example.com/a/web:1"},
+		"a chart's global values":       {resource(`{pilot: {image: pilot}, global: {hub: example.com/a, tag: 1.2}}`), "example.com/a/pilot:1.2"},
+		"a replaced image":              {resource(`{images: [{name: app, newName: example.com/app, newTag: v2}]}`), "example.com/app:v2"},
+		"a container with a tag key":    {resource(`{containers: [{image: a/b, tag: v2}]}`), "a/b:v2"},
+		"a map with no tags":            {resource(`{images: {web: a/web, pullPolicy: a/b, mode: fast}}`), "a/web:latest"},
+		"a resource's version":          {resource(`{version: "2", serverImage: nats, initImage: busybox}`), "busybox:latest nats:2"},
+		"a step with no tag":            {resource(`{steps: [{image: ubuntu}], templates: [{container: {image: python}}]}`), "python:latest ubuntu:latest"},
+		"a container's version":         {pod(`args: [-version, v2, -nop-image, a/nop]`), "a/nop:latest"},
+		"YAML in a ConfigMap":           {configMap("values.yaml", "proxy:\n  image:\n    repository: a/b\n    tag: v1"), "a/b:v1"},
+		"JSON in a ConfigMap":           {configMap("agent", `{"image": "a/b:v1", "memory": "1Gi"}`), "a/b:v1"},
+		"TOML in a ConfigMap":           {configMap("config.toml", "[runner]\nhelper_image = \"a/b:v1\" # a/b:v0.9"), "a/b:v1"},
+		"a pod in a ConfigMap":          {configMap("pod.yaml", "kind: Pod\nspec:\n  containers:\n  - image: busybox"), "busybox:latest"},
+		"a key with an odd subject":     {pod(`env: [{name: TOKEN_REFRESHER_IMAGE, value: "a/t:blue"}, {name: EXCLUDED_IMAGE, value: "a/x:1"}]`), "a/t:blue"},
+		"an image under an odd key":     {resource(`{module: {image: "a/m:1"}, ignore: {image: "a/x:1"}}`), "a/m:1"},
+		"a replaced official image":     {resource(`{images: [{name: nginx, newName: example.com/nginx, newTag: "1.27"}]}`), "example.com/nginx:1.27"},
+		"a namespace between":           {resource(`{image: {registry: quay.io, namespace: acme, repository: app, tag: v1}}`), "quay.io/acme/app:v1"},
+		"a second image of a container": {pod(`sidecarImage: "a/side:1"`), "a/side:1"},
+		"images as keys":                {resource(`{images: {"a/b:v2": {cmd: [run]}}}`), "a/b:v2"},
 		"a CRD's default": {`{kind: CustomResourceDefinition, spec: {versions: [{schema: {openAPIV3Schema: {properties: {spec: {properties: {
 			image: {default: "a/b:1", description: "such as c/d:1.2"}}}}}}}]}}`, "a/b:1"},
 
-		"addresses":         {pod(`args: ["--peer=db.default.svc:5432", "--push=https://example.com/m:9091", "--listen=0.0.0.0:80", "--redis=redis:6379", "10.0.0.1/a:1.2"]`), ""},
-		"users":             {pod(`args: ["--user=system:operator", "--role=arn:aws:iam::1:role/a", "--time=12:30"]`), ""},
-		"taints":            {pod(`args: ["--taint=example.com/gpu:NoSchedule", "node.kubernetes.io/a:1.2"]`), ""},
-		"image settings":    {resource(`{imagePullPolicy: Always, imagePullSecret: a/b, image: true, icon: {image: a/logo.png}}`), ""},
-		"a chart":           {resource(`{chart: "ghcr.io/a/b:1.2.3", repo: {repository: example.com/charts/a, version: 1.2.3}}`), ""},
-		"a status":          {resource("{}\nstatus: {image: 'a/b:1'}"), ""},
-		"a kindless status": {"kind: PodList\nitems: [{metadata: {}, status: {containerStatuses: [{image: 'a/b:1'}]}}]", ""},
-		"a list of secrets": {"kind: SecretList\nmetadata: {}\nitems: [{stringData: {image: 'a/b:1'}}]", ""},
-		"what helm pulled":  {"Pulled: public.ecr.aws/a/b:1.0.6\nDigest: sha256:" + hex, ""},
-		"a secret":          {"kind: Secret\nmetadata: {name: s}\nstringData: {image: 'a/b:1'}", ""},
+		"addresses":              {pod(`args: ["--peer=db.default.svc:5432", "--push=https://example.com/m:9091", "--listen=0.0.0.0:80", "--redis=redis:6379", "10.0.0.1/a:1.2"]`), ""},
+		"users":                  {pod(`args: ["--user=system:operator", "--role=arn:aws:iam::1:role/a", "--time=12:30"]`), ""},
+		"taints":                 {pod(`args: ["--taint=example.com/gpu:NoSchedule", "node.kubernetes.io/a:1.2"]`), ""},
+		"image settings":         {resource(`{imagePullPolicy: Always, imagePullSecret: a/b, image: true, icon: {image: a/logo.png}}`), ""},
+		"a chart":                {resource(`{chart: "ghcr.io/a/b:1.2.3", repo: {repository: example.com/charts/a, version: 1.2.3}}`), ""},
+		"a status":               {resource("{}\nstatus: {image: 'a/b:1'}"), ""},
+		"a kindless status":      {"kind: PodList\nitems: [{metadata: {}, status: {containerStatuses: [{image: 'a/b:1'}]}}]", ""},
+		"a list of secrets":      {"kind: SecretList\nmetadata: {}\nitems: [{stringData: {image: 'a/b:1'}}]", ""},
+		"what helm pulled":       {"Pulled: public.ecr.aws/a/b:1.0.6\nDigest: sha256:" + hex, ""},
+		"a path on a registry":   {resource(`{registry: quay.io/, imagePath: calico}`), ""},
+		"a registry and a tag":   {resource(`{imageRepository: registry.k8s.io, etcd: {imageRepository: registry.k8s.io, imageTag: 3.5.12-0}}`), ""},
+		"a machine's image":      {resource(`{image: projects/a/global/images/ubuntu-2204}`), ""},
+		"ports":                  {pod(`env: [{name: DB_CONTAINER, value: "postgres:5432"}]`), ""},
+		"an operator's examples": {`metadata: {annotations: {alm-examples: '[{"image": "a/b:1"}]'}}`, ""},
+		"a repository to watch":  {"kind: ImageRepository\nmetadata: {name: r}\nspec: {image: ghcr.io/a/b}", ""},
+		"a secret":               {"kind: Secret\nmetadata: {name: s}\nstringData: {image: 'a/b:1'}", ""},
 	} {
 		if got := names(scan(t, c.manifest).Mentions); got != c.want {
 			t.Errorf("%s: got %q, want %q", name, got, c.want)
 		}
+	}
+}
+
+func TestALongTextIsReadOnceHoweverManyAliasesItHas(t *testing.T) {
+	text := "run --image a/b:1 " + strings.Repeat("--flag ", 100)
+	if found := scan(t, "a: &a "+text+"\nb: {c: *a, d: *a}"); len(found.Mentions) != 1 {
+		t.Errorf("got %+v", found.Mentions)
+	}
+}
+
+func TestAWindowsImageIsNamedWhenItIsSkipped(t *testing.T) {
+	skipped := scan(t, pod(`args: [-shell-image-win, "a/shell:1"]`)).Skipped
+	if len(skipped) != 1 || !strings.Contains(skipped[0].Message(), `"a/shell:1" is for Windows`) {
+		t.Errorf("got %+v", skipped)
 	}
 }
 

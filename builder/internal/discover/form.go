@@ -51,6 +51,11 @@ func startsWithHost(value string) bool {
 	return isHost(first)
 }
 
+// isBareHost reports whether a value is a registry with no repository.
+func isBareHost(value string) bool {
+	return strings.Contains(value, ".") && !strings.ContainsAny(value, "/:@") && registryHost.MatchString(value)
+}
+
 // isWhole reports whether the value says which image of its repository it means.
 func (f form) isWhole() bool { return f.tag != "" || f.name.Digest != "" }
 
@@ -63,7 +68,9 @@ var (
 	versionTag = regexp.MustCompile(`\d\.\d|^v\d|^\d+[-_]\w|^[0-9a-f]{7,40}$|^(latest|stable|main|master|edge|nightly|alpine|slim|nonroot|debug)\b`)
 	windowsTag = regexp.MustCompile(`nanoserver|windows|ltsc20\d\d`)
 	number     = regexp.MustCompile(`^\d+$`)
-	mediaFile  = regexp.MustCompile(`\.(png|jpe?g|gif|svg|ico|webp|iso|img|qcow2|raw|vmdk|tar|gz|xz|ya?ml|json)$`)
+	// port matches a number of four or five digits that is no year.
+	port      = regexp.MustCompile(`^(\d{5}|[13-9]\d{3}|2[1-9]\d\d)$`)
+	mediaFile = regexp.MustCompile(`\.(png|jpe?g|gif|svg|ico|webp|iso|img|qcow2|raw|vmdk|tar|gz|xz|ya?ml|json)$`)
 )
 
 // utilityImages are the official images that are often named with no tag.
@@ -88,7 +95,8 @@ func (f form) isSomethingElse() bool {
 		return true
 	}
 	if !f.isWhole() {
-		return mediaFile.MatchString(f.written)
+		isTooDeepForDockerHub := f.host == "" && strings.Count(f.written, "/") > 1 // as a machine's image on GCP is
+		return mediaFile.MatchString(f.written) || isTooDeepForDockerHub
 	}
 	// "db.default.svc:5432" is an address, and "postgres:17" is not.
 	bare, _, _ := strings.Cut(f.written, ":")
@@ -106,7 +114,7 @@ func (f form) isImage(key hint) bool {
 		return false
 	case f.isOnRegistry():
 		return true
-	case key == likelyImage && f.hasSlash, key == likelyImage && f.isOfficial():
+	case key == likelyImage && f.hasSlash, key == likelyImage && f.isOfficial() && !port.MatchString(f.tag):
 		return true
 	case !versionTag.MatchString(f.tag):
 		return false

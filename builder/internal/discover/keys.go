@@ -14,6 +14,7 @@ const (
 	registryRole
 	// prefixRole is a registry if its value starts with a host, and otherwise nothing.
 	prefixRole
+	namespaceRole
 	repositoryRole
 	// nameRole is "name" under a key that says "image".
 	nameRole
@@ -53,10 +54,14 @@ var (
 	fillerWords = []string{"default", "base", "docker", "container", "related", "full", "override", "new"}
 	// addressWords add nothing to the word before them: REPO_URL is a repository.
 	addressWords = []string{"url", "uri", "host", "path"}
-	foreignWords = []string{
-		"chart", "charts", "pulled", "module", "taint", "taints", "label", "labels", "selector", "password", "token",
-		"exclude", "excluded", "ignore", "ignored", "deny", "denied", "blocked", "allowed", "allowlist", "whitelist", "pattern", "patterns", "regex",
+	// foreignWords end the key of something else. Before "image" they only say what that is for: TOKEN_REFRESHER_IMAGE.
+	foreignWords = []string{"chart", "charts", "module", "taint", "taints", "label", "labels", "selector", "password", "token"}
+	// vetoWords make a key one of images that will not run.
+	vetoWords = []string{
+		"pulled", "exclude", "excluded", "ignore", "ignored", "deny", "denied", "blocked", "allowed", "allowlist", "whitelist", "pattern", "patterns", "regex",
 	}
+	// namespaceWords hold what lies between a registry and a repository, under a key that says "image".
+	namespaceWords = []string{"namespace", "org", "organization"}
 	// settingWords make a key a setting about images: imagePullPolicy, IMAGE_CACHE_DIR.
 	settingWords = []string{
 		"policy", "secret", "secrets", "dir", "directory", "file", "type", "format", "size", "id", "family", "project", "prefix", "suffix",
@@ -74,7 +79,8 @@ var (
 // meaningOf reads a key that stands under the key parent.
 func meaningOf(key, parent string) meaning {
 	words := wordsOf(key)
-	parentHint := hintOf(withoutAddressWord(wordsOf(parent)))
+	parentWords := withoutAddressWord(wordsOf(parent))
+	parentHint := hintOf(parentWords)
 	if len(words) == 0 && listsImages(parent) && parentHint == saysImage {
 		return meaning{role: imageRole, hint: saysImage}
 	}
@@ -84,12 +90,16 @@ func meaningOf(key, parent string) meaning {
 	words = withoutAddressWord(words)
 	m := meaning{
 		hint:      hintOf(words),
-		isBase:    slices.Contains(words, "base"),
+		isBase:    slices.Contains(words, "base") || slices.Contains(words, "path"),
 		isWindows: slices.Contains(words, "windows") || slices.Contains(words, "win"),
 	}
 	last := words[len(words)-1]
-	if m.hint == notImage || parentHint == notImage {
+	isOverruled := parentHint == notImage && (m.hint != saysImage || hasAny(parentWords, vetoWords))
+	if m.hint == notImage || isOverruled {
 		return meaning{hint: notImage}
+	}
+	if len(words) == 1 && slices.Contains(namespaceWords, last) && parentHint == saysImage {
+		return meaning{role: namespaceRole}
 	}
 	if m.hint == noHint && parentHint == saysImage && !slices.Contains(settingWords, last) {
 		m.hint = likelyImage
@@ -136,20 +146,21 @@ func startsWithImage(words []string) bool {
 	return len(words) > 2 && words[0] == "related" && slices.Contains(imageWords, words[1])
 }
 
+func hasAny(words, list []string) bool {
+	return slices.ContainsFunc(words, func(word string) bool { return slices.Contains(list, word) })
+}
+
 func hintOf(words []string) hint {
-	hasAny := func(list []string) bool {
-		return slices.ContainsFunc(words, func(word string) bool { return slices.Contains(list, word) })
-	}
 	if len(words) == 0 {
 		return noHint
 	}
 	last := words[len(words)-1]
 	switch {
-	case startsWithImage(words), slices.Contains(imageWords, last) && !slices.Contains(foreignWords, words[0]):
+	case startsWithImage(words), slices.Contains(imageWords, last) && !slices.Contains(vetoWords, words[0]):
 		return saysImage
-	case slices.Contains(foreignWords, last), hasAny(foreignWords) && slices.Contains(imageWords, last):
+	case slices.Contains(foreignWords, last), slices.Contains(vetoWords, last), slices.Contains(imageWords, last):
 		return notImage
-	case hasAny(imageWords) && !slices.Contains(settingWords, last):
+	case hasAny(words, imageWords) && !slices.Contains(settingWords, last):
 		return saysImage
 	case slices.Contains(likelyWords, last):
 		return likelyImage

@@ -96,7 +96,7 @@ func (s *scanner) take(f form, p part, at scope) {
 		return
 	}
 	if p.isWindows || windowsTag.MatchString(f.tag) {
-		s.skip(Skip{Origin: origin, Reason: Windows})
+		s.skip(Skip{Origin: origin, Reason: Windows, Detail: f.written})
 		return
 	}
 	s.mention(Image{Origin: origin, Name: f.name.String(), Kind: at.kind, Key: cmp.Or(p.key, at.key)})
@@ -115,7 +115,7 @@ func (s *scanner) scanParts(name parts, shared sharedParts, at scope) {
 		delete(name, nameRole)
 	}
 	main, ok := name.main()
-	if !ok {
+	if !ok || isBareHost(main.value) {
 		return
 	}
 	f, ok := formOf(name.join(main, shared))

@@ -96,6 +96,9 @@ func (name parts) join(main part, shared sharedParts) string {
 	if main.role != repositoryRole {
 		joined = prefixed(name[repositoryRole].value, joined)
 	}
+	if !strings.Contains(joined, "/") && name.has(registryRole) {
+		joined = prefixed(name[namespaceRole].value, joined)
+	}
 	if !strings.ContainsAny(joined, "/:@") && !name.has(registryRole) {
 		joined = prefixed(shared.repository, joined)
 	}

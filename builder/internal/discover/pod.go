@@ -37,6 +37,15 @@ func (s *scanner) scanContainer(container node, architectures []string, at scope
 		arguments[i].value = expand(arguments[i].value, values)
 	}
 	s.scanSettings(arguments, at.under("args").as(Flag))
+
+	// A custom resource's containers may have more keys than a pod's.
+	var others []setting
+	for _, e := range container.entries() {
+		if strings.HasSuffix(e.key, "Image") && e.value.is(yaml.ScalarNode) {
+			others = append(others, settingOf(e.key, e.value))
+		}
+	}
+	s.scanSettings(others, at)
 }
 
 // variablesOf returns a container's variables, in order and by name.

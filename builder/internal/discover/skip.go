@@ -49,6 +49,9 @@ func (s Skip) cause() string {
 	case HelmTest:
 		return "it is a Helm test, which an install does not run"
 	case Windows:
+		if s.Detail != "" {
+			return fmt.Sprintf("%.100q is for Windows nodes", s.Detail)
+		}
 		return "it does not run on Linux nodes, but on Windows"
 	case NoTag:
 		return fmt.Sprintf("%q may be an image, but nothing beside it gives a tag: add it yourself if it is", s.Detail)

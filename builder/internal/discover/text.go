@@ -75,7 +75,7 @@ func isText(value string) bool { return strings.ContainsFunc(value, isSeparator)
 // scanText looks inside a value that is YAML, JSON, a list, a script or a config file of any other kind.
 func (s *scanner) scanText(text setting, at scope) {
 	mayHoldImage := strings.ContainsAny(text.value, ":/")
-	if !mayHoldImage || at.embedding == maxEmbedding {
+	if !mayHoldImage || at.embedding == maxEmbedding || s.isRepeated(text, at) {
 		return
 	}
 	inside := at
@@ -96,6 +96,24 @@ func (s *scanner) scanText(text setting, at scope) {
 		return
 	}
 	s.scanSettings(textSettings(text.value), inside)
+}
+
+// placedText is a value of a file. An alias has the line of its anchor.
+type placedText struct {
+	line  int
+	value string
+}
+
+// isRepeated reports whether a long text was scanned already. Aliases may repeat one many times at no cost to the file.
+func (s *scanner) isRepeated(text setting, at scope) bool {
+	const long = 256
+	if len(text.value) < long || at.embedding > 0 {
+		return false
+	}
+	placed := placedText{text.line, text.value}
+	seen := s.longTexts[placed]
+	s.longTexts[placed] = true
+	return seen
 }
 
 // structure parses a string that holds YAML or JSON.

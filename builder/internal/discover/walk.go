@@ -70,7 +70,7 @@ var patternKeys = []string{
 
 // proseKeys hold prose, examples, copies of other fields and labels, but no image that will run.
 var proseKeys = []string{
-	"description", "example", "examples", "_example", "summary", "message", "icon",
+	"description", "example", "examples", "_example", "alm-examples", "summary", "message", "icon",
 	"managedFields", "kubectl.kubernetes.io/last-applied-configuration", "ownerReferences",
 	"labels", "matchLabels", "matchExpressions", "selector", "nodeSelector", "tolerations", "taints", "binaryData",
 }
@@ -126,6 +126,8 @@ func (s *scanner) walkMapping(n node, at scope) {
 	switch {
 	case isObject && strings.TrimSuffix(kind, "List") == "Secret":
 		return // nothing of it may reach a log
+	case isObject && kind == "ImageRepository":
+		return // Flux only watches it for tags
 	case kind == "CustomResourceDefinition" && n.get("spec").exists():
 		s.scanSchemas(n.get("spec"), at.as(CRDDefault))
 		return
@@ -146,8 +148,12 @@ func (s *scanner) walkMapping(n node, at scope) {
 	var nested []entry
 	for _, e := range n.entries() {
 		isReport := e.key == "status" && mayHaveStatus
+		isReplaced := e.key == "name" && n.get("newName").exists() // as kustomize writes it
+		if listsImages(at.key) && strings.ContainsAny(e.key, ":@") {
+			settings = append(settings, setting{value: e.key, line: e.value.line()})
+		}
 		switch {
-		case isReport || slices.Contains(proseKeys, e.key):
+		case isReport || isReplaced || slices.Contains(proseKeys, e.key):
 		case e.value.is(yaml.ScalarNode):
 			settings = append(settings, settingOf(e.key, e.value))
 		case e.value.isTemplate():
