@@ -122,6 +122,12 @@ func TestWhichRuleDecides(t *testing.T) {
 	})
 	_, err = r.inspect(posing, team, rest)
 	r.wantUntrusted(err, "but the digest "+signed.digest)
+	// An archive may hold one platform under the digest of its index.
+	partial := r.rewrite(func(images []bundle.Image) {
+		images[1].Names = append(images[1].Names, r.reg.Host+"/tools/debug@"+signed.digest)
+	})
+	_, err = r.inspect(partial, team, rest)
+	r.check(err)
 	r.opts.Spec.Images[1].Aliases = []string{r.reg.Host + "/team/debug:1"}
 	r.wantUntrusted(r.refuse(loose.tagged, team.Match, "has no signature"))
 }

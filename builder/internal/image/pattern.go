@@ -33,7 +33,7 @@ func ParsePattern(text string) (Pattern, error) {
 	if !namesHost {
 		return Pattern{}, fmt.Errorf("pattern %q names no registry: write it in full, such as docker.io/library/nginx", text)
 	}
-	if !hasPath && !strings.Contains(host, "**") {
+	if !hasPath && !strings.HasSuffix(host, "**") {
 		return Pattern{}, fmt.Errorf("pattern %q names no repository: write HOST/** for all of a registry, or ** for every image", text)
 	}
 	officialImage := host == "docker.io" && !strings.Contains(path, "/") && !strings.Contains(path, "**")

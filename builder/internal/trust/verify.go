@@ -72,9 +72,6 @@ func (p *Policy) Verify(ctx context.Context, source Source, entry bundle.Image) 
 }
 
 func (p *Policy) verify(ctx context.Context, source Source, entry bundle.Image) (Verdict, error) {
-	if err := checkDigestNames(entry); err != nil {
-		return Verdict{}, err
-	}
 	demands, err := p.demands(entry)
 	if err != nil {
 		return Verdict{}, err
@@ -83,6 +80,9 @@ func (p *Policy) verify(ctx context.Context, source Source, entry bundle.Image) 
 	for _, d := range demands {
 		if d.rule.verifier == nil {
 			continue
+		}
+		if err := checkDigestNames(entry); err != nil {
+			return Verdict{}, err
 		}
 		signer, used, err := findSignature(ctx, source, d.rule.verifier, subject{d.repository, entry.Target})
 		if err != nil {
