@@ -24,7 +24,7 @@ func TestBakeOnARunningContainerd(t *testing.T) {
 		for _, name := range []string{pauseName, r.pause} {
 			r.contains(r.Must(ctr+"images ls name=="+name), "io.cri-containerd.pinned=pinned", "io.cri-containerd.source="+r.pause)
 		}
-		r.equal("leftovers", r.Must(betweenPasses+ctr+"leases ls -q; crictl pods -q; ls /var/lib/prebake | xargs; ls -A /root | grep cache || true"), "blobs lock receipt.copy receipt.json run.lock running sizes.json")
+		r.equal("leftovers", r.Must(listLeases+"; crictl pods -q; ls /var/lib/prebake | xargs; ls -A /root | grep cache || true"), "blobs lock receipt.copy receipt.json run.lock running sizes.json")
 
 		r.Await("systemctl is-active prebake-guard")
 		first := r.fingerprint()

@@ -27,8 +27,14 @@ func TestAL2WhoseTemplateWasCopiedEarlier(t *testing.T) {
 	r.registry.Stop()
 	r.mustLaunch("")
 	r.Must("systemctl is-active kubelet; prebake doctor --strict")
+}
 
-	r.Must("sed -i /SANDBOX_IMAGE/d /etc/eks/containerd/containerd-config.toml; cp /etc/eks/containerd/containerd-config.toml " + testnode.ConfigFile)
+func TestAL2WhoseKubeletWouldNotStartIsNotHealthy(t *testing.T) {
+	const template = "/etc/eks/containerd/containerd-config.toml"
+	r := newRig(t, "1.7", "al2")
+	r.Boot()
+	r.bake("")
+	r.Must("sed -i /SANDBOX_IMAGE/d " + template + "; cp " + template + " " + testnode.ConfigFile)
 	r.contains(r.unhealthy(""), "kubelet would not start")
 }
 

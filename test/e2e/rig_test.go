@@ -168,10 +168,13 @@ func (r *rig) fingerprint() string {
 		find /etc/containerd /etc/systemd/system /etc/eks /usr/local/bin /var/lib/prebake -type f ! -name running -printf '%p %i %T@\n' 2>/dev/null | sort || true`)
 }
 
-// betweenPasses keeps the guard out for the rest of a script. While it looks at the pause image's files, it has a lease and a snapshot.
-const betweenPasses = "if [ -e /var/lib/prebake/lock ]; then exec 9</var/lib/prebake/lock; flock -w 60 9; fi; "
+// listLeases and listSnapshots leave out the lease and the view that the guard has while it looks at an image's files.
+const (
+	listLeases    = ctr + `leases ls | awk -v guard="prebake.owner=$(systemctl show -P MainPID prebake-guard) " 'NR > 1 && !index($0, guard) { print $1 }'`
+	listSnapshots = ctr + `snapshots ls | awk '!/^prebake-view-/ { $1 = $1; print }' | sort`
+)
 
-const listStore = betweenPasses + ctr + "images ls; " + ctr + "snapshots ls | sort; " + ctr + "content ls -q | sort; " + ctr + "leases ls -q; " + ctr + "containers ls -q"
+const listStore = ctr + "images ls; " + listSnapshots + "; " + ctr + "content ls -q | sort; " + listLeases + "; " + ctr + "containers ls -q"
 
 // collect waits until containerd has deleted all that nothing refers to.
 const collect = ctr + "leases create --id gc >/dev/null; " + ctr + "leases delete --sync gc >/dev/null"

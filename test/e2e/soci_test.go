@@ -175,6 +175,7 @@ func TestDamageToSOCIsRootIsFoundAndMended(t *testing.T) {
 		t.Log(damage)
 		// containerd runs on, and hears nothing of it.
 		r.Must("systemctl stop soci-snapshotter.{socket,service}; cd " + testnode.SOCIRoot + "; " + damage + "; systemctl start soci-snapshotter.{socket,service}")
+		r.Await(`! grep dialing <<<"$(` + ctr + `snapshots --snapshotter soci ls 2>&1)"`) // containerd reconnects in its own time
 		r.unhealthy("")
 		r.Must(prebake + " repair; " + prebake + " doctor --deep")
 		r.mustRunPod(r.images...)

@@ -131,15 +131,19 @@ func TestAConfigEditMadeDuringABakeStays(t *testing.T) {
 	r.mustRunPod()
 }
 
+// hasStagedConfig succeeds while containerd has the stalled image's config, which only the bake's lease holds.
+func hasStagedConfig(t *testing.T) string {
+	return ctr + "content ls -q | grep " + value[v1.Hash](t)(testnode.PauseImage(t, "stalled").ConfigName()).Hex
+}
+
 func TestALeaseIsNotJudgedFromAnotherPIDNamespace(t *testing.T) {
 	r := booted(t, "2.4")
 	r.bake("")
 	bake := r.startStalledBake("")
-	r.Await(ctr + "leases ls -q | grep .")
-	leases := strings.Fields(r.Must(betweenPasses + ctr + "leases ls -q"))
+	r.Await(hasStagedConfig(t))
 
 	r.Must("unshare --pid --fork --mount-proc prebake repair")
-	r.contains(r.Must(ctr+"leases ls -q"), leases...)
+	r.Must(collect + "; " + hasStagedConfig(t))
 	r.contains(bake.resume().String(), "exit 0")
 	r.mustRunPod(bake.image)
 }
@@ -151,10 +155,9 @@ func TestTheFirstReleaseLeavesALiveLeaseAlone(t *testing.T) {
 	r.Boot()
 	r.Must("/opt/released/prebake bake --pause-image " + r.pause)
 	bake := r.startStalledBake("")
-	r.Await(ctr + "leases ls -q | grep .")
-	leases := strings.Fields(r.Must(betweenPasses + ctr + "leases ls -q"))
+	r.Await(hasStagedConfig(t))
 
 	r.Must("timeout 20 /opt/released/prebake repair")
-	r.contains(r.Must(ctr+"leases ls -q"), leases...)
+	r.Must(collect + "; " + hasStagedConfig(t))
 	r.contains(bake.resume().String(), "exit 0")
 }

@@ -87,7 +87,7 @@ func (c *Client) DropStaleLeases(ctx context.Context) error {
 		return err
 	}
 	for _, lease := range ours {
-		if !ownerIsGone(lease.Labels) {
+		if !c.ownerIsGone(lease.Labels) {
 			continue
 		}
 		stale := &Lease{Client: c, id: lease.ID}

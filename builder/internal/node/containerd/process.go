@@ -80,7 +80,10 @@ func ownerLabels() map[string]string {
 }
 
 // ownerIsGone reports whether the process that labels name is known to have ended.
-func ownerIsGone(labels map[string]string) bool {
+func (c *Client) ownerIsGone(labels map[string]string) bool {
+	if !readProcess(c.pid).alive() { // we are in a container, which may even have a boot ID of its own
+		return false
+	}
 	o := owner{namespace: labels[ownerNamespaceLabel]}
 	_, _ = fmt.Sscan(labels[ownerLabel], &o.pid, &o.started, &o.boot) // what it lacks matches no process
 	here := self()

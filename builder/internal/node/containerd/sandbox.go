@@ -203,7 +203,7 @@ func (c *Client) removeProbes(ctx context.Context, uid string) error {
 		Filter: &cri.PodSandboxFilter{LabelSelector: map[string]string{probeLabel: "true"}},
 	})
 	for _, pod := range list.GetItems() {
-		if pod.Metadata.GetUid() != uid && !ownerIsGone(pod.Labels) {
+		if pod.Metadata.GetUid() != uid && !c.ownerIsGone(pod.Labels) {
 			continue
 		}
 		_, stopErr := c.runtime.StopPodSandbox(ctx, &cri.StopPodSandboxRequest{PodSandboxId: pod.Id})
