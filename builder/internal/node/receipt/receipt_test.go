@@ -21,9 +21,10 @@ func nodeWith(t *testing.T, text string) rootfs.Root {
 	return root
 }
 
-// The fixture is never edited: nodes have receipts like it for as long as they live.
-func TestVersion1OpensWhole(t *testing.T) {
-	fixture, err := os.ReadFile("testdata/receipt-v1.json")
+// openWhole returns a fixture, which is never edited: nodes have receipts like it for as long as they live.
+func openWhole(t *testing.T, file string) (*receipt.Receipt, rootfs.Root) {
+	t.Helper()
+	fixture, err := os.ReadFile(file)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -36,6 +37,21 @@ func TestVersion1OpensWhole(t *testing.T) {
 		saved, _ := root.ReadFile(receipt.File)
 		t.Errorf("saving it again lost or changed something (%v):\n%s", err, saved)
 	}
+	return r, root
+}
+
+func TestVersion2OpensWhole(t *testing.T) {
+	r, _ := openWhole(t, "testdata/receipt-v2.json")
+	if groups := strings.Join(r.Groups(), " "); groups != "default web" || len(r.Images) != 4 || len(r.Merged()) != 3 {
+		t.Fatalf("got the groups %s of %+v", groups, r.Images)
+	}
+	if web := r.Images[3]; !web.ReadAhead || len(web.Signers) != 1 || r.Program != "/opt/bin/prebake" {
+		t.Errorf("got %+v, and the program %s", web, r.Program)
+	}
+}
+
+func TestVersion1OpensWhole(t *testing.T) {
+	r, root := openWhole(t, "testdata/receipt-v1.json")
 	guarded := r.Guarded()
 	if len(r.Images) != 3 || len(guarded) != 2 || !guarded[0].Pause || len(guarded[0].Blobs()) != 4 || len(guarded[1].OurPins()) != 1 {
 		t.Errorf("got %+v", guarded)
