@@ -124,13 +124,19 @@ func identify(ctx context.Context, observed *Observed, query Query, blobs bundle
 				continue
 			}
 			resolved, err := bundle.Resolve(ctx, blobs, record.Target, HostPlatform())
-			found = identity{id: resolved.Config.Digest, dead: errors.Is(err, fs.ErrNotExist) || errors.Is(err, bundle.ErrCorrupt)}
+			found = identity{id: resolved.Config.Digest, dead: isLost(err)}
 			byTarget[record.Target.Digest] = found
 		}
 		record.ID = found.id
 		record.Dead = found.dead
 		observed.Records[name] = record
 	}
+}
+
+// isLost reports whether a blob could not be read because it is gone or wrong, and not because the daemon is.
+// Of one that has a record and no file, the daemon says so only at the first read.
+func isLost(err error) bool {
+	return errors.Is(err, fs.ErrNotExist) || errdefs.IsNotFound(err) || errors.Is(err, bundle.ErrCorrupt)
 }
 
 // loadableNames returns the names of a query that CRI should know, each with its image's ID.
