@@ -14,7 +14,7 @@ ROUNDS ?= 5
 ONLY ?=
 
 .DEFAULT_GOAL := build
-.PHONY: help test test-race test-cluster test-vm test-damage test-power lint bench
+.PHONY: help test test-race test-versions test-cluster test-vm test-damage test-power lint bench
 
 help: ## List the targets
 	@sed -n 's/^\([a-z-]*\):.*## \(.*\)/\1|\2/p' $(MAKEFILE_LIST) | awk -F'|' '{ printf "%-13s %s\n", $$1, $$2 }'
@@ -29,6 +29,9 @@ test-race: ## Run the unit tests, and the end-to-end tests in which things happe
 	$(GO_RACE) ./builder/... ./cmd/internal/cli ./packer/...
 	@for name in $(CONCURRENT); do grep -q "^func $$name(" test/e2e/*_test.go || { echo "CONCURRENT names $$name, which test/e2e lacks" >&2; exit 1; }; done
 	$(GO_RACE) ./test/e2e -parallel=2 -run='^($(subst $() ,|,$(CONCURRENT)))$$'
+
+test-versions: ## Run each end-to-end test on every containerd, where `make test` picks one or two (needs root)
+	$(GO_TEST) ./test/e2e -count=1 -parallel=3 -timeout=0 -skip='^Test(Damage|PowerCuts)$$' -full
 
 test-cluster: ## Bake kubeadm's images, and start a control plane with no registry, also after losing the store (needs root)
 	$(GO_TEST) ./test/slow -count=1 -v -timeout=0 -run='^TestCluster$$' -slow

@@ -205,7 +205,9 @@ func storeBefore(s subject) string { return "/var/lib/before-" + string(s) }
 
 // collectAChildOfEachLayer does what time does on a real node. From then on containerd refuses to remove those layers.
 const collectAChildOfEachLayer = "for layer in $(" + ctr + "snapshots ls | awk '/Committed/ { print $1 }'); do " +
-	ctr + "snapshots view child-$layer $layer; " + ctr + "snapshots label child-$layer containerd.io/gc.root=; done; " + collect
+	ctr + "snapshots view child-$layer $layer; " +
+	ctr + "snapshots label child-$layer containerd.io/gc.root= || true; done; " + // it may have been collected already
+	collect
 
 func bakeForDamage(t *testing.T, g damageGroup, way way) *bakedNode {
 	r := newLeanRig(t, testnode.Options{Containerd: g.version})
@@ -310,9 +312,14 @@ func (b *bakedNode) script(t *testing.T, d damage) string {
 	replace := map[harm]string{
 		deleted: `rm -r "$path"`,
 		emptied: `if [ -d "$path" ]; then find "$path" -mindepth 1 -delete; else cp -a --attributes-only "$path" "$path~"; mv "$path~" "$path"; fi`,
-		older:   `rm -r "$path"; cp -a ` + olderCopy + ` "$path"`,
+		older:   `rm -r "$path"; cp -a "$older" "$path"`,
 	}
-	return "for path in " + target + "; do " + replace[d.harm] + "; done"
+	script := "for path in " + target + "; do " + replace[d.harm] + "; done"
+	if d.harm == older {
+		// Looked for first, as each copy that is put back would be found too.
+		return "older=" + olderCopy + "; " + script
+	}
+	return script
 }
 
 // paths returns shell words for where the store has a part of the release. Each namespace has snapshots of its own.

@@ -20,7 +20,7 @@ type drill struct {
 	// name is the drill's row in docs/guard.md.
 	name     string
 	flavor   string
-	versions []string // default: all; AL2023's way runs on the last
+	versions []string // default: all; one is picked unless -full is given, and AL2023's way runs on the last
 	flags    string
 	// before runs ahead of the first boot.
 	before func(r *rig)
@@ -120,7 +120,7 @@ func TestDrills(t *testing.T) {
 			d.versions = testnode.Versions()
 		}
 		short := strings.Trim(regexp.MustCompile(`\W+`).ReplaceAllString(d.name, "-"), "-")
-		for _, version := range d.versions {
+		for _, version := range someVersions(d.name, d.versions, 1) {
 			t.Run(short+"/"+version, func(t *testing.T) {
 				if err := d.run(t, version, true); err != nil {
 					t.Fatal(err)
@@ -239,7 +239,7 @@ func corruptAndDelete(r *rig, ours bool) {
 	r.awaitJournal(blob + " is corrupt")
 	r.Await(r.isPinned(pauseName))
 	r.refuses("prebake repair --json", r.app, blob)
-	r.contains(r.Must("prebake doctor"), "kept-blob-damaged", blob)
+	r.contains(r.unhealthy(""), "kept-blob-damaged", blob)
 	if stored := r.Must(listStore); strings.Contains(stored, filepath.Base(blob)) || strings.Contains(stored, r.app) {
 		r.t.Fatalf("the corrupt blob was imported:\n%s", stored)
 	}

@@ -23,7 +23,7 @@ func (r *rig) mustLaunch(userData string) {
 
 func TestAL2023(t *testing.T) {
 	t.Parallel()
-	for _, version := range testnode.Versions() {
+	for _, version := range oldAndNew(t) {
 		t.Run(version, func(t *testing.T) {
 			r := newRig(t, version, "al2023")
 			r.Boot()

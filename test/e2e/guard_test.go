@@ -219,7 +219,7 @@ func TestAdoptPause(t *testing.T) {
 
 func TestRepairRescuesAStockAL2023Node(t *testing.T) {
 	t.Parallel()
-	for _, version := range testnode.Versions() {
+	for _, version := range oldAndNew(t) {
 		t.Run(version, func(t *testing.T) {
 			r := newRig(t, version, "al2023")
 			r.Boot()

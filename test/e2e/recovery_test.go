@@ -22,8 +22,8 @@ import (
 // What the damage matrix and the power cuts share: their images, and the judge of a node that boots after harm.
 
 var (
-	full     = flag.Bool("full", false, "run every case of TestDamage and TestPowerCuts, not a sample")
-	seed     = flag.Uint64("seed", 1, "picks the sample of TestDamage, and the moments of TestPowerCuts")
+	full     = flag.Bool("full", false, "run every case of TestDamage and TestPowerCuts, and each test on every containerd, not a sample")
+	seed     = flag.Uint64("seed", 1, "picks the samples of cases and of versions, and the moments of TestPowerCuts")
 	patience = flag.Duration("patience", 2*time.Minute, "how long a node may take to recover")
 )
 

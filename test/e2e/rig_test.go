@@ -6,6 +6,7 @@ package e2e_test
 import (
 	"encoding/json"
 	"fmt"
+	"hash/crc32"
 	"strings"
 	"testing"
 
@@ -49,11 +50,28 @@ func booted(t *testing.T, version string) *rig {
 	return r
 }
 
-// onEach runs a test on a running generic node for each containerd version, or for those given.
+// someVersions returns all of versions with -full. Otherwise it returns count of them, evenly spread,
+// from a start that differs with the name, so that the tests between them still meet every version.
+func someVersions(name string, versions []string, count int) []string {
+	if *full || count >= len(versions) {
+		return versions
+	}
+	start := int((uint64(crc32.ChecksumIEEE([]byte(name))) + *seed) % uint64(len(versions)))
+	some := make([]string, count)
+	for i := range some {
+		some[i] = versions[(start+i*len(versions)/count)%len(versions)]
+	}
+	return some
+}
+
+// oldAndNew returns a containerd 1.x and a 2.x for the test, or every version with -full.
+func oldAndNew(t *testing.T) []string { return someVersions(t.Name(), testnode.Versions(), 2) }
+
+// onEach runs a test on a running generic node for each containerd version given, or for those of [oldAndNew].
 func onEach(t *testing.T, test func(t *testing.T, r *rig), versions ...string) {
 	t.Parallel()
 	if len(versions) == 0 {
-		versions = testnode.Versions()
+		versions = oldAndNew(t)
 	}
 	for _, version := range versions {
 		t.Run(version, func(t *testing.T) { test(t, booted(t, version)) })

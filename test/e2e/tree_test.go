@@ -21,7 +21,7 @@ func (r *rig) onTree(args ...string) testnode.Result {
 
 func TestBakeAMountedTree(t *testing.T) {
 	t.Parallel()
-	for _, version := range testnode.Versions() {
+	for _, version := range oldAndNew(t) {
 		t.Run(version, func(t *testing.T) {
 			r := newRig(t, version, "")
 			// On the host, this link leads nowhere.
