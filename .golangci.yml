@@ -15,6 +15,8 @@ linters:
     - usestdlibvars
     - wastedassign
   settings:
+    misspell:
+      ignore-rules: [mosquitto] # the name of an image
     nolintlint:
       require-explanation: true
       require-specific: true

@@ -192,7 +192,7 @@ func (s signatureSuite) unlisted(r trustRig) {
 		req.URL.Path = strings.Replace(req.URL.Path, listed, "unlisted", 1)
 		r.reg.Store.ServeHTTP(w, req)
 	})
-	r.refuse("corrupt")
+	_ = r.refuse("corrupt")
 	r.reg.Intercept(nil)
 
 	// A bundle has it under the signed image's tag, beside that one's signature.

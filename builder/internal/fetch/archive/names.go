@@ -70,7 +70,7 @@ func (r *reader) refuseArtifact(ctx context.Context, entry ocispec.Descriptor) e
 	}
 	index, err := bundle.ReadIndex(ctx, r.store, entry)
 	if err != nil {
-		return nil
+		return nil //nolint:nilerr // Resolve refuses it, with the cause
 	}
 	var refusal error
 	for _, child := range index.Manifests {

@@ -170,7 +170,7 @@ func hasLostAccess(info fs.FileInfo, header *tar.Header) bool {
 func holds(file string, want io.Reader) (bool, error) {
 	f, err := os.Open(file)
 	if err != nil {
-		return false, nil //nolint:nilerr // a file that cannot be read does not hold them
+		return false, nil // a file that cannot be read does not hold them
 	}
 	defer f.Close()
 	buffer := chunks.Get().(*[chunkSize]byte)

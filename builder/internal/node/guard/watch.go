@@ -42,7 +42,7 @@ func Watch(ctx context.Context, t node.Target) error {
 	for {
 		connected, err := watchOnce(ctx, t, workers)
 		if ctx.Err() != nil {
-			return nil //nolint:nilerr // being stopped is how a watch ends well
+			return nil // being stopped is how a watch ends well
 		}
 		if errors.Is(err, receipt.ErrNotBaked) {
 			return err
@@ -77,7 +77,7 @@ func watchOnce(ctx context.Context, t node.Target, workers []*worker) (connected
 	if err := s.Connect(ctx); err != nil {
 		return false, err
 	}
-	defer s.Close(ctx)               //nolint:errcheck // the connection has ended already
+	defer s.Close(ctx)
 	_ = s.Store.DropStaleLeases(ctx) // those of a repair that a reboot cut short; they also expire
 
 	group, ctx := errgroup.WithContext(ctx)

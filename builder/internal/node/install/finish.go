@@ -60,7 +60,7 @@ func (b *bake) settleGuard(ctx context.Context, program *guard.Staged) error {
 		return err
 	}
 	if !slices.Contains(b.want.Created, small) || b.Root.CheckWritable(small) != nil {
-		return nil
+		return nil //nolint:nilerr // one in a read-only folder stays, and nothing runs it
 	}
 	return b.note(b.Root.Remove(small))
 }
