@@ -78,9 +78,28 @@ func Holds(ctx context.Context, root rootfs.Root, pause receipt.Image) bool {
 // Write makes the archive hold one image, and reports whether that changed it.
 func Write(ctx context.Context, root rootfs.Root, pauseName string, image bundle.Image, blobs bundle.Blobs) (bool, error) {
 	description := bundle.Description{PauseName: pauseName, Platforms: []ocispec.Platform{containerd.HostPlatform()}, Images: []bundle.Image{image}}
+	if isWhole(ctx, root, description) {
+		return false, nil
+	}
 	var archive bytes.Buffer
 	if err := bundle.Write(ctx, &archive, &bundle.Bundle{Description: description, Blobs: blobs}); err != nil {
 		return false, fmt.Errorf("writing %s: %w", distro.PauseArchive, err)
 	}
 	return root.WriteFile(distro.PauseArchive, archive.Bytes(), 0o644)
+}
+
+// isWhole reports whether the archive is the described one, with every blob intact. It is compared with its own blobs,
+// as two bundles of one image may differ in the manifests that they carry of other platforms.
+func isWhole(ctx context.Context, root rootfs.Root, description bundle.Description) bool {
+	archive, err := Open(ctx, root, description.PauseName)
+	if err != nil {
+		return false
+	}
+	defer archive.Close()
+	var again bytes.Buffer
+	if err := bundle.Write(ctx, &again, &bundle.Bundle{Description: description, Blobs: archive.Blobs}); err != nil {
+		return false
+	}
+	saved, err := root.ReadFile(distro.PauseArchive)
+	return err == nil && bytes.Equal(saved, again.Bytes())
 }
