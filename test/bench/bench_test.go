@@ -143,7 +143,8 @@ func (r *run) heading() {
 }
 
 func (r *run) bake() {
-	const used = "du -s --block-size=1000 -c /var/lib/containerd $(ls -d /var/lib/prebake /usr/local/bin/prebake* 2>/dev/null || true) | awk 'END { print $1 / 1000 }'"
+	// containerd takes a moment to collect what the work left.
+	const used = "sleep 2; du -s --block-size=1000 -c /var/lib/containerd $(ls -d /var/lib/prebake /usr/local/bin/prebake* 2>/dev/null || true) | awk 'END { print $1 / 1000 }'"
 	if !r.inTurn("bake", func() {
 		r.reset()
 		r.peakMemory("memory", filepath.Base(guest), func() { r.seconds("bake", guest+" bake --pause-image "+r.all(r.host)+"; sync") })

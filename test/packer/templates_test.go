@@ -14,6 +14,7 @@ import (
 	"go.yaml.in/yaml/v3"
 
 	"github.com/packerpluginprebake/packer-plugin-prebake/test/testnode"
+	"github.com/packerpluginprebake/packer-plugin-prebake/test/testsign"
 )
 
 func checkoutFiles(t *testing.T, pattern string) []string {
@@ -147,7 +148,9 @@ var hclExample = regexp.MustCompile("(?s)```hcl\n(.*?)```")
 // An example is a whole template, or a data source and provisioners for one.
 func TestTheManualsExamplesValidate(t *testing.T) {
 	r := newRig(t, testnode.Options{})
+	r.packer.Write("images.tar", "")
 	r.packer.Write("images.tar.zst", "")
+	r.packer.Write("cosign.pub", read(t, testsign.NewCosign(t, testsign.Bundle).PublicKey))
 	r.packer.Write("images.txt", "example.com/app:1\n")
 	r.packer.Write("ca.pem", "")
 	r.packer.Write("prebake.yaml", "version: 1\n")
