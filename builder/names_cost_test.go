@@ -24,6 +24,6 @@ func TestManyNamesGetAWarningWithTheirCost(t *testing.T) {
 		t.Errorf("two regions got a warning:\n%s", &r.log)
 	}
 	inRegions("all")
-	r.wantWarning("have 1063 names, which add about 2s to every start of containerd")
+	r.wantWarning("have 1063 names, which add about 1s to every start of containerd")
 	r.wantWarning("list in eks_regions only")
 }
