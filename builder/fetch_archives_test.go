@@ -266,7 +266,7 @@ func TestArchivesInEachCompression(t *testing.T) {
 	for _, program := range []string{"gzip", "xz", "bzip2"} {
 		t.Run(program, func(t *testing.T) {
 			cmd := exec.Command(program, "-1")
-			if cmd.Err != nil {
+			if cmd.Err != nil && os.Getenv("CI") != "true" { // there, running it fails the test
 				t.Skip(cmd.Err)
 			}
 			cmd.Stdin = bytes.NewReader(plain)
