@@ -2,13 +2,16 @@ package builder
 
 import (
 	"bytes"
+	"context"
 	"crypto/tls"
 	"encoding/json"
 	"errors"
 	"fmt"
+	"log/slog"
 	"net/http"
 	"slices"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -162,6 +165,46 @@ func TestAProxyMayBeSilentUntilItHasTheLayer(t *testing.T) {
 		r.opts.FirstByteTimeout = stall
 		r.fault(layer, forEver, func(_ *testregistry.Registry, _ http.ResponseWriter, req *http.Request) { awaitClient(req) })
 		_ = r.refuse("after 2 tries", "--first-byte-timeout")
+	}
+}
+
+// slowHandler calls a function for each message that holds some text, and takes no lock meanwhile.
+type slowHandler struct {
+	slog.Handler
+	text string
+	call func()
+}
+
+func (h slowHandler) Handle(_ context.Context, record slog.Record) error {
+	if strings.Contains(record.Message, h.text) {
+		h.call()
+	}
+	return nil
+}
+
+func TestNothingIsLoggedOnceAFetchHasReturned(t *testing.T) {
+	const stall = 250 * time.Millisecond
+	r := newFetchRig(t)
+	r.opts.tuning.Stall = stall
+	began := make(chan struct{})
+	var logging atomic.Bool
+	r.opts.Logger = slog.New(slowHandler{Handler: r.opts.Logger.Handler(), text: "has sent nothing", call: sync.OnceFunc(func() {
+		logging.Store(true)
+		defer logging.Store(false)
+		close(began)
+		time.Sleep(4 * stall)
+	})})
+	layer := testregistry.Digest(t, testregistry.Layer("pauselinux/amd64", 1000))
+	r.fault(layer, forEver, func(reg *testregistry.Registry, w http.ResponseWriter, req *http.Request) {
+		select {
+		case <-began:
+			answerTruly(reg, w, req)
+		case <-req.Context().Done():
+		}
+	})
+	r.fetch()
+	if logging.Load() {
+		t.Error("Fetch returned while its logger was still at work")
 	}
 }
 

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -29,6 +30,8 @@ type watchdog struct {
 	timer, notice *time.Timer
 	awaitingFirst atomic.Bool
 	moved         atomic.Int64
+	// telling is held while the notice is logged, so that stop can wait for that.
+	telling sync.Mutex
 }
 
 // sendWatched sends a request under a watchdog. Its errors, and those of its body, are classified.
@@ -62,7 +65,9 @@ func (c *Client) newWatchdog(req *http.Request) *watchdog {
 	}
 	d.timer = time.AfterFunc(limit, func() { d.cancel(errStalled) })
 	d.notice = time.AfterFunc(c.opts.Stall, func() {
-		if d.awaitingFirst.Load() && limit > c.opts.Stall {
+		d.telling.Lock()
+		defer d.telling.Unlock()
+		if d.ctx.Err() == nil && d.awaitingFirst.Load() && limit > c.opts.Stall {
 			c.tell(fmt.Sprintf("%s has sent nothing for %s: waiting up to %s, as a proxy may be filling its cache", d.peer, c.opts.Stall, limit))
 		}
 	})
@@ -85,9 +90,12 @@ func (d *watchdog) feed(n int) {
 	}
 }
 
+// stop returns once the watchdog can log no more, as the logger is the caller's.
 func (d *watchdog) stop() {
 	d.timer.Stop()
 	d.notice.Stop()
+	d.telling.Lock()
+	defer d.telling.Unlock()
 	d.cancel(nil)
 }
 
