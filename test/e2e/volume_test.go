@@ -3,7 +3,6 @@
 package e2e_test
 
 import (
-	"archive/tar"
 	"fmt"
 	"runtime"
 	"strings"
@@ -186,23 +185,6 @@ func TestVolumeKeepsAnImagesSettings(t *testing.T) {
 	r.equal("the proof", fmt.Sprint(result.Verified), "{1 1 true []}")
 	r.mount("data.img", "ro", "mounted")
 	r.equal("snapshots", r.sh("ls mounted/io.containerd.snapshotter.v1.overlayfs/snapshots | wc -l"), "1")
-}
-
-// The layer is under 1 MB, and its files take 350.
-func TestVolumeSizeComesFromTheUnpackedFiles(t *testing.T) {
-	r := newRunner(t, "2.4")
-	entries := []testnode.Entry{testnode.File("zeros", string(make([]byte, 250<<20)))}
-	for n := range 20_000 {
-		link := testnode.Entry{Header: tar.Header{Name: fmt.Sprint("link-", n), Typeflag: tar.TypeSymlink, Linkname: "zeros"}}
-		entries = append(entries, testnode.File(fmt.Sprint("file-", n), "x"), link)
-	}
-	large := r.registry.Push("large:1", testnode.Image(t, testnode.Layer(t, entries...)))
-	r.sh("prebake fetch --cache-dir cache -o large.tar --adopt-pause " + large)
-
-	r.refusesVolume("--size 530MiB -o out/data.img large.tar", "530MiB is too small", "make it 1GiB", `"disk_full"`)
-	r.equal("the size", fmt.Sprint(r.volume("--layout containerd --size 545MiB -o data.img large.tar").Size>>20), "545")
-	r.mount("data.img", "rw", "mounted")
-	r.sh(`used=$(df --output=pcent mounted | tr -dc 0-9); echo $used; [ "$used" -ge 78 ]; [ "$used" -le 85 ]`)
 }
 
 func TestVolumeLeavesNothingWhenItFails(t *testing.T) {

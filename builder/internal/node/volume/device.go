@@ -149,9 +149,16 @@ func userOf(path string) string {
 	return ""
 }
 
-func (d *device) prepare(store storeSize) (*disk, error) {
+func (d *device) checkRoom(store storeSize) error {
 	if err := store.checkFits(d.size); err != nil {
-		return nil, fmt.Errorf("refusing the device %q: %w", d.name, err)
+		return fmt.Errorf("refusing the device %q: %w", d.name, err)
+	}
+	return nil
+}
+
+func (d *device) prepare(store storeSize) (*disk, error) {
+	if err := d.checkRoom(store); err != nil {
+		return nil, err
 	}
 	d.unfinished = true
 	return &d.disk, nil

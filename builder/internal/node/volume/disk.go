@@ -3,6 +3,7 @@
 package volume
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"os"
@@ -19,13 +20,26 @@ type disk struct {
 	file       *os.File
 	size       int64
 	sectorSize int
+	// growable is set for an image file whose size is ours to choose.
+	growable bool
+}
+
+// resize sets the length of an image file.
+func (d *disk) resize(size int64) error {
+	if err := unix.Ftruncate(int(d.file.Fd()), size); err != nil {
+		return fmt.Errorf("making the output a file of %s: %w", sizeText(size), err)
+	}
+	d.size = size
+	return nil
 }
 
 // target is where a volume goes. It holds either a whole volume or nothing of ours.
 type target interface {
-	// prepare returns a blank disk with room for the store.
+	// checkRoom refuses a store that would not fit.
+	checkRoom(store storeSize) error
+	// prepare returns a disk with room for the store, in place of any that it has returned before.
 	prepare(store storeSize) (*disk, error)
-	// explain returns the cause of err, where the target knows a better one.
+	// explain returns the cause of err, which may be nil, where the target knows a better one.
 	explain(err error) error
 	commit() error
 	// discard takes back what was written, unless it was committed.
@@ -64,26 +78,35 @@ func createImageFile(path string, size int64) (target, error) {
 	return &imageFile{path: path, size: size, out: out, file: file}, nil
 }
 
-func (f *imageFile) prepare(store storeSize) (*disk, error) {
-	size := store.disk()
+func (f *imageFile) checkRoom(store storeSize) error {
 	if f.size != 0 {
 		if err := store.checkFits(f.size); err != nil {
-			return nil, err
+			return err
 		}
-		size = roundUp(f.size, mib)
 	}
 	free, err := f.free()
 	if err != nil {
-		return nil, err
+		return err
 	}
 	if need := int64(store) + logBytes; free < need {
-		return nil, failure.DiskFull.Mark(fmt.Errorf("%q will take %s, and %s has %s free: free some space, or write it elsewhere",
+		return failure.DiskFull.Mark(fmt.Errorf("%q will take %s, and %s has %s free: free some space, or write it elsewhere",
 			f.path, sizeText(need), filepath.Dir(f.path), sizeText(free)))
 	}
-	if err := unix.Ftruncate(int(f.file.Fd()), size); err != nil {
-		return nil, fmt.Errorf("making %q a file of %s: %w", f.path, sizeText(size), err)
+	return nil
+}
+
+func (f *imageFile) prepare(store storeSize) (*disk, error) {
+	d := &disk{file: f.file, sectorSize: 512, growable: f.size == 0}
+	if err := d.resize(0); err != nil {
+		return nil, err
 	}
-	return &disk{file: f.file, size: size, sectorSize: 512}, nil
+	if err := f.checkRoom(store); err != nil {
+		return nil, err
+	}
+	if err := d.resize(cmp.Or(roundUp(f.size, mib), store.disk())); err != nil {
+		return nil, err
+	}
+	return d, nil
 }
 
 // free returns the bytes that are left on the disk under the file.
@@ -97,7 +120,7 @@ func (f *imageFile) free() (int64, error) {
 
 // explain sees a full disk under the file, which the file system inside reports as a failing one.
 func (f *imageFile) explain(err error) error {
-	if free, statErr := f.free(); statErr != nil || free > 32*mib {
+	if free, statErr := f.free(); err == nil || statErr != nil || free > 32*mib {
 		return err
 	}
 	return failure.DiskFull.Mark(fmt.Errorf("the disk that holds %q is full: free some space, or write it elsewhere: %w", f.path, err))

@@ -4,6 +4,7 @@ package volume
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -29,32 +30,42 @@ var storeDirs = []string{contentDir, metadataDir, snapshotsDir}
 // receiptName is the file in containerd's root that lists what we put there.
 const receiptName = "prebake-volume.json"
 
-// fill puts the images into a mounted file system, and unmounts it.
-func (j job) fill(ctx context.Context, ns namespace, wanted contents, from bundle.Blobs) (Usage, error) {
+// errStillMounted means that the kernel may yet write to the disk.
+var errStillMounted = errors.New("unmounting the volume")
+
+// change mounts a file system for work, writes it out, and returns how full it is. It unmounts it even if work fails.
+func change(loop *os.File, work func(namespace) error) (usage Usage, err error) {
+	err = withMounted(loop, readWrite, func(ns namespace) (err error) {
+		defer func() {
+			if unmountErr := unix.Unmount(mountPoint, 0); unmountErr != nil {
+				err = errors.Join(err, fmt.Errorf("%w: %w", errStillMounted, unmountErr))
+			}
+		}()
+		if err := work(ns); err != nil {
+			return err
+		}
+		if err := rootfs.SyncFS(mountPoint); err != nil {
+			return fmt.Errorf("writing the volume out: %w", err)
+		}
+		usage, err = usageOf(mountPoint)
+		return err
+	})
+	return usage, err
+}
+
+// fill puts the images into a mounted file system.
+func (j job) fill(ctx context.Context, ns namespace, wanted contents, from bundle.Blobs) error {
 	store := j.Layout.storeIn(mountPoint)
 	if err := os.MkdirAll(store, 0o755); err != nil {
-		return Usage{}, err
+		return err
 	}
 	err := j.withDaemon(ctx, ns, store, wanted, func(client *containerd.Client) error {
 		return j.converge(ctx, client, wanted, from)
 	})
 	if err != nil {
-		return Usage{}, err
+		return err
 	}
-	if err := j.finish(store, wanted); err != nil {
-		return Usage{}, err
-	}
-	if err := rootfs.SyncFS(mountPoint); err != nil {
-		return Usage{}, fmt.Errorf("writing the volume out: %w", err)
-	}
-	usage, err := usageOf(mountPoint)
-	if err != nil {
-		return Usage{}, err
-	}
-	if err := unix.Unmount(mountPoint, 0); err != nil {
-		return Usage{}, fmt.Errorf("unmounting the volume: %w", err)
-	}
-	return usage, nil
+	return j.finish(store, wanted)
 }
 
 // converge runs the loop of an install.

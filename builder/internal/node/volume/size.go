@@ -3,22 +3,11 @@
 package volume
 
 import (
-	"cmp"
-	"context"
 	"fmt"
-	"runtime"
-	"slices"
-	"sync/atomic"
 
 	"github.com/docker/go-units"
-	"github.com/opencontainers/go-digest"
-	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
-	"golang.org/x/sync/errgroup"
 
-	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/bundle"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/failure"
-	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/containerd"
-	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/receipt"
 )
 
 const (
@@ -29,9 +18,6 @@ const (
 	kubeletLimit = 0.85
 	// roomyShare is what kubelet collects down to, and what a size that we choose keeps under.
 	roomyShare = 0.80
-
-	// recordBytes allows for what a blob, a snapshot or a name takes in containerd's databases and folders.
-	recordBytes = 16 << 10
 
 	// XFS keeps its log out of the size that it reports, and counts its reserves as used.
 	logBytes     = 66 * mib // with the partition tables
@@ -44,52 +30,9 @@ const (
 // storeSize is the bytes that a store of some images takes in a file system.
 type storeSize int64
 
-// measure reads each layer that is to be unpacked, as no manifest says what it inflates to.
-func measure(ctx context.Context, images []receipt.Image, from bundle.Blobs, progress func(done, total int64)) (storeSize, error) {
-	var size atomic.Int64
-	blobs := map[digest.Digest]ocispec.Descriptor{}
-	snapshots := map[string]bool{}
-	// A layer is unpacked once for each chain of layers that it lies on.
-	copies := map[digest.Digest]int64{}
-	for _, image := range images {
-		size.Add(int64(len(image.Names)) * recordBytes)
-		for _, blob := range image.Blobs() {
-			blobs[blob.Digest] = blob
-		}
-		for i, name := range containerd.ChainIDs(image.Resolved()) {
-			if image.Unpack && !snapshots[name] {
-				snapshots[name] = true
-				copies[image.Layers[i].Digest]++
-			}
-		}
-	}
-	var layers []ocispec.Descriptor
-	for _, blob := range blobs {
-		size.Add(blob.Size + recordBytes)
-		if copies[blob.Digest] > 0 {
-			layers = append(layers, blob)
-		}
-	}
-	// Largest first, so that no core is left alone with a large one at the end.
-	slices.SortFunc(layers, func(a, b ocispec.Descriptor) int { return cmp.Compare(b.Size, a.Size) })
-
-	var read atomic.Int64
-	total := bundle.TotalSize(layers)
-	group, ctx := errgroup.WithContext(ctx)
-	group.SetLimit(min(runtime.GOMAXPROCS(0), 8))
-	for _, layer := range layers {
-		group.Go(func() error {
-			unpacked, err := containerd.UnpackedSize(ctx, from, layer)
-			if err != nil {
-				return fmt.Errorf("measuring layer %s: %w", layer.Digest, err)
-			}
-			size.Add(copies[layer.Digest] * (unpacked + recordBytes))
-			progress(read.Add(layer.Size), total)
-			return nil
-		})
-	}
-	err := group.Wait()
-	return storeSize(size.Load()), err
+// store returns what a file system holds, without the reserves that [storeSize.diskAt] allows for.
+func (u Usage) store() storeSize {
+	return storeSize(u.Used - reserveBytes - int64(reserveShare*float64(u.Capacity)))
 }
 
 // diskAt returns the size of a disk of which the store takes this share.

@@ -23,6 +23,8 @@ type tools struct {
 	containerd string
 	mkfs       string
 	fsck       string
+	// growfs is needed only for a file whose size we choose.
+	growfs string
 	// wipefs is needed only for a device.
 	wipefs string
 }
@@ -45,6 +47,9 @@ func findTools(opts Options) (tools, error) {
 		found.containerd = find("containerd", "install the package containerd, or name the program with --containerd")
 	} else {
 		found.containerd = find(opts.Containerd, "--containerd takes the program from the package containerd")
+	}
+	if opts.Device == "" && opts.Size == 0 {
+		found.growfs = find("xfs_growfs", "install the package xfsprogs")
 	}
 	if opts.Device != "" {
 		found.wipefs = find("wipefs", "install the package util-linux")

@@ -9,7 +9,6 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"os"
 	"strings"
 
 	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
@@ -114,20 +113,12 @@ func (j job) build(ctx context.Context, source *bundle.Bundle, out target) (*Res
 			"build with the release that the nodes run, or with one of %s", j.release, strings.Join(testedReleases, ", ")))
 	}
 
-	store, err := measure(ctx, wanted.receipt.Images, source.Blobs, j.Meter("measuring"))
-	if err != nil {
-		return nil, err
-	}
-	d, err := out.prepare(store)
+	d, usage, err := writer{job: j, out: out, wanted: wanted, from: source.Blobs}.write(ctx)
 	if err != nil {
 		return nil, err
 	}
 	result.Size = d.size
-	j.Log.Info(fmt.Sprintf("filling a disk of %s with %s of images", sizeText(d.size), sizeText(int64(store))))
-	result.Usage, err = j.write(ctx, d, wanted, source.Blobs)
-	if err != nil {
-		return nil, out.explain(err)
-	}
+	result.Usage = usage
 	if share := result.Usage.share(); share >= kubeletLimit {
 		j.warn(result, fmt.Sprintf("the disk is %.0f%% full, which is past kubelet's limit: give nodes a larger volume", 100*share))
 	}
@@ -143,22 +134,4 @@ func (j job) build(ctx context.Context, source *bundle.Bundle, out target) (*Res
 func (j job) warn(result *Result, text string) {
 	j.Log.Warn(text)
 	result.Warnings = append(result.Warnings, text)
-}
-
-// write makes the file system, fills it, and adds the partition table last, so that no node finds half a volume.
-func (j job) write(ctx context.Context, d *disk, wanted contents, from bundle.Blobs) (Usage, error) {
-	var usage Usage
-	err := withLoop(d, j.Layout.fileSystem(d.size), readWrite, func(loop *os.File) error {
-		if err := j.tools.format(ctx, loop, j.Layout); err != nil {
-			return err
-		}
-		return withMounted(loop, readWrite, func(ns namespace) (err error) {
-			usage, err = j.fill(ctx, ns, wanted, from)
-			return err
-		})
-	})
-	if err == nil && j.Layout == Bottlerocket {
-		err = writePartitionTable(d)
-	}
-	return usage, err
 }

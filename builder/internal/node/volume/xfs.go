@@ -84,6 +84,14 @@ func hasNewFeatures(superblock []byte) bool {
 	return toWrite&^knownWriteFeatures != 0 || toMount&^knownMountFeatures != 0
 }
 
+// grow makes a mounted file system as large as its device. It must run on the thread that has the mount.
+func (t tools) grow(ctx context.Context, dir string) error {
+	if _, err := rootfs.Host.Output(ctx, t.growfs, "-d", dir); err != nil {
+		return fmt.Errorf("running xfs_growfs: %w", err)
+	}
+	return nil
+}
+
 // check has xfs_repair look at an unmounted file system, and change nothing.
 func (t tools) check(ctx context.Context, loop *os.File) error {
 	if _, err := rootfs.Host.Output(ctx, t.fsck, "-n", loop.Name()); err != nil {
