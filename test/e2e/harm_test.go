@@ -106,8 +106,12 @@ func TestTheJournalTellsWhatTheGuardMet(t *testing.T) {
 	r.bake("")
 	const tagged = "journalctl --sync; journalctl -o cat -t prebake"
 
+	// On a busy node, journald reads the hook's lines only when the hook has gone.
+	r.Must("systemctl kill --signal=STOP systemd-journald")
 	r.whileStopped(mountVolume)
-	r.Await(tagged + " -u containerd | grep -F 'restored " + pauseName + "'")
+	r.Must("systemctl kill --signal=CONT systemd-journald")
+	r.Await(tagged + " | grep -F 'restored " + pauseName + "'")
+	r.equal("repairs that the hook left to the service", r.Must(tagged+" -u prebake-guard | grep restored || true"), "")
 	if lines := r.Must(tagged); strings.Contains(lines, "forget") {
 		t.Errorf("it suggests giving up pause:\n%s", lines)
 	}
@@ -124,7 +128,7 @@ func TestAHookThatRunsOutOfTimeSaysSo(t *testing.T) {
 	// A read from these never ends, as on a disk that has all but stopped.
 	r.whileStopped(`rm /etc/systemd/system/prebake-guard.service; systemctl daemon-reload
 		cd /var/lib/prebake; rm receipt.*; mkfifo receipt.json receipt.copy`)
-	r.Await("journalctl -o cat -t prebake -u containerd | grep .")
+	r.Await("journalctl -o cat -t prebake | grep -F 'the start hook failed or was killed'")
 	r.Must("systemctl is-active containerd")
 }
 

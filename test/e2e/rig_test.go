@@ -199,15 +199,18 @@ const collect = ctr + "leases create --id gc >/dev/null; " + ctr + "leases delet
 
 const restart = "systemctl reset-failed containerd; systemctl restart containerd; until crictl images >/dev/null 2>&1; do sleep 0.05; done"
 
+// showJournal goes by our tag too: journald looks up a hook's unit by its process, which may be gone by then.
+const showJournal = "journalctl -o cat SYSLOG_IDENTIFIER=prebake + _SYSTEMD_UNIT=containerd.service + _SYSTEMD_UNIT=prebake-guard.service"
+
 func (r *rig) journal() string {
 	r.t.Helper()
-	return r.Must("journalctl --sync; journalctl -o cat -u containerd -u prebake-guard | grep -v level= || true")
+	return r.Must("journalctl --sync; " + showJournal + " | grep -v level= || true")
 }
 
 // awaitJournal waits until the guard has said something.
 func (r *rig) awaitJournal(text string) {
 	r.t.Helper()
-	r.Await("journalctl -o cat -u containerd -u prebake-guard | grep -F '" + text + "'")
+	r.Await(showJournal + " | grep -F '" + text + "'")
 }
 
 // setSnapshotter changes the generic node's config, and does not restart containerd.
