@@ -107,7 +107,9 @@ func openCatalog(ctx context.Context, path string, opts bundle.OpenOptions) (*ca
 	}
 	defer f.Close()
 	// The file is read once, as it may be a pipe: <(git show HEAD:prebake.lock).
-	content := bufio.NewReader(f)
+	stream := bundle.Interruptible(ctx, f)
+	defer stream.Close()
+	content := bufio.NewReader(stream)
 	head, _ := content.Peek(tarHeaderSize) // a failure shows again below
 	if isArchive(head) {
 		return readBundleCatalog(ctx, f, content, opts)

@@ -97,8 +97,10 @@ func openStream(ctx context.Context, r io.Reader, opts OpenOptions) (*Tar, error
 	if err != nil {
 		return nil, err
 	}
+	stream := Interruptible(ctx, r)
+	defer stream.Close()
 	hash := sha256.New()
-	whole := &meter{ctx: ctx, r: io.TeeReader(r, hash)}
+	whole := &meter{ctx: ctx, r: io.TeeReader(stream, hash)}
 	t, err := spool(ctx, whole, math.MaxInt64, opts.SpoolDir)
 	if err != nil {
 		return nil, err

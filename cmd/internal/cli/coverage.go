@@ -35,9 +35,9 @@ A lock holds no aliases, and only a bundle states platforms, so a bundle gives t
 				return usageError{err}
 			}
 			opts.Manifests = args
-			opts.Stdin = interruptibleStdin(cmd)
+			opts.Stdin = cmd.InOrStdin()
 			opts.Logger = newLogger(cmd.ErrOrStderr())
-			result, err := builder.Coverage(cmd.Context(), opts)
+			result, err := untilSignal(cmd.Context(), func() (*builder.CoverageReport, error) { return builder.Coverage(cmd.Context(), opts) })
 			if err != nil {
 				return err
 			}

@@ -33,9 +33,9 @@ It warns of each container whose pull policy is Always: that pod asks the regist
 		Args: cobra.MinimumNArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			opts.Manifests = args
-			opts.Stdin = interruptibleStdin(cmd)
+			opts.Stdin = cmd.InOrStdin()
 			opts.Logger = newLogger(cmd.ErrOrStderr())
-			findings, unread := spec.FindImages(opts)
+			findings, unread := untilSignal(cmd.Context(), func() (spec.Findings, error) { return spec.FindImages(opts) })
 			images := findings.Images(opts.All)
 			if len(images) == 0 && unread != nil {
 				return unread

@@ -26,7 +26,7 @@ The index is then cut down to what is there, and the result says so.`,
   prebake push -f prebake.yaml images.tar registry.example.com`,
 		Args: cobra.ExactArgs(2),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			s, err := spec.Load(spec.Input{File: file, Stdin: interruptibleStdin(cmd), Registries: plainHTTPRegistries(plainHTTP), IgnoreLock: true})
+			s, err := loadSpec(cmd, spec.Input{File: file, Stdin: cmd.InOrStdin(), Registries: plainHTTPRegistries(plainHTTP), IgnoreLock: true})
 			if err != nil {
 				return err
 			}

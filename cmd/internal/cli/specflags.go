@@ -1,9 +1,7 @@
 package cli
 
 import (
-	"context"
 	"errors"
-	"io"
 	"slices"
 	"time"
 
@@ -92,19 +90,23 @@ func (f *specFlags) options(cmd *cobra.Command, args []string) (builder.FetchOpt
 	in := f.input
 	in.TrustFile = f.trust.file
 	in.CosignKeys = f.trust.cosignKeys
-	in.Stdin = interruptibleStdin(cmd)
+	in.Stdin = cmd.InOrStdin()
 	in.Discover = true
 	in.Logger = newLogger(cmd.ErrOrStderr())
 	in.Registries = plainHTTPRegistries(f.plainHTTP)
 	for _, arg := range args {
 		in.Images = append(in.Images, spec.Image{Source: arg})
 	}
-	loaded, err := spec.Load(in)
+	loaded, err := loadSpec(cmd, in)
 	if err != nil && hasMistakeInFlags(in) {
 		return opts, usageError{err}
 	}
 	opts.Spec = loaded
 	return opts, err
+}
+
+func loadSpec(cmd *cobra.Command, in spec.Input) (spec.Spec, error) {
+	return untilSignal(cmd.Context(), func() (spec.Spec, error) { return spec.Load(in) })
 }
 
 // hasMistakeInFlags reports whether in is wrong whatever its files hold.
@@ -118,30 +120,4 @@ func hasMistakeInFlags(in spec.Input) bool {
 		Registries: in.Registries,
 	})
 	return err != nil
-}
-
-// interruptibleStdin returns stdin as a reader that Ctrl-C ends. The program catches that signal, so a plain read would go on waiting.
-func interruptibleStdin(cmd *cobra.Command) io.Reader {
-	return interruptible{cmd.Context(), cmd.InOrStdin()}
-}
-
-type interruptible struct {
-	ctx context.Context
-	r   io.Reader
-}
-
-func (i interruptible) Read(p []byte) (int, error) {
-	buf := make([]byte, min(len(p), 64<<10))
-	done := make(chan error, 1)
-	go func() {
-		n, err := i.r.Read(buf)
-		buf = buf[:n]
-		done <- err
-	}()
-	select {
-	case err := <-done:
-		return copy(p, buf), err
-	case <-i.ctx.Done():
-		return 0, i.ctx.Err()
-	}
 }

@@ -38,5 +38,5 @@ func (f *trustFlags) rules(cmd *cobra.Command) ([]spec.TrustRule, error) {
 	if err := f.check(cmd); err != nil {
 		return nil, err
 	}
-	return spec.LoadTrust(f.file, f.cosignKeys)
+	return untilSignal(cmd.Context(), func() ([]spec.TrustRule, error) { return spec.LoadTrust(f.file, f.cosignKeys) })
 }
