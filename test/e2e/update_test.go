@@ -119,6 +119,24 @@ func TestACutPipeChangesNothing(t *testing.T) {
 	}
 }
 
+func TestAKilledForgetHasFinishedOrCanBeRerun(t *testing.T) {
+	r := booted(t, "2.4")
+	r.bake(r.app)
+	ref := r.weeks()
+	const forget = prebake + " forget --group web --prune"
+	for _, file := range []string{"notes.json", "receipt.json"} {
+		r.Must(prebake + " install --group web /var/tmp/week1.tar; touch /run/began")
+		r.Must(fmt.Sprintf("%s >/dev/null 2>&1 & until [ /var/lib/prebake/%s -nt /run/began ] || ! kill -0 $!; do :; done; kill -KILL $! || true; wait", forget, file))
+		r.mustRunPod(r.app)
+
+		if strings.Contains(r.listed(""), "web") {
+			r.Must(forget)
+		}
+		r.Await("! crictl inspecti " + ref)
+		r.Must("prebake doctor --strict")
+	}
+}
+
 func TestAKilledUpdateLeavesAWorkingNodeAndARerunFinishes(t *testing.T) {
 	onEach(t, func(t *testing.T, r *rig) {
 		r.bake(r.app)

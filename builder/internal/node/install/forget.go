@@ -44,23 +44,32 @@ func Forget(ctx context.Context, t node.Target, f Forgetting) (Forgotten, error)
 			t.Log.Warn("the pause image is no longer guarded: if it is deleted, no pod can start")
 		}
 		out.Released = releasedBy(previous, &next)
-		next.Retiring = without(ourPins(previous), pairsOf(next.Guarded()))
-		if err := notePruning(t.Root, toPrune(t.Root, previous, &next, f.Prune)); err != nil {
-			return err
-		}
-		if _, err := next.Save(t.Root); err != nil {
-			return err
-		}
-		if _, err := retire(ctx, s, &next, previous.Retiring); err != nil {
-			return err
-		}
-		if err := pruneKept(s, next.Guarded()); err != nil || !f.Prune {
-			return err
-		}
-		_, err = prune(ctx, s, &next, out.Released)
-		return err
+		return f.commit(ctx, s, previous, &next, out.Released)
 	})
 	return out, err
+}
+
+// commit changes the store before the receipt: a rerun after a kill works only while the receipt still has the names.
+// Until then the kept copy is whole, so a repair can put back what a killed run took.
+func (f Forgetting) commit(ctx context.Context, s *node.Session, previous, next *receipt.Receipt, released []Released) error {
+	if err := notePruning(s.Root, toPrune(s.Root, previous, next, f.Prune)); err != nil {
+		return err
+	}
+	unwanted := without(ourPins(previous), pairsOf(next.Guarded()))
+	lifted := without(unwanted, previous.Retiring) // the running daemon may still need those that a bake left
+	if err := setPins(ctx, s, lifted, ""); err != nil {
+		return err
+	}
+	next.Retiring = without(unwanted, lifted)
+	if f.Prune {
+		if _, err := prune(ctx, s, next, released); err != nil {
+			return err
+		}
+	}
+	if _, err := next.Save(s.Root); err != nil {
+		return err
+	}
+	return pruneKept(s, next.Guarded())
 }
 
 // split returns the entries that are meant, and the others.
