@@ -112,6 +112,10 @@ func TestANamedGroupObeysALockThatHasTheDefaultPause(t *testing.T) {
 	r.bakeGroup("team", "--locked -f /root/team.yaml")
 	r.equal("the list", r.listed(""), "default "+pauseName+" whole, team app:1 whole")
 	r.equal("the pause image", r.imageID(pauseName), pause)
+
+	r.Must("prebake fetch --locked -f /root/team.yaml -o /root/team.tar")
+	r.contains(r.Must("prebake install --group team /root/team.tar 2>&1"), "the bundle's is left out", spec.DefaultPauseImage)
+	r.equal("the pause image", r.imageID(pauseName), pause)
 }
 
 func TestTheReleaseRefusesAReceiptWithGroups(t *testing.T) {

@@ -100,6 +100,7 @@ func (s *site) planReceipt(ctx context.Context, source *Source, program *guard.P
 	want.PauseName = source.PauseName
 	if keepPause {
 		want.PauseName = s.previous.PauseName
+		s.sayPauseIsLeftOut(brought)
 	} else if want.Pause() == nil && !source.NamesPause {
 		want.PauseName = cmp.Or(s.nameToKeep(ctx, want), want.PauseName)
 	}
@@ -107,6 +108,14 @@ func (s *site) planReceipt(ctx context.Context, source *Source, program *guard.P
 		return nil, err
 	}
 	return want, want.CheckNames()
+}
+
+func (s *site) sayPauseIsLeftOut(brought []receipt.Image) {
+	for _, entry := range brought {
+		if entry.Pause {
+			s.Infof("a named group keeps the node's pause image, so the bundle's is left out: %s", entry.Source)
+		}
+	}
 }
 
 // planSettings returns a receipt with what is said of the node itself.
