@@ -5,6 +5,7 @@ package e2e_test
 import (
 	"fmt"
 	"math/rand/v2"
+	"regexp"
 	"strings"
 	"testing"
 	"time"
@@ -117,7 +118,7 @@ func (j job) cutAt(t *testing.T, version string, moments []float64) {
 			}
 			if promised == nil {
 				r.Boot() // an install that was cut short owes no guard, and no application
-				r.mustRunPod()
+				r.mustRunPodPastAForgottenFolder()
 			} else {
 				r.bootAndRecover(promised...)
 			}
@@ -183,4 +184,48 @@ func (j job) start(r *rig, stop func(writes int) bool) (writes int, done bool) {
 		}
 	}
 	return count() - first, false
+}
+
+// leaveForgottenFolder does what a cut does that falls between the snapshotter's making a folder and its recording it.
+// containerd gives the next snapshot that folder's number, fails to make it, and only then removes the folder.
+const leaveForgottenFolder = collect + ` # a collection that is still due would remove the folder
+ctr -n other snapshots prepare last-$RANDOM
+systemctl reset-failed containerd # or the sixth start in ten seconds is refused
+systemctl stop containerd
+cd ` + storeRoot + `/io.containerd.snapshotter.v1.overlayfs/snapshots
+mkdir -p $(($(ls | sort -n | tail -n 1) + 1))/fs
+systemctl start containerd`
+
+// mustRunPodPastAForgottenFolder tries again after that one failure, as kubelet would, and after no other.
+func (r *rig) mustRunPodPastAForgottenFolder(images ...string) {
+	r.t.Helper()
+	err := r.RunPod(images...)
+	if err != nil && forgottenFolder.MatchString(err.Error()) {
+		r.t.Log("the first pod met a forgotten folder")
+		err = r.RunPod(images...)
+	}
+	if err != nil {
+		r.t.Fatal(err)
+	}
+}
+
+var forgottenFolder = regexp.MustCompile(`failed to rename: rename \S+/snapshots/new-\d+ \S+: file exists`)
+
+func TestAFolderThatACutLeftStopsNoCommand(t *testing.T) {
+	onEach(t, func(t *testing.T, r *rig) {
+		install := prebake + " install --no-guard " + r.fetch(r.app)
+		for _, command := range []string{install, install, prebake + " verify", prebake + " doctor; run-pod"} {
+			r.Must(leaveForgottenFolder)
+			if result := r.Run(command); result.Code != 0 {
+				t.Errorf("%s: %s", command, result)
+			}
+		}
+
+		r.Must(leaveForgottenFolder)
+		r.refuses("run-pod", "file exists")
+		r.mustRunPod(r.app)
+
+		r.Must(leaveForgottenFolder)
+		r.mustRunPodPastAForgottenFolder(r.app)
+	}, "1.7", "2.4")
 }

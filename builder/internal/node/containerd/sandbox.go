@@ -47,7 +47,7 @@ func (c *Client) TrySandbox(ctx context.Context, trial Trial) error {
 	// Every two seconds a running kubelet stops the pods that it does not know. A damaged program dies every time.
 	const tries = 4
 	err := c.inSandbox(ctx, trial)
-	for try := 1; try < tries && errors.Is(err, errDied); try++ {
+	for try := 1; try < tries && (errors.Is(err, errDied) || metForgottenFolder(err)); try++ {
 		err = c.inSandbox(ctx, trial)
 	}
 	return err

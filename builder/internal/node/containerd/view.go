@@ -41,8 +41,7 @@ func (c *Client) withView(ctx context.Context, snapshotter string, chain []strin
 	key := viewPrefix + rand.Text()
 	top := chain[len(chain)-1]
 	mounts, err := service.View(leased, key, top)
-	if isErrno(err, unix.EEXIST) || isErrno(err, unix.ENOTEMPTY) {
-		// The snapshotter met a folder that its database has forgotten, and has now removed it.
+	if metForgottenFolder(err) {
 		mounts, err = service.View(leased, key, top)
 	}
 	if isErrno(err, unix.ENOENT) || isErrno(err, unix.ENOTDIR) {
@@ -117,6 +116,12 @@ func isErrno(err error, errno unix.Errno) bool {
 		return false
 	}
 	return errors.Is(err, errno) || strings.Contains(err.Error(), errno.Error())
+}
+
+// metForgottenFolder reports whether the snapshotter failed on a folder that its database does not know, as a power cut
+// can leave one. It has then removed the folder, so a second try works.
+func metForgottenFolder(err error) bool {
+	return isErrno(err, unix.EEXIST) || isErrno(err, unix.ENOTEMPTY)
 }
 
 // IsDiskFull reports whether we or containerd ran out of space.
