@@ -92,7 +92,10 @@ func (b *bake) release(ctx context.Context, committed result) error {
 	if committed.unloaded != "" {
 		spare = b.inUse
 	}
-	if err := b.note(retire(ctx, b.Session, b.want, spare)); err != nil {
+	if err := retire(ctx, b.Session, b.want, spare); err != nil {
+		return err
+	}
+	if err := b.note(b.want.Save(b.Root)); err != nil {
 		return err
 	}
 	needed := receipt.BlobsOf(b.want.Guarded())

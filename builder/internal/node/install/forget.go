@@ -55,12 +55,11 @@ func (f Forgetting) commit(ctx context.Context, s *node.Session, previous, next 
 	if err := notePruning(s.Root, toPrune(s.Root, previous, next, f.Prune)); err != nil {
 		return err
 	}
-	unwanted := without(ourPins(previous), pairsOf(next.Guarded()))
-	lifted := without(unwanted, previous.Retiring) // the running daemon may still need those that a bake left
-	if err := setPins(ctx, s, lifted, ""); err != nil {
+	next.Retiring = without(ourPins(previous), pairsOf(next.Guarded()))
+	// The running daemon may still need the pins that a bake left.
+	if err := retire(ctx, s, next, previous.Retiring); err != nil {
 		return err
 	}
-	next.Retiring = without(unwanted, lifted)
 	if f.Prune {
 		if _, err := prune(ctx, s, next, released); err != nil {
 			return err

@@ -140,13 +140,13 @@ func setPins(ctx context.Context, s *node.Session, pins []receipt.Pin, value str
 	return nil
 }
 
-// retire removes the pins that a saved receipt no longer wants, and reports whether there were any.
+// retire removes the pins that r no longer wants, from the store and from r, which the caller then saves.
 // Those in spare are left for a later run.
-func retire(ctx context.Context, s *node.Session, r *receipt.Receipt, spare []receipt.Pin) (bool, error) {
+func retire(ctx context.Context, s *node.Session, r *receipt.Receipt, spare []receipt.Pin) error {
 	now := without(r.Retiring, spare)
 	if err := setPins(ctx, s, now, ""); err != nil {
-		return false, err
+		return err
 	}
 	r.Retiring = without(r.Retiring, now)
-	return r.Save(s.Root)
+	return nil
 }
