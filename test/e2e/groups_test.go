@@ -116,6 +116,10 @@ func TestANamedGroupObeysALockThatHasTheDefaultPause(t *testing.T) {
 	r.Must("prebake fetch --locked -f /root/team.yaml -o /root/team.tar")
 	r.contains(r.Must("prebake install --group team /root/team.tar 2>&1"), "the bundle's is left out", spec.DefaultPauseImage)
 	r.equal("the pause image", r.imageID(pauseName), pause)
+
+	r.Must("prebake fetch --no-lock --adopt-pause -f /root/team.yaml -o /root/team.tar " + spec.DefaultPauseImage)
+	r.Must("prebake install --group team /root/team.tar; " + r.isPinned(spec.DefaultPauseImage))
+	r.equal("the pause image", r.imageID(pauseName), pause)
 }
 
 func TestTheReleaseRefusesAReceiptWithGroups(t *testing.T) {
