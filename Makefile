@@ -8,6 +8,10 @@ GO_RACE = CGO_ENABLED=1 $(GO_TEST) -race -tags=netgo,osusergo -count=1 -p=2 -tim
 # These unpack side by side, or have the guard at work beside a bake or a crash.
 CONCURRENT = TestTreesAreThoseThatCtrUnpacks TestInstallsAndTheGuardTakeTurns TestTheGuardOutlastsACrashOfContainerd TestTheServiceStartsDuringABake
 
+# golangci-lint finds a cached result by a package's content, but reads its nolint comments from the path that it first saw.
+# In a cache shared with a checkout that has been moved or deleted, it reports all that they waive. So each path has its own.
+LINT_CACHE = $$PWD/.cache/lint-$$(pwd | cksum | cut -d' ' -f1)
+
 # What the benchmark runs: a pattern over its sets, how often, and which work if not all. Quick is a part of Large.
 SETS ?= Large|Many|Guard|Names|ColdDisk|Tenfold
 ROUNDS ?= 5
@@ -47,7 +51,7 @@ test-power: ## Cut a node's power 100 times in installs and repairs (needs root)
 
 lint: ## Run golangci-lint and go vet on all code, tests too
 	go vet -trimpath ./...
-	tool=$$(test/tools/get golangci-lint) && GOFLAGS="$$(go env GOFLAGS) -trimpath" "$$tool/golangci-lint" run ./...
+	tool=$$(test/tools/get golangci-lint) && GOLANGCI_LINT_CACHE="$(LINT_CACHE)" GOFLAGS="$$(go env GOFLAGS) -trimpath" "$$tool/golangci-lint" run ./...
 
 bench: ## Measure prebake beside ctr, crane and skopeo (needs root)
 	$(GO_TEST) ./test/bench -run='^$$' -bench='$(SETS)' -benchtime=1x -timeout=0 -rounds=$(ROUNDS) -only=$(ONLY)
