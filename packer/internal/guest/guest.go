@@ -10,7 +10,9 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"path"
 	"regexp"
+	"strconv"
 	"strings"
 
 	packersdk "github.com/hashicorp/packer-plugin-sdk/packer"
@@ -109,13 +111,14 @@ func (g *Guest) TakesInput(ctx context.Context) bool {
 	return len(inodes) == 2 && inodes[0] == inodes[1]
 }
 
-// ReadText returns a text file of the guest. Its name must pass [CheckPath].
+// ReadText returns a text file of the guest.
 func (g *Guest) ReadText(ctx context.Context, name string) (string, error) {
-	if err := CheckPath(name); err != nil {
+	word, err := pathWord(name)
+	if err != nil {
 		return "", err
 	}
 	const mark = "@text:"
-	out, err := g.output(ctx, g.asRoot(fmt.Sprintf("test -f %s && echo && sed s/^/%s/ %[1]s", name, mark)))
+	out, err := g.output(ctx, g.asRoot(fmt.Sprintf("test -f %s && echo && sed s/^/%s/ %[1]s", word, mark)))
 	if err != nil {
 		return "", err
 	}
@@ -149,12 +152,23 @@ func CheckPath(dir string) error {
 	return nil
 }
 
+var notPlain = regexp.MustCompile(`[^\w./+@-]`)
+
+// pathWord returns an absolute path as one word of a script for [Guest.asRoot].
+func pathWord(name string) (string, error) {
+	isUnsafe := func(r rune) bool { return strings.ContainsRune("'$`", r) || !strconv.IsPrint(r) }
+	if !path.IsAbs(name) || strings.ContainsFunc(name, isUnsafe) {
+		return "", fmt.Errorf("%q cannot be named in a command: use an absolute path with no apostrophe, dollar sign, backtick or control character", name)
+	}
+	return notPlain.ReplaceAllString(name, `\$0`), nil
+}
+
 type command struct {
 	line  string
 	stdin io.Reader
 }
 
-// asRoot wraps a script that holds no quote, dollar sign, backtick or newline.
+// asRoot wraps a script that holds no apostrophe, dollar sign, backtick or newline.
 func (g *Guest) asRoot(script string) command {
 	c := command{line: strings.TrimSpace(g.become.Command + " /bin/sh -c '" + script + "'")}
 	if g.become.Password != "" {

@@ -12,6 +12,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"strconv"
 	"strings"
 	"testing"
 	"testing/iotest"
@@ -241,6 +242,40 @@ func TestReadTextLeavesOutWhatTheLoginSays(t *testing.T) {
 	if text, err := g.ReadText(t.Context(), file); err != nil || text != "one\n\n  two" {
 		t.Errorf("got %q, %v", text, err)
 	}
-	_, err = g.ReadText(t.Context(), "/a;b")
-	wantError(t, err, "absolute path of")
+}
+
+// throughChroot passes a command on as Packer's chroot communicator does: in Go's quotes, through one more shell.
+type throughChroot struct{ *local }
+
+func (c throughChroot) Start(ctx context.Context, remote *packersdk.RemoteCmd) error {
+	remote.Command = "/bin/sh -c " + strconv.Quote(remote.Command)
+	return c.local.Start(ctx, remote)
+}
+
+func TestTheGuestsFilesAreFoundUnderOddNames(t *testing.T) {
+	comm := newLocal(t, nil)
+	stage := newStage(t, comm)
+	for _, stage.g.comm = range []packersdk.Communicator{comm, throughChroot{comm}} {
+		for _, name := range []string{"my root", "a;b&c|d", `"a"\b`, "(*) #1 ~ {a,b} 100%s!", "rüt"} {
+			file := filepath.Join(t.TempDir(), name)
+			must(t, os.WriteFile(file, []byte(name), 0o644))
+			if text, err := stage.g.ReadText(t.Context(), file); err != nil || text != name {
+				t.Errorf("%T: reading %s gave %q, %v", stage.g.comm, name, text, err)
+			}
+			want := fmt.Sprintf("%x", sha256.Sum256([]byte(name)))
+			if sum, err := stage.Copy(t.Context(), "copy", file); err != nil || sum != want {
+				t.Errorf("%T: copying %s gave %q, %v", stage.g.comm, name, sum, err)
+			}
+		}
+	}
+}
+
+func TestANameThatAShellWouldReadIsNotSent(t *testing.T) {
+	stage := newStage(t, newLocal(t, nil))
+	for _, name := range []string{"/a'b", "/$(id)", "/`id`", "/a\nb", "-n"} {
+		_, err := stage.g.ReadText(t.Context(), name)
+		wantError(t, err, "cannot be named in a command")
+		_, err = stage.Copy(t.Context(), "copy", name)
+		wantError(t, err, "cannot be named in a command")
+	}
 }

@@ -171,12 +171,13 @@ func (s *Stage) Put(ctx context.Context, name string, content io.Reader, size in
 var checksumAnswer = regexp.MustCompile(`(?m)\b([0-9a-f]{64}) `)
 
 // Copy copies one of the guest's own files into the folder, where an upload may replace it, and returns the
-// copy's SHA-256. The source must pass [CheckPath].
+// copy's SHA-256.
 func (s *Stage) Copy(ctx context.Context, name, source string) (string, error) {
-	if err := CheckPath(source); err != nil {
+	word, err := pathWord(source)
+	if err != nil {
 		return "", err
 	}
-	script := fmt.Sprintf("test -f %s && touch %s && chown %s %[2]s && cp %[1]s %[2]s && sha256sum %[2]s", source, s.Path(name), s.g.uid)
+	script := fmt.Sprintf("test -f %s && touch %s && chown %s %[2]s && cp %[1]s %[2]s && sha256sum %[2]s", word, s.Path(name), s.g.uid)
 	out, err := s.g.output(ctx, s.g.asRoot(script))
 	if err != nil {
 		return "", err
