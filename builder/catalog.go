@@ -6,10 +6,8 @@ import (
 	"context"
 	"crypto/sha256"
 	"encoding/hex"
-	"errors"
 	"fmt"
 	"io"
-	"io/fs"
 	"os"
 	"strings"
 
@@ -17,7 +15,6 @@ import (
 	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
 
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/bundle"
-	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/failure"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/image"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/input"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/receipt"
@@ -98,10 +95,7 @@ func readCatalogWithSum(ctx context.Context, path string) (*catalog, error) {
 }
 
 func openCatalog(ctx context.Context, path string, opts bundle.OpenOptions) (*catalog, error) {
-	f, err := os.Open(path)
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil, failure.NotFound.Mark(err)
-	}
+	f, err := bundle.OpenInput(ctx, path)
 	if err != nil {
 		return nil, err
 	}

@@ -8,7 +8,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"io/fs"
 	"math"
 	"os"
 	"strings"
@@ -22,10 +21,7 @@ var errBomb = fmt.Errorf("it expands to over %d times its size, as a decompressi
 // OpenTar opens a tar file, plain or compressed, whatever its name. A plain one is read in place.
 // A compressed one, or a pipe, is first copied to a file in opts.SpoolDir that has no name.
 func OpenTar(ctx context.Context, path string, opts OpenOptions) (*Tar, error) {
-	f, err := os.Open(path)
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil, failure.NotFound.Mark(err)
-	}
+	f, err := OpenInput(ctx, path)
 	if err != nil {
 		return nil, err
 	}
