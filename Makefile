@@ -7,6 +7,8 @@ GO_TEST = go test -trimpath
 GO_RACE = CGO_ENABLED=1 $(GO_TEST) -race -tags=netgo,osusergo -count=1 -p=2 -timeout=60m
 # These unpack side by side, or have the guard at work beside a bake or a crash.
 CONCURRENT = TestTreesAreThoseThatCtrUnpacks TestInstallsAndTheGuardTakeTurns TestTheGuardOutlastsACrashOfContainerd TestTheServiceStartsDuringABake
+# This one takes minutes on real daemons, and the code that it tests starts no goroutine. `make test` runs it.
+SERIAL = TestDaemons
 
 # golangci-lint finds a cached result by a package's content, but reads its nolint comments from the path that it first saw.
 # In a cache shared with a checkout that has been moved or deleted, it reports all that they waive. So each path has its own.
@@ -30,7 +32,7 @@ test: ## Run the unit tests and, as root, the end-to-end tests
 		echo "Left out: the end-to-end tier, which boots nodes with real containerd, Packer and kubelet. It needs root on Linux: sudo env PATH=\"\$$PATH\" make test"; fi
 
 test-race: ## Run the unit tests, and the end-to-end tests in which things happen at once, with Go's race detector (needs root and gcc)
-	$(GO_RACE) ./builder/... ./cmd/internal/cli ./packer/...
+	$(GO_RACE) -skip='^$(SERIAL)$$' ./builder/... ./cmd/internal/cli ./packer/...
 	@for name in $(CONCURRENT); do grep -q "^func $$name(" test/e2e/*_test.go || { echo "CONCURRENT names $$name, which test/e2e lacks" >&2; exit 1; }; done
 	$(GO_RACE) ./test/e2e -parallel=2 -run='^($(subst $() ,|,$(CONCURRENT)))$$'
 
