@@ -1,9 +1,11 @@
 package discover
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
+	"runtime"
 	"slices"
 	"strings"
 	"testing"
@@ -90,6 +92,8 @@ func TestMentions(t *testing.T) {
 		"TOML in a ConfigMap":           {configMap("config.toml", "[runner]\nhelper_image = \"a/b:v1\" # a/b:v0.9"), "a/b:v1"},
 		"a pod in a ConfigMap":          {configMap("pod.yaml", "kind: Pod\nspec:\n  containers:\n  - image: busybox"), "busybox:latest"},
 		"a key with an odd subject":     {pod(`env: [{name: TOKEN_REFRESHER_IMAGE, value: "a/t:blue"}, {name: EXCLUDED_IMAGE, value: "a/x:1"}]`), "a/t:blue"},
+		"a subject with an odd start":   {pod(`env: [{name: PATTERNS_OPERATOR_IMAGE, value: "a/p:1"}, {name: ALLOWED_BASE_IMAGE, value: "a/x:1"}]`), "a/p:1"},
+		"lists that will not run":       {resource(`{image: "a/p:1", ignoredTeamImages: ["a/x:1"], excludedSidecarImage: "a/y:1"}`), "a/p:1"},
 		"an image under an odd key":     {resource(`{module: {image: "a/m:1"}, ignore: {image: "a/x:1"}}`), "a/m:1"},
 		"a replaced official image":     {resource(`{images: [{name: nginx, newName: example.com/nginx, newTag: "1.27"}]}`), "example.com/nginx:1.27"},
 		"a namespace between":           {resource(`{image: {registry: quay.io, namespace: acme, repository: app, tag: v1}}`), "quay.io/acme/app:v1"},
@@ -270,6 +274,45 @@ func TestFoldersThatNeedRendering(t *testing.T) {
 	found := Scan(nil, []string{"."}, new(input.Problems))
 	if names(found.Uses) != "plain:1" || reasons(found.Skipped) != "chart kustomization" {
 		t.Errorf("got %+v", found)
+	}
+}
+
+func TestLinkedFoldersAreReadOnce(t *testing.T) {
+	t.Chdir(t.TempDir())
+	for _, dir := range []string{"deploy", "shared"} {
+		if err := errors.Join(os.Mkdir(dir, 0o755), os.WriteFile(dir+"/pod.yaml", []byte("containers: [{image: '"+dir+":1'}]"), 0o644)); err != nil {
+			t.Fatal(err)
+		}
+	}
+	for link, target := range map[string]string{"deploy/a": "../shared", "deploy/b.yaml": "../shared", "shared/back": "../deploy", "deploy/dangling": "absent"} {
+		if err := os.Symlink(target, link); err != nil {
+			t.Skip(err) // Windows may not allow links
+		}
+	}
+	problems := new(input.Problems)
+	found := Scan(nil, []string{"deploy"}, problems)
+	if err := problems.Err(); err != nil || len(found.Uses) != 2 || names(found.Uses) != "deploy:1 shared:1" {
+		t.Errorf("got %+v, %v", found, err)
+	}
+}
+
+// Each look-up in a mapping allocates its entries, so one in a loop shows in the bytes allocated.
+func TestWorkGrowsNoFasterThanTheManifest(t *testing.T) {
+	allocated := func(text string) uint64 {
+		var before, after runtime.MemStats
+		runtime.ReadMemStats(&before)
+		scan(t, text)
+		runtime.ReadMemStats(&after)
+		return after.TotalAlloc - before.TotalAlloc
+	}
+	for _, entry := range []string{
+		"name: a", "image: a/b:1", "tag: v1", "status: {}", "global: {tag: v1}", "<<: {name: a}",
+		"containers: [{image: 'a:1'}]", "volumes: [{image: {reference: 'a:1'}}]", "env: [{name: a, value: b}]",
+	} {
+		repeated := func(times int) string { return resource(strings.Repeat("\n  "+entry, times)) }
+		if small, large := allocated(repeated(200)), allocated(repeated(2000)); large > 20*small {
+			t.Errorf("%s: ten times as many take %d times the memory", entry, large/small)
+		}
 	}
 }
 

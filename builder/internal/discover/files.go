@@ -2,7 +2,6 @@ package discover
 
 import (
 	"errors"
-	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
@@ -52,7 +51,7 @@ func (s *scanner) manifestFiles(name string) []string {
 		s.problems.Add(skip.At, errors.New(skip.Message()))
 		return nil
 	}
-	return s.filesUnder(dir)
+	return s.filesUnder(dir, map[string]bool{})
 }
 
 func isMarker(path string) bool {
@@ -64,29 +63,45 @@ func isMarker(path string) bool {
 	return false
 }
 
-func (s *scanner) filesUnder(dir string) []string {
+// filesUnder follows links, and reads each folder once. seen holds the true paths of those that it has read.
+func (s *scanner) filesUnder(dir string, seen map[string]bool) []string {
+	entries, err := readOnce(dir, seen)
+	if err != nil {
+		s.problems.Add(input.Place{File: dir}, err)
+	}
 	var files []string
-	// DirFS follows dir itself if it is a link. Each error has been noted.
-	_ = fs.WalkDir(os.DirFS(dir), ".", func(relative string, entry fs.DirEntry, err error) error {
-		path := filepath.Join(dir, relative)
-		if err != nil {
-			s.problems.Add(input.Place{File: path}, err)
-			return fs.SkipDir
-		}
-		if !entry.IsDir() {
+	for _, entry := range entries {
+		path := filepath.Join(dir, entry.Name())
+		if !entry.IsDir() && !isFolder(path) {
 			if slices.Contains([]string{".yaml", ".yml", ".json"}, strings.ToLower(filepath.Ext(path))) {
 				files = append(files, path)
 			}
-			return nil
-		}
-		if entry.Name() == ".git" {
-			return fs.SkipDir
+			continue
 		}
 		if skip, is := unrendered(path); is {
 			s.skip(skip)
-			return fs.SkipDir
+		} else if entry.Name() != ".git" {
+			files = append(files, s.filesUnder(path, seen)...)
 		}
-		return nil
-	})
+	}
 	return files
+}
+
+// readOnce lists a folder, unless seen has it under any name.
+func readOnce(dir string, seen map[string]bool) ([]os.DirEntry, error) {
+	absolute, err := filepath.Abs(dir)
+	if err != nil {
+		return nil, err
+	}
+	resolved, err := filepath.EvalSymlinks(absolute)
+	if err != nil || seen[resolved] {
+		return nil, err
+	}
+	seen[resolved] = true
+	return os.ReadDir(dir)
+}
+
+func isFolder(path string) bool {
+	info, err := os.Stat(path)
+	return err == nil && info.IsDir()
 }

@@ -146,6 +146,19 @@ func startsWithImage(words []string) bool {
 	return len(words) > 2 && words[0] == "related" && slices.Contains(imageWords, words[1])
 }
 
+// isVetoed reports whether a key that ends in "image" or "images" holds those that will not run, as excludedImages does.
+// In the key of one image, the same word may only start its subject: PATTERNS_OPERATOR_IMAGE.
+func isVetoed(words []string) bool {
+	if !slices.Contains(vetoWords, words[0]) {
+		return false
+	}
+	last := len(words) - 1
+	hasSubject := slices.ContainsFunc(words[1:last], func(word string) bool {
+		return !slices.Contains(fillerWords, word) && !slices.Contains(likelyWords, word)
+	})
+	return words[last] == "images" || !hasSubject
+}
+
 func hasAny(words, list []string) bool {
 	return slices.ContainsFunc(words, func(word string) bool { return slices.Contains(list, word) })
 }
@@ -156,7 +169,7 @@ func hintOf(words []string) hint {
 	}
 	last := words[len(words)-1]
 	switch {
-	case startsWithImage(words), slices.Contains(imageWords, last) && !slices.Contains(vetoWords, words[0]):
+	case startsWithImage(words), slices.Contains(imageWords, last) && !isVetoed(words):
 		return saysImage
 	case slices.Contains(foreignWords, last), slices.Contains(vetoWords, last), slices.Contains(imageWords, last):
 		return notImage

@@ -144,11 +144,12 @@ func (s *scanner) walkMapping(n node, at scope) {
 
 	// The items of the API server's own lists state no kind.
 	mayHaveStatus := kind != "" || hasMetadata
+	hasNewName := n.get("newName").exists()
 	var settings []setting
 	var nested []entry
 	for _, e := range n.entries() {
 		isReport := e.key == "status" && mayHaveStatus
-		isReplaced := e.key == "name" && n.get("newName").exists() // as kustomize writes it
+		isReplaced := e.key == "name" && hasNewName // as kustomize writes it
 		if listsImages(at.key) && strings.ContainsAny(e.key, ":@") {
 			settings = append(settings, setting{value: e.key, line: e.value.line()})
 		}
