@@ -9,6 +9,8 @@ import (
 	"slices"
 	"strings"
 
+	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
+
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/discover"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/image"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/input"
@@ -26,15 +28,17 @@ type CoverageOptions struct {
 	// All also asks for each [spec.Mention].
 	All bool
 	// Platforms are those of the nodes, and a pod that runs on none of them is left out.
-	// The default is those of a bundle, and then such a pod is not covered.
+	// The default is those of a bundle or a receipt, and then such a pod is not covered.
 	Platforms []string
 }
 
 // CoverageReport says what workloads would still need a registry for.
 type CoverageReport struct {
 	Against string `json:"against"`
-	// Kind is "bundle", "lock" or "receipt". Only a bundle states platforms, so only there are they checked.
+	// Kind is "bundle", "lock" or "receipt".
 	Kind string `json:"kind"`
+	// Platforms are those that the file states. A lock states none, nor does a receipt of the first release: then none was checked.
+	Platforms []string `json:"platforms,omitempty"`
 	// Covered is whether nothing is lacking.
 	Covered bool `json:"covered"`
 	// Images counts the different names that the workloads ask for.
@@ -85,7 +89,7 @@ func Coverage(ctx context.Context, opts CoverageOptions) (*CoverageReport, error
 		}
 	}
 
-	report := &CoverageReport{Against: opts.Against, Kind: string(c.kind), Lacking: []Uncovered{}, AlwaysPulled: []Uncovered{}}
+	report := &CoverageReport{Against: opts.Against, Kind: string(c.kind), Platforms: held.platforms, Lacking: []Uncovered{}, AlwaysPulled: []Uncovered{}}
 	names := map[string]bool{}
 	for _, use := range wanted {
 		names[use.Name] = true
@@ -146,7 +150,7 @@ func useOf(found discover.Image) spec.Use {
 
 // holdings are the names of a catalog.
 type holdings struct {
-	// platforms are those of a bundle, as "linux/arm64". Other catalogs have none.
+	// platforms are those that the catalog states, as "linux/arm64".
 	platforms []string
 	// byName holds the architectures for which each name is there.
 	byName map[string][]string
@@ -157,15 +161,19 @@ type holdings struct {
 func holdingsOf(c *catalog) holdings {
 	h := holdings{byName: map[string][]string{}, byPath: map[string][]image.Source{}}
 	installsOn := map[string]bool{} // a whole index may have more
-	for _, platform := range c.platforms {
+	platforms := c.platforms
+	if c.node.Architecture != "" {
+		platforms = []ocispec.Platform{c.node}
+	}
+	for _, platform := range platforms {
 		installsOn[platform.Architecture] = true
 		h.platforms = append(h.platforms, image.Platform{Architecture: platform.Architecture, Variant: platform.Variant}.String())
 	}
 	for _, held := range c.images {
 		var architectures []string
 		for _, variant := range held.variants {
-			if installsOn[variant.platform.Architecture] {
-				architectures = append(architectures, variant.platform.Architecture)
+			if architecture := cmp.Or(variant.platform.Architecture, c.node.Architecture); installsOn[architecture] {
+				architectures = append(architectures, architecture)
 			}
 		}
 		for _, name := range held.names {

@@ -23,7 +23,7 @@ func newCoverage() *cobra.Command {
 pod will ask for, and exits 1 if there is any. A MANIFEST is as for "prebake images".
 
 It also lists each container whose pull policy is Always, which needs its registry whatever is baked.
-A lock holds no aliases, and only a bundle states platforms, so a bundle gives the fullest answer.`,
+A lock holds no aliases and no platforms, so a bundle or a receipt gives a fuller answer.`,
 		Example: `  prebake coverage --against images.tar deploy/
   kubectl get ds,deploy,sts,pods -A -o json | prebake coverage --against images.tar -`,
 		Args: cobra.MinimumNArgs(1),
@@ -52,7 +52,7 @@ A lock holds no aliases, and only a bundle states platforms, so a bundle gives t
 	}
 	cmd.Flags().StringVar(&opts.Against, "against", "", "bundle, lock or receipt `FILE`")
 	cmd.Flags().BoolVar(&opts.All, "all", false, "also ask for the images that flags, variables, ConfigMaps and custom resources name")
-	cmd.Flags().StringArrayVar(&opts.Platforms, "platform", nil, "`OS/ARCH` of the nodes; pods that run only on others are left out (repeats; default those of the bundle)")
+	cmd.Flags().StringArrayVar(&opts.Platforms, "platform", nil, "`OS/ARCH` of the nodes; pods that run only on others are left out (repeats; default those of the bundle or receipt)")
 	_ = cmd.MarkFlagRequired("against")
 	addJSONFlag(cmd)
 	return cmd
@@ -69,8 +69,8 @@ func printCoverage(w io.Writer, r *builder.CoverageReport) {
 	if pulled > 0 {
 		fmt.Fprintln(w, "A pod whose pull policy is Always needs its registry even for a baked image: set imagePullPolicy to IfNotPresent.")
 	}
-	if r.Kind != "bundle" {
-		fmt.Fprintf(w, "Platforms were not checked, as a %s states none.\n", r.Kind)
+	if len(r.Platforms) == 0 {
+		fmt.Fprintf(w, "Platforms were not checked, as this %s states none.\n", r.Kind)
 	}
 	if r.Kind == "lock" && !r.Covered {
 		fmt.Fprintln(w, "A lock holds no aliases, and no names of local files' images: if you use those, check against the bundle.")

@@ -2,6 +2,7 @@ package cli
 
 import (
 	"encoding/json"
+	"os"
 	"testing"
 
 	"github.com/google/go-cmp/cmp"
@@ -102,4 +103,31 @@ images: [{source: ~/app:1, aliases: example.com/app:1}, {source: ~/gpu:1, platfo
 		g.run(line+" --json", 1, `"not_found"`)
 	}
 	g.run("coverage -", 2, "against")
+}
+
+func TestCoverageGoesByTheNodesPlatform(t *testing.T) {
+	receipts := map[string]string{}
+	for _, name := range []string{"receipt-v1.json", "receipt-v2.json"} {
+		text, err := os.ReadFile("../../../builder/internal/node/receipt/testdata/" + name)
+		if err != nil {
+			t.Fatal(err)
+		}
+		receipts[name] = string(text)
+	}
+	g := newTags(t)
+	for name, text := range receipts {
+		g.write(name, text)
+	}
+
+	const app = "containers: [{image: '127.0.0.1:34849/app:1'}]"
+	g.stdin = app
+	if got := g.run("coverage - --against receipt-v2.json", 0); got != "receipt-v2.json has 1 of 1 images.\n" {
+		t.Errorf("got %q", got)
+	}
+	g.run("coverage - --against receipt-v2.json --platform arm64", 1, "for linux/arm64\n")
+	g.stdin = app + "\nnodeSelector: {kubernetes.io/arch: arm64}"
+	g.run("coverage - --against receipt-v2.json", 1, "for linux/arm64\n")
+
+	g.stdin = "containers: [{image: 'example.com/app:1'}]"
+	g.run("coverage - --against receipt-v1.json --platform arm64", 0, "Platforms were not checked")
 }
