@@ -44,6 +44,8 @@ type catalog struct {
 	node ocispec.Platform
 	// images may repeat an image: a lock has one for each source, and a receipt one for each group.
 	images []catalogImage
+	// layers are all that a bundle lists, with those of attachments and of images that no Linux node runs.
+	layers []ocispec.Descriptor
 }
 
 // catalogImage is one image. Of a lock's, only source, digest and the names that follow from those are known.
@@ -171,7 +173,11 @@ func readBundleCatalog(ctx context.Context, f *os.File, content io.Reader, opts 
 }
 
 func catalogOfBundle(ctx context.Context, path string, b *bundle.Bundle) (*catalog, error) {
-	c := &catalog{file: path, kind: bundleCatalog, pauseName: b.PauseName, platforms: b.Platforms}
+	_, layers, err := b.Contents(ctx)
+	if err != nil {
+		return nil, fmt.Errorf("reading %q: %w", path, err)
+	}
+	c := &catalog{file: path, kind: bundleCatalog, pauseName: b.PauseName, platforms: b.Platforms, layers: layers}
 	for _, held := range b.Images {
 		entry := catalogImage{source: held.Source, digest: held.Target.Digest, names: held.Names, pause: held.Pause, settings: held.Settings}
 		entry.signers = held.RecordedSigners

@@ -110,6 +110,9 @@ func readSince(ctx context.Context, path, output string) (*fetch.Since, error) {
 		Layers:  map[digest.Digest]bool{},
 		OnNodes: map[string]map[digest.Digest]bool{},
 	}
+	for _, layer := range base.layers {
+		since.Layers[layer.Digest] = true
+	}
 	for _, image := range base.images {
 		for _, variant := range image.variants {
 			architecture := cmp.Or(variant.platform.Architecture, base.node.Architecture)

@@ -215,7 +215,7 @@ func TestASignatureUnderItsImagesNameIsLeftOut(t *testing.T) {
 	a := testarchive.Hauler(t, savedApp)
 	file := r.useArchive(a)
 	r.wantImages(savedApp)
-	r.wantWarning("leaving out the signatures")
+	r.wantWarning("not baking the signatures")
 	r.opts.Spec.Images[0].Source = "oci-archive:" + file + ":" + appName
 	r.wantImages(savedApp)
 

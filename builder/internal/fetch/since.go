@@ -9,6 +9,7 @@ import (
 	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
 
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/bundle"
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/trust"
 )
 
 // Since is what the receiver of a bundle has already.
@@ -41,7 +42,8 @@ func (s *Since) delta(ctx context.Context, b *bundle.Bundle, layers []ocispec.De
 	}
 	var leftOut []digest.Digest
 	for _, layer := range layers {
-		if s.Layers[layer.Digest] && !newToSomeNodes[layer.Digest] {
+		// A node keeps no signature, and must be able to check a delta by itself.
+		if s.Layers[layer.Digest] && !newToSomeNodes[layer.Digest] && !trust.MayRead(layer.MediaType) {
 			leftOut = append(leftOut, layer.Digest)
 		}
 	}

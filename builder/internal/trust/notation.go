@@ -72,7 +72,9 @@ func readTrustPolicy(file string) (*trustpolicy.Document, error) {
 	return policy, policy.Validate()
 }
 
-func (n *notary) reads(mediaType string) bool {
+func (n *notary) reads(mediaType string) bool { return isEnvelope(mediaType) }
+
+func isEnvelope(mediaType string) bool {
 	return mediaType == jws.MediaTypeEnvelope || mediaType == cose.MediaTypeEnvelope
 }
 

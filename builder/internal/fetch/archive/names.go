@@ -58,7 +58,7 @@ func (r *reader) withoutArtifacts(ctx context.Context, entries []ocispec.Descrip
 	case len(images) == 0:
 		return nil, verdicts[entries[0].Digest]
 	case len(leftOut) > 0:
-		r.note("leaving out the signatures, charts or other artifacts that it lists under %s: they are no images", list(leftOut))
+		r.note("not baking the signatures, charts or other artifacts that it lists under %s: they are no images", list(leftOut))
 	}
 	return images, nil
 }
