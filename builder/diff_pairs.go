@@ -84,6 +84,11 @@ func originOf(source string) string {
 // find returns the image that stands for held, which is one of another catalog, or nil.
 func (index catalogIndex) find(held *catalogImage) *catalogImage {
 	sameSource := index.bySource[originOf(held.source)]
+	// A lock states a file's folder too, which tells two files of one name apart.
+	isElsewhere := func(candidate *catalogImage) bool { return candidate.source != held.source }
+	if sameFolder := slices.DeleteFunc(slices.Clone(sameSource), isElsewhere); len(sameFolder) > 0 {
+		sameSource = sameFolder
+	}
 	for _, candidate := range sameSource {
 		if candidate.digest == held.digest {
 			return candidate
