@@ -74,7 +74,7 @@ func Bake(ctx context.Context, fetch FetchOptions, opts InstallOptions) (Install
 	fetch.Spec.Platforms = own
 	return installSource(ctx, opts, func(ctx context.Context, opening install.Opening) (*install.Source, error) {
 		if opening.KeepsPause {
-			fetch.Spec = nodepause.Keep(fetch.Spec)
+			fetch.Spec = nodepause.Keep(fetch.Spec, fetch.logger())
 		}
 		inScratch := fetch.CacheDir == ""
 		fetch.CacheDir = cmp.Or(fetch.CacheDir, opening.Scratch)

@@ -3,15 +3,19 @@ package nodepause
 
 import (
 	"cmp"
+	"log/slog"
 	"slices"
 
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/spec"
 )
 
-// Keep returns s for a node that has a pause image. If s chooses none of its own, it adopts that one.
-func Keep(s spec.Spec) spec.Spec {
+// Keep returns s for a node that has a pause image. Unless s chooses one that is not the default, it adopts the node's.
+func Keep(s spec.Spec, logger *slog.Logger) spec.Spec {
 	if !isDefault(s.Pause) {
 		return s
+	}
+	if !s.Pause.Adopt {
+		logger.Info("a named group keeps the node's pause image, so the default one is not fetched")
 	}
 	s.Pause = spec.Pause{Adopt: true}
 

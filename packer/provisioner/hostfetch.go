@@ -33,7 +33,7 @@ func (b *bake) fetchOnHost(ctx context.Context) (outcome, error) {
 	}
 
 	if receipt != "" && b.Group != "" && b.Group != "default" {
-		s = nodepause.Keep(s)
+		s = nodepause.Keep(s, b.out.reporting().Logger)
 	}
 	best := route{stream: b.mayStream(ctx), delta: receipt != ""}
 	return b.deliver(ctx, best, func(r route) (outcome, error) {

@@ -109,7 +109,7 @@ func TestANamedGroupObeysALockThatHasTheDefaultPause(t *testing.T) {
 	r.Must("prebake lock -f /root/team.yaml")
 	r.contains(r.ReadFile("/root/prebake.lock"), spec.DefaultPauseImage)
 
-	r.bakeGroup("team", "--locked -f /root/team.yaml")
+	r.contains(r.Must(prebake+" bake --group team --locked -f /root/team.yaml 2>&1"), "the default one is not fetched")
 	r.equal("the list", r.listed(""), "default "+pauseName+" whole, team app:1 whole")
 	r.equal("the pause image", r.imageID(pauseName), pause)
 

@@ -16,7 +16,7 @@ func newExport() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "export FILE -o DIR",
 		Short: "Write each image of a bundle to an archive of its own",
-		Long: `Export writes one OCI archive for each image and platform of a bundle, and prints their names.
+		Long: `Export writes one OCI archive for each image and Linux platform of a bundle, and prints their names.
 Scanners want that: given a whole bundle, they fail or read only its first image.`,
 		Example: `  prebake export images.tar -o scan
   for f in scan/*.tar; do trivy image --input "$f"; done`,

@@ -37,7 +37,8 @@ func newLock() *cobra.Command {
 use those digests, even after a tag has moved.
 
 With --update it moves only that source, and with --no-update none. Both still add and drop entries to match the spec.
-With an IMAGE and no -f, it adds or moves that image, and the lock's other entries stay.
+With an IMAGE and no -f, it adds or moves that image, and the lock's other entries stay. It adds the pause image
+if that is lacking. If this folder has both prebake.yaml and prebake.lock, and there is no --lock-file, it obeys that spec.
 
 With --check it writes nothing, says which tags have moved, and exits 1 if any has.`,
 		Example: `  prebake lock -f prebake.yaml
@@ -75,9 +76,12 @@ func (f lockFlags) relockOptions(cmd *cobra.Command, args []string) (builder.Rel
 	// This folder's lock is that of its spec, which says how to reach the images, and which pause goes with them.
 	if opts.KeepOthers && in.LockFile == "" && fileExists(spec.DefaultFile) && fileExists(spec.DefaultLockFile) {
 		f.input.Files = []string{spec.DefaultFile}
-		if opts.UpdateAll {
-			opts.UpdateAll = false
-			opts.Update = args
+	}
+	if opts.KeepOthers && opts.UpdateAll {
+		opts.UpdateAll = false
+		opts.Update = slices.Clone(args)
+		if in.PauseImage != "" {
+			opts.Update = append(opts.Update, in.PauseImage)
 		}
 	}
 	var err error
@@ -85,8 +89,7 @@ func (f lockFlags) relockOptions(cmd *cobra.Command, args []string) (builder.Rel
 	if err != nil {
 		return opts, err
 	}
-	rewritesAll := opts.UpdateAll && !opts.KeepOthers
-	opts.Previous, err = f.readPrevious(opts.Spec.LockFile, rewritesAll)
+	opts.Previous, err = f.readPrevious(opts.Spec.LockFile, opts.UpdateAll)
 	return opts, err
 }
 

@@ -93,6 +93,40 @@ func TestLockingOneImageKeepsTheOthers(t *testing.T) {
 	g.run(g.in("fetch --locked --adopt-pause --json -o a.tar ~/a:1"), 0, locked)
 }
 
+func TestLockingOneImageMovesPauseOnlyIfItIsNamed(t *testing.T) {
+	g := newTags(t, "a:1", "pause:1")
+	g.run(g.in("lock --pause-image ~/pause:1 ~/a:1"), 0)
+	g.move("a:1", "pause:1")
+	g.run(g.in("lock --pause-image ~/pause:1 ~/a:1"), 0)
+	g.wantLock("a:1 pause:1")
+
+	// The default pause image is on the internet, so this stops short of looking it up.
+	for _, lockFile := range []string{"", spec.DefaultLockFile} {
+		cmd := newLock()
+		cmd.SetContext(t.Context())
+		flags := lockFlags{specFlags: specFlags{input: spec.Input{IgnoreLock: true, LockFile: lockFile}}}
+		opts, err := flags.relockOptions(cmd, []string{g.in("~/a:1")})
+		if err != nil || opts.UpdateAll || strings.Join(opts.Update, " ") != g.in("~/a:1") {
+			t.Errorf("with the lock %q it moves all: %t, and %q: %v", lockFile, opts.UpdateAll, opts.Update, err)
+		}
+	}
+}
+
+func TestDiffTellsLocalFilesOfOneNameApart(t *testing.T) {
+	g := newTags(t)
+	lock := func(first, second string) string {
+		const text = `{"version": 1, "images": [{"source": "./a/app.tar", "digest": "sha256:%s"}, {"source": "./b/app.tar", "digest": "sha256:%s"}]}`
+		return fmt.Sprintf(text, strings.Repeat(first, 64), strings.Repeat(second, 64))
+	}
+	g.write("old.lock", lock("1", "2"))
+	for _, now := range []string{"3", "2"} {
+		g.write("new.lock", lock(now, "2"))
+		if got := g.run("diff old.lock new.lock", 0, "1 moved", "a/app.tar"); strings.Contains(got, "removed") || strings.Contains(got, "b/app.tar") {
+			t.Errorf("got %s", got)
+		}
+	}
+}
+
 func TestADamagedLockIsNotHalfKept(t *testing.T) {
 	g := newTags(t, "a:1")
 	const conflict = "<<<<<<< HEAD\n"
