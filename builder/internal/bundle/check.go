@@ -1,6 +1,7 @@
 package bundle
 
 import (
+	"archive/tar"
 	"bufio"
 	"context"
 	"errors"
@@ -34,13 +35,13 @@ func (r Resolved) WithDiffIDs() []Layer {
 }
 
 // Check reads every layer that the bundle carries, as [CheckLayers] does.
-func (b *Bundle) Check(ctx context.Context, progress func(done, total int64)) error {
+func (b *Bundle) Check(ctx context.Context, progress func(done, total int64)) (notTars []error, err error) {
 	var layers []Layer
 	for _, image := range b.Images {
 		for _, platform := range b.PlatformsOf(image) {
-			resolved, err := Resolve(ctx, b.Blobs, image.Target, platform)
+			resolved, err := ResolveRunnable(ctx, b.Blobs, image.Target, platform)
 			if err != nil {
-				return fmt.Errorf("image %q: %w", image.Source, err)
+				return nil, fmt.Errorf("image %q: %w", image.Source, err)
 			}
 			for _, layer := range resolved.WithDiffIDs() {
 				if !b.LeavesOut(layer.Digest) {
@@ -49,11 +50,13 @@ func (b *Bundle) Check(ctx context.Context, progress func(done, total int64)) er
 			}
 		}
 	}
-	return errors.Join(CheckLayers(ctx, b.Blobs, layers, progress), b.checkExtras(ctx, layers))
+	notTars, err = CheckLayers(ctx, b.Blobs, layers, progress)
+	return notTars, errors.Join(err, b.checkExtras(ctx, layers))
 }
 
 // CheckLayers holds each layer to its digest and to its diff ID, as a node will. The error names every one that fails.
-func CheckLayers(ctx context.Context, blobs Blobs, layers []Layer, progress func(done, total int64)) error {
+// Those that pass, but are no whole tar, are in notTars: the first release took them, and they can be pushed.
+func CheckLayers(ctx context.Context, blobs Blobs, layers []Layer, progress func(done, total int64)) (notTars []error, err error) {
 	var distinct []Layer
 	var total int64
 	seen := map[[2]digest.Digest]bool{}
@@ -76,9 +79,15 @@ func CheckLayers(ctx context.Context, blobs Blobs, layers []Layer, progress func
 		})
 	}
 	if err := group.Wait(); err != nil {
-		return err
+		return nil, err
 	}
-	return errors.Join(errs...)
+	for i, err := range errs {
+		if errors.Is(err, errNoWholeTar) {
+			notTars = append(notTars, err)
+			errs[i] = nil
+		}
+	}
+	return notTars, errors.Join(errs...)
 }
 
 func checkLayer(ctx context.Context, blobs Blobs, layer Layer) error {
@@ -88,7 +97,7 @@ func checkLayer(ctx context.Context, blobs Blobs, layer Layer) error {
 	}
 	defer blob.Close()
 	r := bufio.NewReaderSize(blob, 256<<10)
-	diffID, unpackErr := diffIDOf(ctx, r, layer)
+	found, unpackErr := examineLayer(ctx, r, layer)
 	// Damage to the bytes comes first, since it explains the rest. blob repeats an error that it has given.
 	if _, err := io.Copy(io.Discard, r); err != nil {
 		return err
@@ -96,23 +105,48 @@ func checkLayer(ctx context.Context, blobs Blobs, layer Layer) error {
 	switch {
 	case unpackErr != nil:
 		return fmt.Errorf("%w: layer %s does not decompress: %w", ErrDiffID, layer.Digest, unpackErr)
-	case diffID != layer.DiffID:
+	case found.diffID != layer.DiffID:
 		return fmt.Errorf("%w: layer %s has the diff ID %s, and its image's config lists %s in its place: build or save the image again",
-			ErrDiffID, layer.Digest, diffID, layer.DiffID)
+			ErrDiffID, layer.Digest, found.diffID, layer.DiffID)
+	case found.tarErr != nil:
+		return fmt.Errorf("no node can unpack the image: layer %s %w (%w): build the image again", layer.Digest, errNoWholeTar, found.tarErr)
 	}
 	return nil
 }
 
-// diffIDOf goes by content, as containerd does, since media types are often wrong.
-func diffIDOf(ctx context.Context, r *bufio.Reader, layer Layer) (digest.Digest, error) {
+var errNoWholeTar = errors.New("is no whole tar")
+
+// layerContent is what a layer proves to be, once decompressed.
+type layerContent struct {
+	diffID digest.Digest
+	tarErr error
+}
+
+// examineLayer goes by content, as containerd does, since media types are often wrong.
+func examineLayer(ctx context.Context, r *bufio.Reader, layer Layer) (layerContent, error) {
 	magic, _ := r.Peek(MagicSize) // a read error shows again at the next read
 	if Compression(magic) == "" && layer.Digest.Algorithm() == layer.DiffID.Algorithm() {
-		return layer.Digest, nil
+		return layerContent{diffID: layer.Digest, tarErr: readToTarEnd(r)}, nil
 	}
 	plain, err := decompressLayer(r, zstd.WithDecoderConcurrency(1))
 	if err != nil {
-		return "", err
+		return layerContent{}, err
 	}
 	defer plain.Close()
-	return layer.DiffID.Algorithm().FromReader(&meter{ctx: ctx, r: plain})
+	digester := layer.DiffID.Algorithm().Digester()
+	hashed := bufio.NewReaderSize(io.TeeReader(&meter{ctx: ctx, r: plain}, digester.Hash()), 64<<10)
+	tarErr := readToTarEnd(hashed)
+	_, err = io.Copy(io.Discard, hashed)
+	return layerContent{diffID: digester.Digest(), tarErr: tarErr}, err
+}
+
+func readToTarEnd(r io.Reader) error {
+	members := tar.NewReader(r)
+	for {
+		if _, err := members.Next(); errors.Is(err, io.EOF) {
+			return nil
+		} else if err != nil {
+			return err
+		}
+	}
 }

@@ -72,6 +72,22 @@ func Resolve(ctx context.Context, blobs Blobs, target ocispec.Descriptor, platfo
 	return r, nil
 }
 
+// ResolveRunnable is like [Resolve], but refuses a config that CRI cannot decode. It would never list that image.
+func ResolveRunnable(ctx context.Context, blobs Blobs, target ocispec.Descriptor, platform ocispec.Platform) (Resolved, error) {
+	r, err := Resolve(ctx, blobs, target, platform)
+	if err != nil {
+		return Resolved{}, err
+	}
+	data, err := ReadBlob(ctx, blobs, r.Config)
+	if err != nil {
+		return Resolved{}, err
+	}
+	if _, err := unmarshal[ocispec.Image](data, maxValues); err != nil {
+		return Resolved{}, fmt.Errorf("containerd cannot read its config %s, so no pod could use it: %w: build the image again", r.Config.Digest, err)
+	}
+	return r, nil
+}
+
 var errTooDeep = fmt.Errorf("its indexes are nested deeper than the limit of %d", MaxIndexDepth)
 
 // Pick returns the entry of an index that containerd on platform would: the best match wins,
@@ -143,7 +159,7 @@ func wrongPlatform(want ocispec.Platform, held []string) error {
 	return fmt.Errorf("%w %s: it holds %s", ErrPlatform, platforms.Format(want), strings.Join(held, ", "))
 }
 
-// imageConfig is the part of a config that is used. Tools fill the rest in ways that image-spec's type refuses.
+// imageConfig is the part of a config that is used. A fault in the rest is for [ResolveRunnable] to refuse.
 type imageConfig struct {
 	ocispec.Platform
 	Config struct{ Entrypoint, Cmd []string } `json:"config"`

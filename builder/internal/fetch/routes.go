@@ -71,7 +71,7 @@ func (p *Plan) findLayers(ctx context.Context, description bundle.Description) (
 func (o layerOrigins) add(ctx context.Context, source *Source, image bundle.Image, description bundle.Description) error {
 	blobs := source.origin.blobs()
 	for _, platform := range image.Platforms {
-		resolved, err := bundle.Resolve(ctx, blobs, image.Target, platform)
+		resolved, err := bundle.ResolveRunnable(ctx, blobs, image.Target, platform)
 		if err != nil {
 			return err
 		}

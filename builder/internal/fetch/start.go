@@ -61,8 +61,12 @@ func Start(ctx context.Context, opts StartOptions) (*Run, error) {
 // archives that fail in that, and no registry stood between them and here.
 func (r *Run) CheckArchives(ctx context.Context) error {
 	for _, source := range r.plan.Sources {
-		if err := bundle.CheckLayers(ctx, source.origin.blobs(), r.saved[source], func(_, _ int64) {}); err != nil {
+		notTars, err := bundle.CheckLayers(ctx, source.origin.blobs(), r.saved[source], func(_, _ int64) {})
+		if err != nil {
 			return fmt.Errorf("fetching %q: %w", source.entry.Source, err)
+		}
+		for _, flaw := range notTars {
+			r.plan.session.Logger.Warn(fmt.Sprintf("in %s: %v", source.Origin(), flaw))
 		}
 	}
 	return nil

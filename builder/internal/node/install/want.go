@@ -176,7 +176,7 @@ func entriesOf(ctx context.Context, b *bundle.Bundle, group string) ([]receipt.I
 		if !image.IsFor(host) {
 			continue
 		}
-		resolved, err := bundle.Resolve(ctx, b.Blobs, image.Target, host)
+		resolved, err := bundle.ResolveRunnable(ctx, b.Blobs, image.Target, host)
 		if err != nil {
 			return nil, fmt.Errorf("reading %q: %w", image.Source, err)
 		}

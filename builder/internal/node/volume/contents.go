@@ -59,7 +59,7 @@ func chooseContents(ctx context.Context, source *bundle.Bundle, platformName str
 		if !image.IsFor(platform) {
 			continue
 		}
-		resolved, err := bundle.Resolve(ctx, source.Blobs, image.Target, platform)
+		resolved, err := bundle.ResolveRunnable(ctx, source.Blobs, image.Target, platform)
 		if err != nil {
 			return contents{}, fmt.Errorf("image %q: %w", image.Source, err)
 		}
