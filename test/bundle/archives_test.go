@@ -10,6 +10,8 @@ import (
 	"log/slog"
 	"os"
 	"path/filepath"
+	"regexp"
+	"strconv"
 	"strings"
 	"testing"
 
@@ -24,12 +26,15 @@ import (
 
 var seeds = flag.Int("seeds", 42, "how many archives to give to both ctr and prebake")
 
+var seededRepository = regexp.MustCompile(`seed(\d+)-\d+`)
+
 // trial is an archive, and what came of giving it to ctr and to fetch.
 type trial struct {
 	testarchive.Sample
 	file     string
 	ctrTakes bool
 	fetchErr error
+	warnings string
 }
 
 // Both get the same archives, each on an empty node, and CRI says what they made of them.
@@ -44,6 +49,19 @@ func TestWhatCtrTakesIsTakenWithTheSameNames(t *testing.T) {
 	}
 	theirs := importWithCtr(t, trials)
 	ours := installWithPrebake(t, trials)
+
+	// ctr also gives names to images for other machines, and to signatures. There prebake must say that it differs.
+	for name, id := range theirs {
+		match := seededRepository.FindStringSubmatch(name)
+		if match == nil {
+			continue
+		}
+		seed, _ := strconv.Atoi(match[1])
+		tr := trials[seed]
+		if !tr.Damaged && ours[name] != id && !strings.Contains(tr.warnings, match[0]) {
+			t.Errorf("%s\nctr makes %s of %s, and prebake %q with no warning", tr.Story, id, name, ours[name])
+		}
+	}
 
 	taken := 0
 	for _, tr := range trials {
@@ -119,7 +137,8 @@ func fetchAlone(t *testing.T, tr *trial) error {
 		Spec:      spec.Spec{Pause: spec.Pause{Adopt: true}, Images: []spec.Image{{Source: tr.file}}},
 		CacheDir:  t.TempDir(),
 	})
-	if err == nil && tr.LeftOut > 0 && !strings.Contains(log.String(), "leaving out") {
+	tr.warnings = log.String()
+	if err == nil && tr.LeftOut > 0 && !strings.Contains(tr.warnings, "leaving out") {
 		t.Errorf("%s\nan image is dropped in silence", tr.Story)
 	}
 	return err

@@ -253,13 +253,14 @@ func TestAKilledInstallLeavesAWorkingNode(t *testing.T) {
 		install := prebake + " install " + r.fetch(r.registry.Push("other:1", testnode.PauseImage(t, "other")))
 		r.registry.Stop()
 		random := rand.New(rand.NewPCG(11, uint64(r.version[2])))
+		anyHit := false
 		for round := range 8 {
 			if round%2 == 1 {
 				r.Must("systemctl stop containerd")
 			}
 			// Timing varies by machine, so the kill follows a step of the install's own, by a random moment.
 			step := []string{"[ -e /var/lib/prebake/scratch ]", "[ -e /var/lib/prebake/blobs ]", "[ -e /var/lib/prebake/receipt.json ]", "grep -q localhost /etc/containerd/config.toml"}[round/2]
-			r.Must(fmt.Sprintf("%s >/dev/null 2>&1 & until %s || ! kill -0 $!; do :; done; sleep 0.%03d; kill -KILL $! || true; wait", install, step, random.IntN(150)))
+			anyHit = r.killAfter(install, step, random.IntN(150)) || anyHit
 			if config := r.ReadFile(testnode.ConfigFile); config != old && config != strings.Replace(old, "registry.invalid/pause:3.10", pauseName, 1) {
 				t.Fatalf("round %d left this config:\n%s", round, config)
 			}
@@ -273,6 +274,9 @@ func TestAKilledInstallLeavesAWorkingNode(t *testing.T) {
 			r.Must(prebake + " uninstall")
 			r.equal("the config after uninstall", r.ReadFile(testnode.ConfigFile), old)
 			r.Must("crictl rmi " + pauseName + " || true; " + collect)
+		}
+		if !anyHit {
+			t.Error(noKillHit)
 		}
 	}, "1.7", "2.4")
 }

@@ -117,8 +117,13 @@ func (j job) cutAt(t *testing.T, version string, moments []float64) {
 				promised = []string{r.app}
 			}
 			if promised == nil {
-				r.Boot() // an install that was cut short owes no guard, and no application
-				r.mustRunPodPastAForgottenFolder()
+				// A first install that was cut short owes no guard. It owes the application only if doctor says that all is well.
+				r.Boot()
+				if strings.Contains(receipt, r.app) && r.Run(prebake+" doctor").Code == 0 {
+					promised = []string{r.app}
+				}
+				t.Logf("it has a receipt: %v; it owes %q", receipt != "", promised)
+				r.mustRunPodPastAForgottenFolder(promised...)
 			} else {
 				r.bootAndRecover(promised...)
 			}

@@ -119,14 +119,36 @@ func TestACutPipeChangesNothing(t *testing.T) {
 	}
 }
 
+// killAfter starts a command, and kills it some milliseconds after a test of the shell first holds.
+// It reports whether the command was still running then.
+func (r *rig) killAfter(command, condition string, milliseconds int) (hit bool) {
+	r.t.Helper()
+	pause := ""
+	if milliseconds > 0 {
+		pause = fmt.Sprintf("sleep 0.%03d; ", milliseconds)
+	}
+	status := r.Must(fmt.Sprintf("%s >/dev/null 2>&1 & until %s || ! kill -0 $!; do :; done; %skill -KILL $! || true; wait $! || echo $?", command, condition, pause))
+	if status != "" && status != "137" {
+		r.t.Fatalf("before it was killed, %s exited %s", command, status)
+	}
+	return status != ""
+}
+
+const noKillHit = "each run had ended before its kill, so nothing was tested"
+
 func TestAKilledForgetHasFinishedOrCanBeRerun(t *testing.T) {
 	r := booted(t, "2.4")
 	r.bake(r.app)
 	ref := r.weeks()
 	const forget = prebake + " forget --group web --prune"
-	for _, file := range []string{"notes.json", "receipt.json"} {
+	files := []string{"notes.json", "receipt.json"}
+	anyHit := false
+	for round := 0; round < len(files) || !anyHit; round++ { // it is quick, so on a busy machine a kill can come late
+		if round == 10 {
+			t.Fatal(noKillHit)
+		}
 		r.Must(prebake + " install --group web /var/tmp/week1.tar; touch /run/began")
-		r.Must(fmt.Sprintf("%s >/dev/null 2>&1 & until [ /var/lib/prebake/%s -nt /run/began ] || ! kill -0 $!; do :; done; kill -KILL $! || true; wait", forget, file))
+		anyHit = r.killAfter(forget, "[ /var/lib/prebake/"+files[round%len(files)]+" -nt /run/began ]", 0) || anyHit
 		r.mustRunPod(r.app)
 
 		if strings.Contains(r.listed(""), "web") {
@@ -143,17 +165,19 @@ func TestAKilledUpdateLeavesAWorkingNodeAndARerunFinishes(t *testing.T) {
 		ref := r.weeks()
 		const update = prebake + " install --group web --prune /var/tmp/week2.tar"
 		random := rand.New(rand.NewPCG(14, uint64(r.version[2])))
+		anyHit := false
 		// Timing varies by machine, so the kill follows a step of the install's own, by a random moment.
 		for _, step := range []string{
 			"[ -e /var/lib/prebake/scratch ]",
 			"[ /var/lib/prebake/blobs/sha256 -nt /run/began ]",
 			"[ /var/lib/prebake/notes.json -nt /run/began ]",
 			"[ /var/lib/prebake/receipt.json -nt /run/began ]",
-			"[ ! -e /var/lib/prebake/blobs/sha256/${old#sha256:} ]",
+			"[ ! -e /var/lib/prebake/blobs/sha256/OLD ]",
 		} {
 			r.Must(prebake + " install --group web --prune /var/tmp/week1.tar; touch /run/began")
 			old := r.imageID(ref)
-			r.Must(fmt.Sprintf("old=%s; %s >/dev/null 2>&1 & until %s || ! kill -0 $!; do :; done; sleep 0.%03d; kill -KILL $! || true; wait", old, update, step, random.IntN(20)))
+			condition := strings.Replace(step, "OLD", strings.TrimPrefix(old, "sha256:"), 1)
+			anyHit = r.killAfter(update, condition, random.IntN(20)) || anyHit
 			r.mustRunPod(r.app, ref)
 
 			r.Must(update)
@@ -161,6 +185,9 @@ func TestAKilledUpdateLeavesAWorkingNodeAndARerunFinishes(t *testing.T) {
 			r.Must("prebake doctor --strict")
 			r.equal("snapshots after "+step, r.Must(collect+"; "+ctr+"snapshots ls | grep -c Committed"), "4")
 			r.equal("kept blobs after "+step, r.Must("find /var/lib/prebake/blobs -type f | wc -l"), "10")
+		}
+		if !anyHit {
+			t.Error(noKillHit)
 		}
 	}, "1.7", "2.4")
 }
