@@ -24,7 +24,7 @@ var (
 )
 
 // works are the parts of a set that -only chooses from.
-var works = []string{"bake", "signed", "rebake", "install", "volume", "fetch", "slow", "plugin", "far"}
+var works = []string{"bake", "signed", "rebake", "install", "piped", "volume", "fetch", "slow", "plugin", "far"}
 
 const (
 	ctr       = "ctr -n k8s.io "
@@ -176,6 +176,19 @@ func (r *run) signed() {
 	r.row("peak memory of `bake --group --cosign-key`", "MB", "signed")
 }
 
+// piped installs the set's bundle from a pipe, as the plugin does.
+func (r *run) piped() {
+	if !r.wants("piped") {
+		return
+	}
+	const bundle = "/var/lib/bundle.tar"
+	r.fetchOnce(bundle, r.all(r.host))
+	r.reset()
+	r.peakMemory("piped", filepath.Base(guest), func() { r.node.Must("cat " + bundle + " | " + guest + " install -") })
+	r.node.Must("rm " + bundle)
+	r.row("peak memory of `install -`", "MB", "piped")
+}
+
 // rebake counts what bake downloads on a node that has the set, for the set and a tiny image.
 func (r *run) rebake() {
 	if !r.wants("rebake") {
@@ -239,6 +252,7 @@ func (r *run) transfers() {
 	r.signed()
 	r.rebake()
 	r.install()
+	r.piped()
 	r.volume()
 	r.reset()
 	r.fetch("fetch", "`fetch` on loopback", r.host)
