@@ -38,10 +38,8 @@ type catalog struct {
 	sha256 string
 	// pauseName is empty for a lock.
 	pauseName string
-	// platforms are known only of a bundle.
+	// platforms are those of a bundle, or the one of a receipt's node, if it says.
 	platforms []ocispec.Platform
-	// node is the platform of a receipt's node, if it says.
-	node ocispec.Platform
 	// images may repeat an image: a lock has one for each source, and a receipt one for each group.
 	images []catalogImage
 	// layers are all that a bundle lists, with those of attachments and of images that no Linux node runs.
@@ -67,7 +65,7 @@ type catalogImage struct {
 
 // catalogVariant is an image as one platform sees it.
 type catalogVariant struct {
-	// platform is zero in a receipt.
+	// platform is zero in a receipt that states none.
 	platform ocispec.Platform
 	bundle.Resolved
 }
@@ -195,7 +193,11 @@ func catalogOfBundle(ctx context.Context, path string, b *bundle.Bundle) (*catal
 
 func catalogOfReceipt(path string, r *receipt.Receipt) *catalog {
 	c := &catalog{file: path, kind: receiptCatalog, pauseName: r.PauseName}
-	c.node.OS, c.node.Architecture, _ = strings.Cut(r.Platform, "/")
+	var node ocispec.Platform
+	node.OS, node.Architecture, _ = strings.Cut(r.Platform, "/")
+	if node.Architecture != "" {
+		c.platforms = []ocispec.Platform{node}
+	}
 	for _, baked := range r.Images {
 		c.images = append(c.images, catalogImage{
 			source:   baked.Source,
@@ -205,7 +207,7 @@ func catalogOfReceipt(path string, r *receipt.Receipt) *catalog {
 			settings: baked.Settings,
 			group:    baked.GroupName(),
 			signers:  baked.Signers,
-			variants: []catalogVariant{{Resolved: baked.Resolved()}},
+			variants: []catalogVariant{{platform: node, Resolved: baked.Resolved()}},
 		})
 	}
 	return c

@@ -9,8 +9,6 @@ import (
 	"slices"
 	"strings"
 
-	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
-
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/discover"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/image"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/input"
@@ -161,19 +159,15 @@ type holdings struct {
 func holdingsOf(c *catalog) holdings {
 	h := holdings{byName: map[string][]string{}, byPath: map[string][]image.Source{}}
 	installsOn := map[string]bool{} // a whole index may have more
-	platforms := c.platforms
-	if c.node.Architecture != "" {
-		platforms = []ocispec.Platform{c.node}
-	}
-	for _, platform := range platforms {
+	for _, platform := range c.platforms {
 		installsOn[platform.Architecture] = true
 		h.platforms = append(h.platforms, image.Platform{Architecture: platform.Architecture, Variant: platform.Variant}.String())
 	}
 	for _, held := range c.images {
 		var architectures []string
 		for _, variant := range held.variants {
-			if architecture := cmp.Or(variant.platform.Architecture, c.node.Architecture); installsOn[architecture] {
-				architectures = append(architectures, architecture)
+			if installsOn[variant.platform.Architecture] {
+				architectures = append(architectures, variant.platform.Architecture)
 			}
 		}
 		for _, name := range held.names {

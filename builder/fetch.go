@@ -115,7 +115,7 @@ func readSince(ctx context.Context, path, output string) (*fetch.Since, error) {
 	}
 	for _, image := range base.images {
 		for _, variant := range image.variants {
-			architecture := cmp.Or(variant.platform.Architecture, base.node.Architecture)
+			architecture := variant.platform.Architecture
 			if since.OnNodes[architecture] == nil {
 				since.OnNodes[architecture] = map[digest.Digest]bool{}
 			}

@@ -55,9 +55,6 @@ func (c *catalog) inventory() ([]byte, error) {
 	var images []inventory.Image
 	for _, held := range c.images {
 		for _, variant := range held.variants {
-			if c.kind == receiptCatalog {
-				variant.platform = c.node
-			}
 			images = append(images, inventory.Image{
 				Source:   held.source,
 				Digest:   held.digest,
