@@ -279,19 +279,19 @@ func TestFoldersThatNeedRendering(t *testing.T) {
 
 func TestLinkedFoldersAreReadOnce(t *testing.T) {
 	t.Chdir(t.TempDir())
-	for _, dir := range []string{"deploy", "shared"} {
+	for _, dir := range []string{"deploy", "team"} {
 		if err := errors.Join(os.Mkdir(dir, 0o755), os.WriteFile(dir+"/pod.yaml", []byte("containers: [{image: '"+dir+":1'}]"), 0o644)); err != nil {
 			t.Fatal(err)
 		}
 	}
-	for link, target := range map[string]string{"deploy/a": "../shared", "deploy/b.yaml": "../shared", "shared/back": "../deploy", "deploy/dangling": "absent"} {
+	for link, target := range map[string]string{"deploy/a": "../team", "deploy/b.yaml": "../team", "team/back": "../deploy", "deploy/dangling": "absent"} {
 		if err := os.Symlink(target, link); err != nil {
 			t.Skip(err) // Windows may not allow links
 		}
 	}
 	problems := new(input.Problems)
 	found := Scan(nil, []string{"deploy"}, problems)
-	if err := problems.Err(); err != nil || len(found.Uses) != 2 || names(found.Uses) != "deploy:1 shared:1" {
+	if err := problems.Err(); err != nil || len(found.Uses) != 2 || names(found.Uses) != "deploy:1 team:1" {
 		t.Errorf("got %+v, %v", found, err)
 	}
 }
