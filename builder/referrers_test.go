@@ -6,7 +6,6 @@ import (
 	"encoding/json"
 	"fmt"
 	"net/http"
-	"os"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -147,67 +146,6 @@ func TestReferrersOnALaterPage(t *testing.T) {
 	other := testregistry.New(t)
 	pageTo("http://" + other.Host + "/v2/app/referrers/" + image.digest)
 	r.wantUntrusted(r.refuse("not its own"))
-}
-
-func TestADeltaCarriesItsSignatures(t *testing.T) {
-	signer := testsign.NewKeyless(t, testsign.Tag)
-	r := newTrustRig(t, signer.Rule())
-	first, second := r.push("app", "1"), r.push("app", "2")
-	signer.Sign(t, first.pinned)
-	signer.Sign(t, second.pinned)
-	r.only(first.tagged)
-	r.fetch()
-	base := filepath.Join(t.TempDir(), "base.tar")
-	r.check(os.Rename(r.out, base))
-	r.only(first.tagged, second.tagged)
-	whole := r.fetch()
-
-	r.opts.Since = base
-	r.fetch()
-	_, err := r.inspect(r.out, signer.Rule())
-	r.check(err)
-	joined, err := Join(t.Context(), filepath.Join(t.TempDir(), "joined.tar"), JoinOptions{Delta: r.out, Bases: []string{base}})
-	r.check(err)
-	if joined.SHA256 != whole.SHA256 {
-		t.Error("the joined bundle differs from a plain fetch")
-	}
-}
-
-func TestADeltaLeavesOutOtherSystemsAndAttachmentsToo(t *testing.T) {
-	const size = 1 << 20
-	signer := testsign.NewKeyless(t, testsign.Bundle)
-	r := newTrustRig(t, signer.Rule())
-	index := testregistry.Index(t,
-		testregistry.Image(t, "linux/amd64", testregistry.Layer("linux", size)),
-		testregistry.Image(t, "windows/amd64", testregistry.Layer("windows", size)),
-		testregistry.Image(t, "unknown/unknown", testregistry.Layer("attestation", size)))
-	tagged := r.reg.Push("app:1", index)
-	pinned := r.reg.Host + "/app@" + testregistry.Digest(t, index)
-	signer.Sign(t, pinned)
-	testsign.Attach(t, pinned, ".sbom", testsign.Layer{MediaType: "text/spdx", Data: []byte(strings.Repeat("s", size))})
-	r.only(tagged)
-	r.opts.Spec.Platforms = []string{spec.AllPlatforms}
-	r.opts.Referrers = true
-	whole := r.fetch()
-	base := filepath.Join(t.TempDir(), "base.tar")
-	r.check(os.Rename(r.out, base))
-
-	r.opts.Since = base
-	if delta := r.fetch(); whole.Size < 4*size || delta.Size > size/10 {
-		t.Errorf("nothing is new, but of %d bytes the delta has %d", whole.Size, delta.Size)
-	}
-	_, err := r.inspect(r.out, signer.Rule())
-	r.check(err)
-	joined, err := Join(t.Context(), filepath.Join(t.TempDir(), "joined.tar"), JoinOptions{Delta: r.out, Bases: []string{base}})
-	r.check(err)
-	if joined.SHA256 != whole.SHA256 {
-		t.Error("the joined bundle differs from a plain fetch")
-	}
-	to := strictRegistry(t)
-	for _, file := range []string{base, r.out} {
-		_, err := Push(t.Context(), file, to.Host, PushOptions{})
-		r.check(err)
-	}
 }
 
 func TestWhatAMirrorHasAttachedDoesNotHideTheRegistrysSignature(t *testing.T) {

@@ -93,6 +93,26 @@ func TestBakeRecordsTheSigner(t *testing.T) {
 	}
 }
 
+func TestADeltaThatLeavesOutAttestationsIsVerified(t *testing.T) {
+	r := booted(t, "2.4")
+	signer := r.newSigner(testsign.Bundle, "/root/release.pub")
+	r.sign(signer, r.pause)
+	signer.Attest(t, testsign.Reach(t, r.registry, r.app))
+	r.Must("mv " + r.fetch("--referrers "+r.app) + " /root/base.tar; " + prebake + " install /root/base.tar")
+	since := "--referrers --since /root/base.tar " + r.app
+	r.Must("mv " + r.fetch(since) + " /root/attested.tar")
+	r.sign(signer, r.app)
+	signed := r.fetch(since)
+	r.registry.Stop()
+
+	for _, from := range []string{"", "- <"} {
+		install := prebake + " install --cosign-key /root/release.pub " + from
+		r.refuses(install+"/root/attested.tar", r.app, "has no valid signature")
+		r.Must(install + signed)
+	}
+	r.mustRunPod(r.app)
+}
+
 func TestNoAttachmentBecomesAnImage(t *testing.T) {
 	onEach(t, func(t *testing.T, r *rig) {
 		other := testregistry.Image(t, "linux/riscv64", testnode.Layer(t, testnode.File("other", "")))

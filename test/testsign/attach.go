@@ -21,6 +21,8 @@ type Layer struct {
 	MediaType   string
 	Annotations map[string]string
 	Data        []byte
+	// ManifestAnnotations are those of the attachment itself. Only [Attach] uses them.
+	ManifestAnnotations map[string]string
 }
 
 func parse(t testing.TB, reference string) name.Digest {
@@ -41,6 +43,9 @@ func Attach(t testing.TB, reference, suffix string, layer Layer) {
 	base := mutate.ConfigMediaType(mutate.MediaType(empty.Image, types.OCIManifestSchema1), types.OCIConfigJSON)
 	image, err := mutate.Append(base, mutate.Addendum{Layer: static.NewLayer(layer.Data, types.MediaType(layer.MediaType)), Annotations: layer.Annotations})
 	check(t, err)
+	if layer.ManifestAnnotations != nil {
+		image = mutate.Annotations(image, layer.ManifestAnnotations).(v1.Image)
+	}
 	if suffix != "" {
 		check(t, remote.Write(cosignTag(ref, suffix), image))
 		return

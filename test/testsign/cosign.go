@@ -4,6 +4,7 @@ package testsign
 
 import (
 	"encoding/pem"
+	"fmt"
 	"os"
 	"path/filepath"
 	"testing"
@@ -61,7 +62,13 @@ func (c Cosign) Sign(t testing.TB, reference string) {
 // Attest implements [Signer].
 func (c Cosign) Attest(t testing.TB, reference string) {
 	t.Helper()
-	predicate := writeFile(t, filepath.Join(c.dir, "predicate.json"), []byte(`{"scan":"failed"}`))
+	c.AttestScan(t, reference, "failed")
+}
+
+// AttestScan attaches an attestation that holds this report.
+func (c Cosign) AttestScan(t testing.TB, reference, report string) {
+	t.Helper()
+	predicate := writeFile(t, filepath.Join(c.dir, "predicate.json"), fmt.Appendf(nil, `{"scan":%q}`, report))
 	c.run(t, "attest", "--type="+scanPredicate, "--predicate="+predicate, reference)
 }
 

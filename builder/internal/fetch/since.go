@@ -40,10 +40,14 @@ func (s *Since) delta(ctx context.Context, b *bundle.Bundle, layers []ocispec.De
 			}
 		}
 	}
+	// A node keeps no signature, and must be able to check a delta by itself.
+	signatures, err := trust.NeededLayers(ctx, b)
+	if err != nil {
+		return nil, err
+	}
 	var leftOut []digest.Digest
 	for _, layer := range layers {
-		// A node keeps no signature, and must be able to check a delta by itself.
-		if s.Layers[layer.Digest] && !newToSomeNodes[layer.Digest] && !trust.MayRead(layer.MediaType) {
+		if s.Layers[layer.Digest] && !newToSomeNodes[layer.Digest] && !signatures[layer.Digest] {
 			leftOut = append(leftOut, layer.Digest)
 		}
 	}

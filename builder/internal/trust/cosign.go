@@ -21,6 +21,8 @@ const (
 
 	bundleMediaTypePrefix = "application/vnd.dev.sigstore.bundle"
 	signaturePredicate    = "https://sigstore.dev/cosign/sign/v1"
+	// predicateKey is the referrer's own word for what it holds. Nobody signs that, so no verdict rests on it.
+	predicateKey = "dev.sigstore.bundle.predicateType"
 )
 
 // cosignFormats is the part of [verifier] that keys and keyless share.

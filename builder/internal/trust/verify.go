@@ -176,6 +176,3 @@ var (
 	errUnsigned   = errors.New("has no signature")
 	errNotThisKey = errors.New("it was made with another key, or what it signs was changed")
 )
-
-// MayRead reports whether any policy may read a layer of this type, as a signature.
-func MayRead(mediaType string) bool { return cosignFormats{}.reads(mediaType) || isEnvelope(mediaType) }
