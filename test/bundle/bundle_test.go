@@ -125,8 +125,10 @@ func importAndFind(t *testing.T, node *testnode.Node, args string, info *builder
 	if files != prefix+"-gzip\n"+prefix+"-plain\n"+prefix+"-zstd" {
 		t.Errorf("import %s unpacked:\n%s", args, files)
 	}
-	node.Await(`ctr -n k8s.io images ls -q | xargs -r ctr -n k8s.io images rm --sync; test -z "$(ctr -n k8s.io content ls -q)"`)
+	node.Await(emptyStore)
 }
+
+const emptyStore = `ctr -n k8s.io images ls -q | xargs -r ctr -n k8s.io images rm --sync; test -z "$(ctr -n k8s.io content ls -q)"`
 
 func TestSkopeo(t *testing.T) {
 	program := testnode.Tool(t, "skopeo")
