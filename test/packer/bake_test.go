@@ -79,7 +79,9 @@ func TestRootBakesATreeOnTheGuest(t *testing.T) {
 	r.Must(`mkdir '` + tree + `'; mount -t tmpfs tree '` + tree + `'; cd '` + tree + `'
 		mkdir -p usr/lib var/lib proc sys dev run tmp
 		cp -a /etc /bin /lib* .; cp -a /usr/bin /usr/lib64 usr/ || true; cp -a /usr/lib/{*-linux-gnu,systemd,os-release,ld-*} usr/lib/ || true`)
-	succeeds(t, r.packer.Build(r.template("", fmt.Sprintf("root = %q\nreport_file = \"receipt.json\"", tree))), "Proved: CRI has")
+	template := r.template("", fmt.Sprintf("root = %q\nreport_file = \"receipt.json\"", tree))
+	succeeds(t, r.packer.Build(template), "Proved: CRI has")
+	succeeds(t, r.packer.Build(template), "has this prebake already", "leaving out the layers", "Proved: CRI has")
 	if r.hostFile("receipt.json") != r.ReadFile(tree+"/var/lib/prebake/receipt.json") {
 		t.Error("the report is not the tree's receipt")
 	}
