@@ -3,7 +3,6 @@
 package builder
 
 import (
-	"os"
 	"path/filepath"
 	"strings"
 	"testing"
@@ -12,14 +11,6 @@ import (
 	"github.com/packerpluginprebake/packer-plugin-prebake/test/testregistry"
 	"github.com/packerpluginprebake/packer-plugin-prebake/test/testsign"
 )
-
-// keepAsBase moves the last fetch out of the next one's way.
-func (r trustRig) keepAsBase() string {
-	r.Helper()
-	base := filepath.Join(r.TempDir(), "base.tar")
-	r.check(os.Rename(r.out, base))
-	return base
-}
 
 // wantSignedDeltaOf checks that the last fetch passes rule by itself, and with base makes whole again.
 func (r trustRig) wantSignedDeltaOf(whole *BundleInfo, base string, rule spec.TrustRule) {
@@ -40,14 +31,12 @@ func TestADeltaCarriesItsSignatures(t *testing.T) {
 	signer.Sign(t, first.pinned)
 	signer.Sign(t, second.pinned)
 	r.only(first.tagged)
-	r.fetch()
-	base := r.keepAsBase()
+	base := r.fetchAs("base.tar", "")
 	r.only(first.tagged, second.tagged)
-	whole := r.fetch()
+	whole := r.fetchAs("whole.tar", "")
 
-	r.opts.Since = base
-	r.fetch()
-	r.wantSignedDeltaOf(whole, base, signer.Rule())
+	r.fetchAs("delta.tar", base.File)
+	r.wantSignedDeltaOf(whole, base.File, signer.Rule())
 }
 
 func TestADeltaLeavesOutOtherSystemsAndAttachmentsToo(t *testing.T) {
@@ -65,16 +54,14 @@ func TestADeltaLeavesOutOtherSystemsAndAttachmentsToo(t *testing.T) {
 	r.only(tagged)
 	r.opts.Spec.Platforms = []string{spec.AllPlatforms}
 	r.opts.Referrers = true
-	whole := r.fetch()
-	base := r.keepAsBase()
+	whole := r.fetchAs("base.tar", "")
 
-	r.opts.Since = base
-	if delta := r.fetch(); whole.Size < 4*size || delta.Size > size/10 {
+	if delta := r.fetchAs("delta.tar", whole.File); whole.Size < 4*size || delta.Size > size/10 {
 		t.Errorf("nothing is new, but of %d bytes the delta has %d", whole.Size, delta.Size)
 	}
-	r.wantSignedDeltaOf(whole, base, signer.Rule())
+	r.wantSignedDeltaOf(whole, whole.File, signer.Rule())
 	to := strictRegistry(t)
-	for _, file := range []string{base, r.out} {
+	for _, file := range []string{whole.File, r.out} {
 		_, err := Push(t.Context(), file, to.Host, PushOptions{})
 		r.check(err)
 	}
@@ -91,14 +78,12 @@ func TestADeltaLeavesOutCosignsAttestations(t *testing.T) {
 			signer.AttestScan(t, image.pinned, strings.Repeat("s", size))
 			r.only(image.tagged)
 			r.opts.Referrers = true
-			whole := r.fetch()
-			base := r.keepAsBase()
+			whole := r.fetchAs("base.tar", "")
 
-			r.opts.Since = base
-			if delta := r.fetch(); whole.Size < size || delta.Size > size/10 {
+			if delta := r.fetchAs("delta.tar", whole.File); whole.Size < size || delta.Size > size/10 {
 				t.Errorf("nothing is new, but of %d bytes the delta has %d", whole.Size, delta.Size)
 			}
-			r.wantSignedDeltaOf(whole, base, signer.Rule())
+			r.wantSignedDeltaOf(whole, whole.File, signer.Rule())
 		})
 	}
 }
@@ -114,10 +99,8 @@ func TestADeltaCarriesAUsedSignatureThatIsLabelledAnAttestation(t *testing.T) {
 	signature.ManifestAnnotations = map[string]string{"dev.sigstore.bundle.predicateType": "https://spdx.dev/Document"}
 	testsign.Attach(t, image.pinned, "", signature)
 	r.only(image.tagged)
-	whole := r.fetch()
-	base := r.keepAsBase()
+	whole := r.fetchAs("base.tar", "")
 
-	r.opts.Since = base
-	r.fetch()
-	r.wantSignedDeltaOf(whole, base, signer.Rule())
+	r.fetchAs("delta.tar", whole.File)
+	r.wantSignedDeltaOf(whole, whole.File, signer.Rule())
 }

@@ -116,13 +116,6 @@ func (r trustRig) write(name string, data []byte) string {
 	return file
 }
 
-func (r trustRig) read(file string) []byte {
-	r.Helper()
-	data, err := os.ReadFile(file)
-	r.check(err)
-	return data
-}
-
 type anyOf []bundle.Blobs
 
 func (all anyOf) Open(ctx context.Context, blob ocispec.Descriptor) (io.ReadCloser, error) {

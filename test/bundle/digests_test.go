@@ -41,7 +41,8 @@ func TestNamesByDigestThatCtrTakesAreTaken(t *testing.T) {
 	ours := lookUp(node, pulled)
 
 	for _, name := range pulled {
-		if ours[name] == "" || theirs[name] != "" && ours[name] != theirs[name] {
+		differs := theirs[name] != "" && ours[name] != theirs[name]
+		if ours[name] == "" || differs {
 			t.Errorf("ctr makes %q of %s, and prebake %q", theirs[name], name, ours[name])
 		}
 	}
