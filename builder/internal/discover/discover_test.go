@@ -99,6 +99,10 @@ func TestMentions(t *testing.T) {
 		"a namespace between":           {resource(`{image: {registry: quay.io, namespace: acme, repository: app, tag: v1}}`), "quay.io/acme/app:v1"},
 		"a second image of a container": {pod(`sidecarImage: "a/side:1"`), "a/side:1"},
 		"images as keys":                {resource(`{images: {"a/b:v2": {cmd: [run]}}}`), "a/b:v2"},
+		"a file of images with no tags": {configMap("images.json", `{"controller": "quay.io/a/b", "proxy": "a/c"}`), "a/c:latest quay.io/a/b:latest"},
+		"a list file with no tags":      {configMap("images.txt", "quay.io/a/b\nquay.io/a/c:1"), "quay.io/a/b:latest quay.io/a/c:1"},
+		"a sidecar with no tag":         {pod(`args: [--sidecar=quay.io/a/b, --helper=quay.io/a/c, --helper-tag=v2]`), "quay.io/a/b:latest quay.io/a/c:v2"},
+		"a Linux step among Windows'":   {resource(`{nodeSelector: {kubernetes.io/os: windows}, step: {nodeSelector: {kubernetes.io/os: linux}, image: "a/b:1"}}`), "a/b:1"},
 		"a CRD's default": {`{kind: CustomResourceDefinition, spec: {versions: [{schema: {openAPIV3Schema: {properties: {spec: {properties: {
 			image: {default: "a/b:1", description: "such as c/d:1.2"}}}}}}}]}}`, "a/b:1"},
 
@@ -175,9 +179,13 @@ func TestOneOddValueLosesNothingElse(t *testing.T) {
 		{resource("{image: {repository: example.com/a}}"), NoTag, false},
 		{"env: [{name: DB_IMAGE, value: a/db}, {name: DB_REPO_URL, value: example.com}]", NoTag, false},
 		{resource("{machine: {image: ubuntu}}"), NoTag, false},
+		{resource("{controller: quay.io/a/b}"), NoTag, false},
+		{"args: [--reloader=ghcr.io/a/b]", NoTag, false},
 		{resource("{agent: {image: agent, tag: v1}}"), NoRegistry, false},
 		{"args: [-shell-image-win, 'example.com/shell:1']", Windows, false},
 		{resource("{image: 'example.com/shell:1-nanoserver'}"), Windows, false},
+		{resource("{image: 'mcr.microsoft.com/windows/servercore:1809'}"), Windows, false},
+		{resource("{templates: [{nodeSelector: {kubernetes.io/os: windows}, container: {image: 'a/b:1'}}]}"), Windows, false},
 	} {
 		found := scan(t, pod("")+"\n---\n"+c.manifest+"\n---\ncontainers: [{image: 'last:1'}]")
 		if names(found.Uses) != "last:1 main:1" || len(found.Mentions) > 0 || reasons(found.Skipped) != string(c.want) || found.Skipped[0].Hides != c.hides {
@@ -192,6 +200,8 @@ func TestWhatOnlyLooksSkippable(t *testing.T) {
 		"apiVersion: kyverno.io/v1\nkind: Policy\nmetadata: {}\nspec: {mutate: {patchStrategicMerge: {containers: [{image: 'a:1'}]}}}",
 		"affinity: {nodeAffinity: {requiredDuringSchedulingIgnoredDuringExecution: {nodeSelectorTerms: [{matchExpressions: " +
 			"[{key: kubernetes.io/os, operator: In, values: [linux, windows]}]}]}}}\ncontainers: [{image: 'a:1'}]",
+		"apiVersion: image.openshift.io/v1\nmirror: quay.io/acme\nchart: ghcr.io/a/b\nsource: github.com/a/b\ncontainers: [{image: 'a:1'}]",
+		"scheduling: {nodeSelector: {kubernetes.io/os: windows}}\ncontainers: [{image: 'a:1'}]",
 	} {
 		if found := scan(t, manifest); names(found.Uses) != "a:1" || len(found.Skipped) > 0 {
 			t.Errorf("%q: got %+v", manifest, found)

@@ -51,6 +51,19 @@ func startsWithHost(value string) bool {
 	return isHost(first)
 }
 
+// isPathOnHost reports whether a value is a host with something after it.
+func isPathOnHost(value string) bool { return strings.Contains(value, "/") && startsWithHost(value) }
+
+// isBareRepository reports whether a value is an owner's repository on a registry, with no tag or digest.
+// With one part less it may be the owner alone, or an API's group and version.
+func isBareRepository(value string) bool {
+	if strings.Count(value, "/") < 2 {
+		return false
+	}
+	f, ok := formOf(value)
+	return ok && f.isOnRegistry() && !f.isWhole() && !f.isSomethingElse()
+}
+
 // isBareHost reports whether a value is a registry with no repository.
 func isBareHost(value string) bool {
 	return strings.Contains(value, ".") && !strings.ContainsAny(value, "/:@") && registryHost.MatchString(value)
@@ -65,9 +78,10 @@ var (
 	// otherHost matches the prefixes of labels and of source repositories.
 	otherHost = regexp.MustCompile(`(^|\.)(kubernetes\.io|x-k8s\.io|k8s\.io)$|^(www\.)?(github\.com|gitlab\.com|bitbucket\.org|golang\.org)$`)
 	// versionTag matches 1.2, v3, 2024-01-31, 7-alpine, a commit, or a usual word. It does not match a port.
-	versionTag = regexp.MustCompile(`\d\.\d|^v\d|^\d+[-_]\w|^[0-9a-f]{7,40}$|^(latest|stable|main|master|edge|nightly|alpine|slim|nonroot|debug)\b`)
-	windowsTag = regexp.MustCompile(`nanoserver|windows|ltsc20\d\d`)
-	number     = regexp.MustCompile(`^\d+$`)
+	versionTag  = regexp.MustCompile(`\d\.\d|^v\d|^\d+[-_]\w|^[0-9a-f]{7,40}$|^(latest|stable|main|master|edge|nightly|alpine|slim|nonroot|debug)\b`)
+	windowsTag  = regexp.MustCompile(`nanoserver|windows|ltsc20\d\d`)
+	windowsBase = regexp.MustCompile(`^mcr\.microsoft\.com/windows($|/)|/(nanoserver|servercore)($|/)`)
+	number      = regexp.MustCompile(`^\d+$`)
 	// port matches a number of four or five digits that is no year.
 	port      = regexp.MustCompile(`^(\d{5}|[13-9]\d{3}|2[1-9]\d\d)$`)
 	mediaFile = regexp.MustCompile(`\.(png|jpe?g|gif|svg|ico|webp|iso|img|qcow2|raw|vmdk|tar|gz|xz|ya?ml|json)$`)
@@ -83,6 +97,11 @@ var officialImages = strings.Fields(`
 	kapacitor kibana kong logstash matomo maven mediawiki mongo-express nats nats-streaming neo4j nextcloud node odoo openjdk oraclelinux
 	percona perl photon php phpmyadmin python redmine registry rockylinux ruby rust solr sonarqube spark storm telegraf tomcat traefik
 	ubuntu varnish vault wordpress zookeeper`)
+
+// isForWindows reports whether the name is one of Windows' base images, or its tag names one.
+func (f form) isForWindows() bool {
+	return windowsBase.MatchString(f.name.Repository) || windowsTag.MatchString(f.tag)
+}
 
 func (f form) isOnRegistry() bool { return f.host != "" && registryHost.MatchString(f.host) }
 

@@ -1,6 +1,7 @@
 package discover
 
 import (
+	"regexp"
 	"slices"
 	"strings"
 	"unicode"
@@ -181,6 +182,9 @@ func hintOf(words []string) hint {
 	return noHint
 }
 
+// fileExtension matches the end of a ConfigMap's key, which says nothing of what the file holds.
+var fileExtension = regexp.MustCompile(`\.(json|ya?ml|toml|txt|list|conf|cfg|ini|properties)$`)
+
 // wordsOf splits a key in any style into lower-case words: agentImage, AGENT_IMAGE, --agent-image, agent.image.
 func wordsOf(key string) []string {
 	const maxKeyLength = 256
@@ -188,7 +192,7 @@ func wordsOf(key string) []string {
 		return nil
 	}
 	var spaced strings.Builder
-	runes := []rune(key)
+	runes := []rune(fileExtension.ReplaceAllString(key, ""))
 	for i, r := range runes {
 		if startsWord(runes, i) {
 			spaced.WriteByte(' ')

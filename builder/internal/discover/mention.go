@@ -22,6 +22,9 @@ func partOf(s setting, parent string) part {
 			p.role = registryRole
 		}
 	}
+	if p.role == noRole && p.hint == likelyImage && isBareRepository(p.value) {
+		p.role = imageRole
+	}
 	return p
 }
 
@@ -40,6 +43,8 @@ func (s *scanner) scanSettings(settings []setting, at scope) sharedParts {
 		case isText(p.value):
 			s.scanText(next, at)
 		case len(p.value) > image.MaxNameLength:
+		case p.role == noRole && isBareRepository(p.value):
+			s.skipBareRepository(p, at)
 		case p.role == noRole:
 			s.scanWhole(p, at)
 		default:
@@ -74,6 +79,13 @@ func (s *scanner) skipUnrendered(p part, at scope) {
 	}
 }
 
+// skipBareRepository names a value that has only its form to say that it is an image.
+func (s *scanner) skipBareRepository(p part, at scope) {
+	if p.hint != notImage && !at.inPattern {
+		s.skip(Skip{Origin: at.origin(p.line), Reason: NoTag, Detail: p.value})
+	}
+}
+
 // scanWhole takes a value that is an image's name with its tag or digest, and reports whether it has that form.
 func (s *scanner) scanWhole(p part, at scope) bool {
 	if !strings.ContainsAny(p.value, ":@") {
@@ -95,7 +107,7 @@ func (s *scanner) take(f form, p part, at scope) {
 		s.skip(Skip{Origin: origin, Reason: Pattern, Detail: f.written})
 		return
 	}
-	if p.isWindows || windowsTag.MatchString(f.tag) {
+	if p.isWindows || at.onWindows || f.isForWindows() {
 		s.skip(Skip{Origin: origin, Reason: Windows, Detail: f.written})
 		return
 	}

@@ -183,7 +183,7 @@ func lineSettings(line string, number int) []setting {
 			key = word
 		default:
 			// Any other word says nothing without a key.
-			if key != "" || strings.ContainsAny(word, ":@") {
+			if key != "" || strings.ContainsAny(word, ":@") || isPathOnHost(word) {
 				settings = append(settings, setting{key: key, value: word, line: number})
 			}
 			key = ""

@@ -23,6 +23,8 @@ type scope struct {
 	// inPolicy is whether the object is an admission policy, and inPattern whether this is what it matches pods with.
 	inPolicy  bool
 	inPattern bool
+	// onWindows is whether the nearest node selector asks for Windows, as that of a workflow's step may.
+	onWindows bool
 	// shared is the registry and the tag that a mapping around the value gives all its images.
 	shared sharedParts
 	// embedding counts the strings that the value is inside.
@@ -136,6 +138,9 @@ func (s *scanner) walkMapping(n node, at scope) {
 	if hasPod && !at.inPattern && !runsOnLinux(n) {
 		s.skip(Skip{Origin: at.origin(n.line()), Reason: Windows})
 		return
+	}
+	if n.get("nodeSelector").exists() {
+		at.onWindows = !runsOnLinux(n)
 	}
 	var architectures []string
 	if hasPod {
