@@ -89,7 +89,7 @@ func TestDockerSaveAsSource(t *testing.T) {
 		altered := slices.Clone(data)
 		altered[at]++
 		r.check(os.WriteFile(file, altered, 0o644))
-		_ = r.refuse("is corrupt")
+		_ = r.refuse("is corrupt", "save the image again")
 	}
 }
 

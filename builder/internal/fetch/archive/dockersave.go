@@ -128,7 +128,9 @@ func (r *reader) convert(ctx context.Context, image savedImage) (ocispec.Descrip
 	}
 	// Nothing else in this format would show damage to a config.
 	if stated := digestInName(image.Config); stated != "" && stated != config.Digest {
-		return ocispec.Descriptor{}, fmt.Errorf("config %.200q is %w: its bytes have the digest %s", image.Config, bundle.ErrCorrupt, config.Digest)
+		return ocispec.Descriptor{}, fmt.Errorf("config %.200q is %w: its bytes have the digest %s: save the image again, "+
+			"or if the config was edited on purpose, give it another name in the archive and in manifest.json",
+			image.Config, bundle.ErrCorrupt, config.Digest)
 	}
 	config.MediaType = ocispec.MediaTypeImageConfig
 	manifest := ocispec.Manifest{
@@ -160,7 +162,7 @@ func (r *reader) checkPlainLayers(ctx context.Context, entry ocispec.Descriptor,
 	}
 	for i, layer := range resolved.WithDiffIDs() {
 		if layer.MediaType == ocispec.MediaTypeImageLayer && layer.Digest != layer.DiffID {
-			r.store.flaws[layer.Digest] = fmt.Errorf("layer %.200q is %w: it has the digest %s, and its image's config says %s",
+			r.store.flaws[layer.Digest] = fmt.Errorf("layer %.200q is %w: it has the digest %s, and its image's config says %s: save the image again",
 				members[i], bundle.ErrCorrupt, layer.Digest, layer.DiffID)
 		}
 	}
