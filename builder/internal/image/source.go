@@ -32,6 +32,9 @@ var (
 	transported = regexp.MustCompile(`^(oci|oci-archive|docker-archive):((?:[A-Za-z]:[\\/])?[^:]*)(?::(.*))?$`)
 	plainPath   = regexp.MustCompile(`^(\.{1,2}[\\/]|/|[A-Za-z]:[\\/]|[^:@]+\.(tar|tgz|tar\.gz|tar\.zst|tar\.xz|tar\.bz2)$)`)
 	userinfo    = regexp.MustCompile(`^(\w+://)?[^/@:]+:[^@]*@[^:]*(:\d+)?(/|$)`)
+	// lastDigest matches a digest at the end of a name, however wrong it is, and noDigest a name with a port that ends in "@".
+	lastDigest = regexp.MustCompile(`@(sha\d[^@/]*|[0-9a-fA-F]{32,})$`)
+	noDigest   = regexp.MustCompile(`^[^/@:]+:\d+/[^@]+@$`)
 )
 
 // ParseSource reads a source. It touches neither the network nor the disk.
@@ -85,16 +88,19 @@ func ParseName(s string) (Source, error) {
 }
 
 func badName(s string, cause error) error {
+	bare := lastDigest.ReplaceAllString(s, "")
 	switch {
 	case s == "":
 		return errors.New("an image name is empty")
-	case userinfo.MatchString(s) && !strings.Contains(s, "@sha"):
-		return fmt.Errorf("image %q has a password in its name: remove it, and log in with `docker login`", "***"+s[strings.LastIndex(s, "@"):])
+	case userinfo.MatchString(bare) && !noDigest.MatchString(s):
+		return fmt.Errorf("image %q has a password in its name: remove it, and log in with `docker login`", "***"+bare[strings.LastIndex(bare, "@"):])
 	case strings.Contains(s, "://"):
 		_, rest, _ := strings.Cut(s, "://")
 		return fmt.Errorf("image %.300q is a URL: write it as %.300q", s, rest)
 	case strings.ContainsAny(s, "${"):
 		return fmt.Errorf("image %.300q holds a variable that was not filled in", s)
+	case strings.Contains(s, "@") && !strings.Contains(s, "@sha"):
+		return fmt.Errorf("image %.300q has no digest after its @: write REPOSITORY@sha256:HEX", s)
 	}
 	return fmt.Errorf("image %.300q is not of the form [HOST/]REPOSITORY[:TAG][@DIGEST]: %w", s, cause)
 }

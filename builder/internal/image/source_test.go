@@ -31,3 +31,24 @@ func FuzzNames(f *testing.F) {
 		}
 	})
 }
+
+func TestAPasswordIsToldFromAMistypedDigestAndHidden(t *testing.T) {
+	hex := strings.Repeat("ab", 32)
+	for typed, want := range map[string]string{
+		"example.com:5000/a@":                     "REPOSITORY@sha256:",
+		"example.com:5000/a:1@" + hex:             "REPOSITORY@sha256:",
+		"busybox:1@" + hex:                        "REPOSITORY@sha256:",
+		"user:secret@example.com/a":               "has a password",
+		"user:1/secret@example.com/a":             "has a password",
+		"user:secret@":                            "has a password",
+		"user:secret@example.com/a@" + hex:        "has a password",
+		"user:secret@example.com/a@sha256:" + hex: "has a password",
+		"user:secret@shared.example.com/a":        "has a password",
+		"a:1@sha256:abc":                          "not of the form",
+	} {
+		_, err := ParseName(typed)
+		if err == nil || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), "secret") {
+			t.Errorf("%s: got %v, want %q", typed, err, want)
+		}
+	}
+}
