@@ -218,3 +218,21 @@ func TestPushOfADeltaNeedsItsBaseThere(t *testing.T) {
 		t.Errorf("the registry has %s, not %s", got, delta.Images[1].Digest)
 	}
 }
+
+func TestPushOfAnotherPlatformKeepsTheFirst(t *testing.T) {
+	r := newFetchRig(t)
+	strict := strictRegistry(t)
+	both := []string{"linux/amd64", "linux/arm64"}
+	for _, platform := range both {
+		r.opts.Spec.Platforms = []string{platform}
+		r.fetch()
+		_, err := Push(t.Context(), r.out, strict.Host, PushOptions{})
+		r.check(err)
+	}
+
+	r.opts.Spec = spec.Spec{Pause: spec.Pause{Source: strict.Host + "/pause:3.10"}, Platforms: both}
+	r.opts.CacheDir = t.TempDir()
+	if diff := cmp.Diff(both, r.fetch().Platforms); diff != "" {
+		t.Error(diff)
+	}
+}

@@ -101,6 +101,10 @@ var errIncomplete = errors.New("the bundle lacks part of it")
 
 func (p *Pusher) push(ctx context.Context, e *endpoint, desc ocispec.Descriptor, tags []string) (ocispec.Descriptor, error) {
 	if !p.held[desc.Digest] {
+		// The bundle of another platform may have brought it, and the tag must not lose that one.
+		if e.hasManifest(ctx, desc, desc.Digest.String()) {
+			return desc, nil
+		}
 		return desc, errIncomplete
 	}
 	data, err := bundle.ReadBlob(ctx, p.bundle.Blobs, desc)
@@ -226,10 +230,15 @@ func (p *Pusher) putManifest(ctx context.Context, e *endpoint, desc ocispec.Desc
 	return nil
 }
 
+// hasManifest reports whether the registry says that ref leads to desc.
+func (e *endpoint) hasManifest(ctx context.Context, desc ocispec.Descriptor, ref string) bool {
+	there, err := e.exchange(ctx, request{method: http.MethodHead, path: "manifests/" + ref, header: accept}, http.StatusOK)
+	return err == nil && there.header.Get(digestHeader) == desc.Digest.String()
+}
+
 func (e *endpoint) putManifest(ctx context.Context, desc ocispec.Descriptor, data []byte, ref string) error {
 	// A registry with immutable tags may refuse even the same manifest again.
-	there, err := e.exchange(ctx, request{method: http.MethodHead, path: "manifests/" + ref, header: accept}, http.StatusOK)
-	if err == nil && there.header.Get(digestHeader) == desc.Digest.String() {
+	if e.hasManifest(ctx, desc, ref) {
 		return nil
 	}
 	put := request{
@@ -239,6 +248,6 @@ func (e *endpoint) putManifest(ctx context.Context, desc ocispec.Descriptor, dat
 		size:   desc.Size,
 		body:   func() (io.ReadCloser, error) { return io.NopCloser(bytes.NewReader(data)), nil },
 	}
-	_, err = e.exchange(ctx, put, http.StatusOK, http.StatusCreated, http.StatusAccepted)
+	_, err := e.exchange(ctx, put, http.StatusOK, http.StatusCreated, http.StatusAccepted)
 	return err
 }
