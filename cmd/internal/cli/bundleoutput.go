@@ -22,7 +22,7 @@ func (o *bundleOutput) register(cmd *cobra.Command) {
 
 // prepare checks the flag. If the bundle goes to stdout, it sends the command's result to stderr.
 func (o *bundleOutput) prepare(cmd *cobra.Command) error {
-	if o.path == "" || o.path == "-" {
+	if o.path == "-" {
 		return usageError{errors.New("-o needs the name of a file, such as images.tar, or /dev/stdout for a pipe")}
 	}
 	if !o.isStdout() {
@@ -35,13 +35,24 @@ func (o *bundleOutput) prepare(cmd *cobra.Command) error {
 	return nil
 }
 
-func (o *bundleOutput) isStdout() bool {
-	named, err := os.Stat(o.path)
-	if err != nil {
-		return false
+// spare refuses an output that is one of the command's inputs.
+func (o *bundleOutput) spare(inputs []string) error {
+	for _, name := range inputs {
+		if info, err := os.Stat(name); err == nil && info.Mode().IsRegular() && o.is(info) {
+			return usageError{fmt.Errorf("-o would replace %q, which says what to fetch: name another file, such as images.tar", name)}
+		}
 	}
+	return nil
+}
+
+func (o *bundleOutput) isStdout() bool {
 	stdout, err := os.Stdout.Stat()
-	return err == nil && os.SameFile(named, stdout)
+	return err == nil && o.is(stdout)
+}
+
+func (o *bundleOutput) is(file os.FileInfo) bool {
+	named, err := os.Stat(o.path)
+	return err == nil && os.SameFile(named, file)
 }
 
 func printChecksum(w io.Writer, info *builder.BundleInfo) {

@@ -2,7 +2,6 @@ package cli
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
 	"io"
 	"slices"
@@ -28,9 +27,6 @@ A lock holds no aliases and no platforms, so a bundle or a receipt gives a fulle
   kubectl get ds,deploy,sts,pods -A -o json | prebake coverage --against images.tar -`,
 		Args: cobra.MinimumNArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			if opts.Against == "" {
-				return usageError{errors.New("--against is empty")}
-			}
 			if _, err := (spec.Spec{Platforms: opts.Platforms}).Normalize(); err != nil {
 				return usageError{err}
 			}

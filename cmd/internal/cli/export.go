@@ -22,7 +22,7 @@ Scanners want that: given a whole bundle, they fail or read only its first image
   for f in scan/*.tar; do trivy image --input "$f"; done`,
 		Args: cobra.ExactArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			if dir == "" || dir == "-" {
+			if dir == "-" {
 				return usageError{errors.New("-o needs the name of a folder")}
 			}
 			var stop func()

@@ -1,8 +1,6 @@
 package cli
 
 import (
-	"errors"
-
 	"github.com/spf13/cobra"
 
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder"
@@ -30,12 +28,11 @@ The result is the bundle's checksum, as sha256sum prints it. With -o /dev/stdout
 			if err := output.prepare(cmd); err != nil {
 				return err
 			}
-			// An unset shell variable must not quietly send the whole bundle.
-			if cmd.Flags().Changed("since") && since == "" {
-				return usageError{errors.New("--since is empty")}
-			}
 			opts, err := flags.options(cmd, args)
 			if err != nil {
+				return err
+			}
+			if err := output.spare(flags.files(opts.Spec)); err != nil {
 				return err
 			}
 			opts.Since = since

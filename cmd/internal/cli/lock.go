@@ -6,6 +6,7 @@ import (
 	"io"
 	"io/fs"
 	"os"
+	"path/filepath"
 	"slices"
 
 	"github.com/spf13/cobra"
@@ -106,10 +107,19 @@ func (f lockFlags) readPrevious(file string, rewritesAll bool) (*spec.Lock, erro
 		return nil, nil
 	case f.check || errors.Is(err, spec.ErrNewerFormat):
 		return nil, err
+	case !isMeantForALock(file):
+		return nil, fmt.Errorf("%w\n%q may be something else than a lock, so it stays: name another file, or remove it first", err, file)
 	case rewritesAll:
 		return nil, nil // as after a merge conflict
 	}
 	return nil, fmt.Errorf("%w\nits other entries cannot be kept: mend it, or remove it and lock everything anew", err)
+}
+
+// isMeantForALock reports whether a file that cannot be read as a lock may be replaced by one.
+func isMeantForALock(file string) bool {
+	info, err := os.Stat(file)
+	isEmpty := err == nil && info.Size() == 0
+	return isEmpty || filepath.Ext(file) == filepath.Ext(spec.DefaultLockFile)
 }
 
 func (f lockFlags) finish(cmd *cobra.Command, result lockReport) error {

@@ -3,6 +3,7 @@ package cli
 import (
 	"fmt"
 	"io"
+	"slices"
 
 	"github.com/spf13/cobra"
 
@@ -12,7 +13,7 @@ import (
 
 func newPush() *cobra.Command {
 	var opts builder.PushOptions
-	var file string
+	var files []string
 	var plainHTTP []string
 	cmd := &cobra.Command{
 		Use:   "push FILE REGISTRY[/PREFIX]",
@@ -26,7 +27,8 @@ The index is then cut down to what is there, and the result says so.`,
   prebake push -f prebake.yaml images.tar registry.example.com`,
 		Args: cobra.ExactArgs(2),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			s, err := loadSpec(cmd, spec.Input{File: file, Stdin: cmd.InOrStdin(), Registries: plainHTTPRegistries(plainHTTP), IgnoreLock: true})
+			files = slices.DeleteFunc(files, func(name string) bool { return name == "" })
+			s, err := loadSpec(cmd, spec.Input{Files: files, Stdin: cmd.InOrStdin(), Registries: plainHTTPRegistries(plainHTTP), IgnoreLock: true})
 			if err != nil {
 				return err
 			}
@@ -41,7 +43,7 @@ The index is then cut down to what is there, and the result says so.`,
 			return report(cmd, result, printPush)
 		},
 	}
-	cmd.Flags().StringVarP(&file, "file", "f", "", "spec `FILE` whose registry settings to use")
+	cmd.Flags().StringArrayVarP(&files, "file", "f", nil, "spec `FILE` whose registry settings to use (repeats)")
 	cmd.Flags().StringVar(&opts.SHA256, "sha256", "", "refuse a file whose checksum is not `SUM`")
 	addPlainHTTPFlag(cmd, &plainHTTP)
 	addJSONFlag(cmd)

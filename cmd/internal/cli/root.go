@@ -17,7 +17,10 @@ a sandbox starts, and leaves a guard that restores them from local disk.
 
 Results go to stdout, progress and logs to stderr. With --json, a failure is an object on stdout too:
 {"error": {"kind": "not_found", "message": "..."}}.
-Exit status: 0 done or healthy, 1 failed or unhealthy, 2 wrong usage.`,
+Exit status: 0 done or healthy, 1 failed or unhealthy, 2 wrong usage.
+
+An empty value, as an unset shell variable gives, is wrong usage. Only --address, --cache-dir, --config,
+--flavor, --root, --verify and push's --file take it for their default.`,
 		Version:           version.String(),
 		SilenceErrors:     true,
 		SilenceUsage:      true,
@@ -45,5 +48,8 @@ Exit status: 0 done or healthy, 1 failed or unhealthy, 2 wrong usage.`,
 		newDiff(),
 		newCache(),
 	)
+	for _, cmd := range root.Commands() {
+		countSingleFlags(cmd)
+	}
 	return root
 }

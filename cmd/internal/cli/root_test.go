@@ -18,6 +18,7 @@ func TestUsage(t *testing.T) {
 		{"install --help", 0, "sudo prebake install images.tar"},
 		{"completion bash", 0, "bash completion"},
 		{"__complete install --flavor al", 0, "al2023"},
+		{"__complete install --group a --flavor al", 0, "al2023"},
 		{"instal", 2, "Did you mean this?"},
 		{"install", 2, "prebake install --help"},
 		{"install --flavor al3 x.tar", 2, "one of al2023"},

@@ -1,7 +1,6 @@
 package cli
 
 import (
-	"errors"
 	"slices"
 	"time"
 
@@ -75,18 +74,6 @@ func (f *specFlags) options(cmd *cobra.Command, args []string) (builder.FetchOpt
 	if err := opts.Validate(); err != nil {
 		return opts, usageError{err}
 	}
-	// An unset shell variable must not quietly bake the default.
-	if slices.Contains(f.input.Files, "") {
-		return opts, usageError{errors.New("--file is empty")}
-	}
-	for _, name := range []string{"pause-image", "pause-name", "lock-file"} {
-		if flag := cmd.Flags().Lookup(name); flag.Changed && flag.Value.String() == "" {
-			return opts, usageError{errors.New("--" + name + " is empty")}
-		}
-	}
-	if err := f.trust.check(cmd); err != nil {
-		return opts, err
-	}
 	in := f.input
 	in.TrustFile = f.trust.file
 	in.CosignKeys = f.trust.cosignKeys
@@ -103,6 +90,12 @@ func (f *specFlags) options(cmd *cobra.Command, args []string) (builder.FetchOpt
 	}
 	opts.Spec = loaded
 	return opts, err
+}
+
+// files returns the files that the flags name or imply, given the spec that they have made.
+func (f *specFlags) files(loaded spec.Spec) []string {
+	others := []string{spec.DefaultFile, loaded.LockFile, f.trust.file}
+	return slices.Concat(f.input.Files, f.input.ImagesFrom, f.input.Manifests, f.input.ManifestsAll, f.trust.cosignKeys, others)
 }
 
 func loadSpec(cmd *cobra.Command, in spec.Input) (spec.Spec, error) {

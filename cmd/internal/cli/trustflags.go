@@ -1,9 +1,6 @@
 package cli
 
 import (
-	"errors"
-	"slices"
-
 	"github.com/spf13/cobra"
 
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/spec"
@@ -22,21 +19,7 @@ func (f *trustFlags) register(cmd *cobra.Command) {
 	_ = cmd.MarkFlagFilename("trust", "yaml", "yml") // fails only for a flag that does not exist
 }
 
-// check keeps an unset shell variable from turning the check off.
-func (f *trustFlags) check(cmd *cobra.Command) error {
-	if cmd.Flags().Changed("trust") && f.file == "" {
-		return usageError{errors.New("--trust is empty")}
-	}
-	if slices.Contains(f.cosignKeys, "") {
-		return usageError{errors.New("--cosign-key is empty")}
-	}
-	return nil
-}
-
 // rules returns nil if neither flag is given.
 func (f *trustFlags) rules(cmd *cobra.Command) ([]spec.TrustRule, error) {
-	if err := f.check(cmd); err != nil {
-		return nil, err
-	}
 	return untilSignal(cmd.Context(), func() ([]spec.TrustRule, error) { return spec.LoadTrust(f.file, f.cosignKeys) })
 }
