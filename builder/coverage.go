@@ -79,12 +79,17 @@ func Coverage(ctx context.Context, opts CoverageOptions) (*CoverageReport, error
 	found.Uses = opts.scheduled(found.Uses, nodes.Platforms)
 	found.Mentions = opts.scheduled(found.Mentions, nodes.Platforms)
 	wanted := found.Uses
+	lacksUncounted := false
 	for _, mention := range found.OnlyMentioned() {
 		if opts.All {
 			wanted = append(wanted, mention)
 		} else if _, lacks := held.lack(mention, nodes.Platforms); lacks {
 			opts.logger().Warn(fmt.Sprintf("%s: %s is lacking too, which %s names: --all counts it", mention.At, mention.Name, mention.Where()))
+			lacksUncounted = true
 		}
+	}
+	if len(wanted) == 0 && lacksUncounted {
+		return nil, errors.New("the manifests name images only outside pod templates, so nothing was checked: --all checks those")
 	}
 
 	report := &CoverageReport{Against: opts.Against, Kind: string(c.kind), Platforms: held.platforms, Lacking: []Uncovered{}, AlwaysPulled: []Uncovered{}}

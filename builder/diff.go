@@ -37,6 +37,8 @@ type DiffSide struct {
 // ImageChange is one image that differs.
 type ImageChange struct {
 	Source string `json:"source"`
+	// Name says which image of a local file it is. It is empty for any other source, and if only a lock has the image.
+	Name string `json:"name,omitempty"`
 	// From is empty for an image that was added, and To for one that was removed.
 	From string `json:"from"`
 	To   string `json:"to"`
@@ -127,8 +129,20 @@ type imagePair struct{ older, newer *catalogImage }
 
 func (p imagePair) source() string { return cmp.Or(p.newer, p.older).source }
 
+func (p imagePair) nameInFile() string {
+	if !image.IsLocal(p.source()) {
+		return ""
+	}
+	for _, held := range []*catalogImage{p.newer, p.older} {
+		if held != nil && len(held.names) > 0 {
+			return image.MainName(p.source(), held.names).String()
+		}
+	}
+	return ""
+}
+
 func (p imagePair) change(oldKind, newKind catalogKind) ImageChange {
-	change := ImageChange{Source: p.source()}
+	change := ImageChange{Source: p.source(), Name: p.nameInFile()}
 	if p.older != nil {
 		change.From = p.older.digest.String()
 	}

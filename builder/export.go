@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -81,7 +82,21 @@ func Export(ctx context.Context, path, dir string, opts ExportOptions) (*ExportR
 			Platform: platforms.Format(s.Platform),
 		})
 	}
+	if others := result.othersIn(dir); len(others) > 0 {
+		opts.logger().Warn(fmt.Sprintf("this bundle did not make %d of the archives in %s, such as %q: remove them before you scan the folder",
+			len(others), dir, others[0]))
+	}
 	return result, nil
+}
+
+// othersIn returns the archives in dir that are not among the result's.
+func (r *ExportResult) othersIn(dir string) []string {
+	written := map[string]bool{}
+	for _, archive := range r.Archives {
+		written[filepath.Base(archive.File)] = true
+	}
+	archives, _ := fs.Glob(os.DirFS(dir), "*.tar") // it fails only on a wrong pattern
+	return slices.DeleteFunc(archives, func(name string) bool { return written[name] })
 }
 
 // single is one platform of one image.

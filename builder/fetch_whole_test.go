@@ -55,3 +55,11 @@ func TestAPlatformThatPauseLacksIsNotCovered(t *testing.T) {
 		t.Errorf("got %+v, %v", report, err)
 	}
 }
+
+func TestAllPlatformsNamesTheImageOfAFileThatLacksOne(t *testing.T) {
+	r := newWholeRig(t)
+	r.useArchive(testarchive.Podman(t, savedApp, forARM(savedOther)))
+	r.fetch()
+	r.wantWarning(appName + " has nothing for linux/arm64")
+	r.wantWarning(otherName + " has nothing for linux/amd64")
+}

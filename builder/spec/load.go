@@ -2,6 +2,7 @@ package spec
 
 import (
 	"errors"
+	"fmt"
 	"io"
 	"io/fs"
 	"log/slog"
@@ -45,7 +46,7 @@ type Input struct {
 	// Discover looks in the working folder: for prebake.yaml if nothing else names an image,
 	// and for prebake.lock if there is no spec file.
 	Discover bool
-	// Logger gets warnings of what is left out of manifests. It may be nil.
+	// Logger gets warnings, as of what is left out of manifests. It may be nil.
 	Logger *slog.Logger
 }
 
@@ -72,8 +73,23 @@ func Load(in Input) (Spec, error) {
 		r.draft.lock = r.readLock(r.draft.lockFile)
 	} else if in.RequireLock {
 		r.problems.Add(input.Place{File: r.draft.lockFile}, errNoLock)
+	} else if !in.IgnoreLock {
+		r.warnOfUnusedLocks(files)
 	}
 	return check(*r.draft, r.problems)
+}
+
+// warnOfUnusedLocks is for a spec with no lock, one of whose earlier files has a lock beside it.
+func (r *reader) warnOfUnusedLocks(specFiles []string) {
+	for _, name := range specFiles {
+		if lockFile := lockBeside(name); r.logger != nil && exists(lockFile) {
+			r.logger.Warn(fmt.Sprintf("no lock is used, as there is none beside the last spec file: to obey %q, put %q last", lockFile, name))
+		}
+	}
+}
+
+func lockBeside(specFile string) string {
+	return filepath.Join(filepath.Dir(specFile), DefaultLockFile)
 }
 
 var errNoLock = failure.NotFound.Mark(errors.New("a lock is required, and there is none: run `prebake lock`, and keep its file beside the spec"))
@@ -106,7 +122,7 @@ func (in Input) lockFile(specFiles []string) string {
 		return in.LockFile
 	case len(specFiles) > 0:
 		// The earlier files are a base, which has a lock of its own.
-		return filepath.Join(filepath.Dir(specFiles[len(specFiles)-1]), DefaultLockFile)
+		return lockBeside(specFiles[len(specFiles)-1])
 	case in.Discover:
 		return DefaultLockFile
 	}

@@ -26,11 +26,11 @@ func describe(sources []*Source, s spec.Spec, wanted []ocispec.Platform) (bundle
 			errs = append(errs, fmt.Errorf("image %q: %w", source.entry.Source, err))
 		}
 		for _, image := range images {
-			errs = append(errs, owners.claim(image))
+			errs = append(errs, owners.claim(image, source.entry.Source))
 		}
 	}
-	if owner := owners[pauseName]; owner != nil && !owner.Pause {
-		errs = append(errs, fmt.Errorf("%q claims the name %q, which is that of the node's pause image", owner.Source, pauseName))
+	if held := owners[pauseName]; held != nil && !held.Pause {
+		errs = append(errs, fmt.Errorf("%q claims the name %q, which is that of the node's pause image", held.listedAs, pauseName))
 	}
 	if err := errors.Join(errs...); err != nil {
 		return bundle.Description{}, err
@@ -41,21 +41,28 @@ func describe(sources []*Source, s spec.Spec, wanted []ocispec.Platform) (bundle
 }
 
 // owners holds the image that has each name.
-type owners map[string]*bundle.Image
+type owners map[string]*owner
+
+type owner struct {
+	bundle.Image
+	// listedAs is the spec's source that brought the image. For one from a bundle, that is not its Source.
+	listedAs string
+}
 
 // claim gives image its names, and merges it with earlier images that have one of them and the same digest.
-func (o owners) claim(image bundle.Image) error {
-	merged := image
-	absorbed := map[*bundle.Image]bool{}
+func (o owners) claim(image bundle.Image, listedAs string) error {
+	merged := owner{Image: image, listedAs: listedAs}
+	absorbed := map[*owner]bool{}
 	for _, name := range image.Names {
 		other := o[name]
 		if other == nil || absorbed[other] {
 			continue
 		}
 		if other.Target.Digest != image.Target.Digest {
-			return fmt.Errorf("both %q and %q claim the name %q, and they are different images", other.Source, image.Source, name)
+			return fmt.Errorf("both %q and %q claim the name %q, and they are different images, %s and %s: keep one, or make them agree",
+				other.listedAs, listedAs, name, other.Target.Digest, image.Target.Digest)
 		}
-		merged = merge(*other, merged)
+		merged.Image = merge(other.Image, merged.Image)
 		absorbed[other] = true
 	}
 	for _, name := range merged.Names {
@@ -66,9 +73,9 @@ func (o owners) claim(image bundle.Image) error {
 
 func (o owners) images() []bundle.Image {
 	var images []bundle.Image
-	for name, image := range o {
-		if name == image.Names[0] {
-			images = append(images, *image)
+	for name, held := range o {
+		if name == held.Names[0] {
+			images = append(images, held.Image)
 		}
 	}
 	return images

@@ -97,7 +97,11 @@ func (s *session) chooseWholeImages(ctx context.Context, source *Source, wanted 
 		for _, platform := range wanted {
 			isCommon := platform.Architecture == "amd64" || platform.Architecture == "arm64"
 			if isCommon && !image.IsFor(platform) {
-				s.Logger.Warn(fmt.Sprintf("%s has nothing for %s, so such a node will go without it", source, platforms.Format(platform)))
+				lack := fmt.Sprintf("%s has nothing for %s, so such a node will go without it", title(image), platforms.Format(platform))
+				if source.Local() {
+					lack = fmt.Sprintf("in %s: %s", source, lack)
+				}
+				s.Logger.Warn(lack)
 			}
 		}
 		chosen = append(chosen, image)

@@ -93,6 +93,8 @@ images: [{source: ~/app:1, aliases: example.com/app:1}, {source: ~/gpu:1, platfo
 	}
 	g.stdin = g.in("containers: [{image: ~/agent:1}]" + onARM + "\n---\ncontainers: [{image: ~/app:1, args: [--agent-image, ~/agent:1]}]")
 	g.run("coverage - --all --against amd64.tar --platform amd64", 1, g.in("lacking  ~/agent:1"))
+	g.stdin = g.in("kind: Prometheus\nspec: {image: ~/absent:1}")
+	g.run("coverage --against both.tar -", 1, "nothing was checked", "--all")
 	g.stdin = "kind: List\nitems: []"
 	g.run("coverage --against both.tar -", 1, "nothing was checked")
 	g.stdin = ""

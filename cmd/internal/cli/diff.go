@@ -71,7 +71,11 @@ func printDiff(w io.Writer, d *builder.Difference) {
 }
 
 func printImageChange(w io.Writer, verb string, c builder.ImageChange) {
-	fmt.Fprintf(w, "- %s %s", verb, codeSpan(c.Source))
+	subject := codeSpan(c.Source)
+	if c.Name != "" {
+		subject = codeSpan(c.Name) + " of " + subject
+	}
+	fmt.Fprintf(w, "- %s %s", verb, subject)
 	if c.NewBytes != nil {
 		fmt.Fprintf(w, ": %s new of %s", byteCount(*c.NewBytes), byteCount(*c.Size))
 	} else if c.Size != nil {

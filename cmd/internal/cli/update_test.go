@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"os"
+	"path/filepath"
 	"strings"
 	"testing"
 
@@ -11,6 +12,7 @@ import (
 
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/spec"
+	"github.com/packerpluginprebake/packer-plugin-prebake/test/testarchive"
 	"github.com/packerpluginprebake/packer-plugin-prebake/test/testregistry"
 )
 
@@ -218,4 +220,42 @@ func TestABundleAsASourceKeepsSourcesAndSettings(t *testing.T) {
 	g.run("diff --exit-code base.tar again.tar", 0)
 	g.run("inspect again.tar", 0, g.in("~/a:1"), g.in("~/gpu:1"))
 	g.run("diff base.tar pinned.tar", 0, "Images: 1 changed.", g.in("- changed `~/a:1`"), "gained `pin`")
+}
+
+func TestALockBesideAnEarlierSpecIsNotPassedOverInSilence(t *testing.T) {
+	g := newTags(t, "pause:1")
+	if err := os.Mkdir("app", 0o755); err != nil {
+		t.Fatal(err)
+	}
+	g.write("app/prebake.yaml", g.in("pause: ~/pause:1"))
+	g.write("more.yaml", "version: 1")
+	g.run("lock -f app/prebake.yaml", 0)
+	g.run("fetch -f app/prebake.yaml -f more.yaml -o images.tar", 0, "no lock is used", filepath.Join("app", "prebake.lock"))
+}
+
+func TestDiffNamesTheImagesOfALocalFile(t *testing.T) {
+	g := newTags(t)
+	for _, name := range []string{"old", "new"} {
+		saved := testarchive.Podman(t, testarchive.Image{Names: []string{"example.com/" + name + ":1"}, Architecture: "amd64", Files: []string{name}})
+		g.write("saved.tar", string(saved.Pack(testarchive.Packing{})))
+		g.run("fetch --adopt-pause --platform amd64 ./saved.tar -o "+name+".tar", 0)
+	}
+	g.run("diff old.tar new.tar", 0, "- added `example.com/new:1` of `saved.tar`", "- removed `example.com/old:1` of `saved.tar`")
+}
+
+func TestAConflictNamesBothFiles(t *testing.T) {
+	g := newTags(t)
+	for _, file := range []string{"old.tar", "new.tar"} {
+		g.move("a:1")
+		g.run(g.in("fetch --adopt-pause ~/a:1 -o ")+file, 0)
+	}
+	g.run("fetch --adopt-pause ./old.tar ./new.tar -o both.tar", 1, `old.tar"`, `new.tar"`, g.now["a:1"], "keep one")
+}
+
+func TestExportNamesArchivesThatAreLeftFromBefore(t *testing.T) {
+	g := newTags(t, "gone:1", "kept:1")
+	g.run(g.in("fetch --adopt-pause ~/gone:1 ~/kept:1 -o old.tar"), 0)
+	g.run(g.in("fetch --adopt-pause ~/kept:1 -o new.tar"), 0)
+	g.run("export old.tar -o scan", 0)
+	g.run("export new.tar -o scan", 0, "did not make 1 of the archives in scan", "_gone_1_")
 }
