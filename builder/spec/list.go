@@ -67,7 +67,7 @@ func listedImages(line string) ([]string, error) {
 	// kubectl's jsonpath puts many on a line. But "nginx 1.27", from a table, is not two images.
 	for _, word := range words {
 		if !strings.ContainsAny(word, ":/") {
-			return nil, fmt.Errorf("%.200q is not an image: write one a line, as REPOSITORY:TAG", line)
+			return nil, fmt.Errorf("%.200q is not an image: write one a line, as REPOSITORY:TAG", image.HidePassword(line))
 		}
 	}
 	return words, nil

@@ -57,6 +57,8 @@ func TestListsThatAreRefused(t *testing.T) {
 		_, err = loadList(text)
 		wantLines(t, err, "<stdin>:…as UTF-8")
 	}
+	_, err = loadList("docker pull me:secret@example.com/a:1")
+	wantLines(t, err, `<stdin>:1: "***@example.com/a:1" is not an image`)
 	_, err = loadList("REPOSITORY   TAG\nnginx   1.27\n" + someDigest)
 	wantLines(t, err, "<stdin>:1: …not an image", "<stdin>:2: …not an image", "<stdin>:3: …only a digest")
 }

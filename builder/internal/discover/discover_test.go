@@ -103,11 +103,13 @@ func TestMentions(t *testing.T) {
 		"a list file with no tags":      {configMap("images.txt", "quay.io/a/b\nquay.io/a/c:1"), "quay.io/a/b:latest quay.io/a/c:1"},
 		"a sidecar with no tag":         {pod(`args: [--sidecar=quay.io/a/b, --helper=quay.io/a/c, --helper-tag=v2]`), "quay.io/a/b:latest quay.io/a/c:v2"},
 		"a Linux step among Windows'":   {resource(`{nodeSelector: {kubernetes.io/os: windows}, step: {nodeSelector: {kubernetes.io/os: linux}, image: "a/b:1"}}`), "a/b:1"},
+		"an image for logging in":       {pod(`env: [{name: IMAGE_AUTH, value: "a/auth:1.2"}, {name: LOGIN_IMAGE, value: "login:blue"}]`), "a/auth:1.2 login:blue"},
 		"a CRD's default": {`{kind: CustomResourceDefinition, spec: {versions: [{schema: {openAPIV3Schema: {properties: {spec: {properties: {
 			image: {default: "a/b:1", description: "such as c/d:1.2"}}}}}}}]}}`, "a/b:1"},
 
 		"addresses":              {pod(`args: ["--peer=db.default.svc:5432", "--push=https://example.com/m:9091", "--listen=0.0.0.0:80", "--redis=redis:6379", "10.0.0.1/a:1.2"]`), ""},
 		"users":                  {pod(`args: ["--user=system:operator", "--role=arn:aws:iam::1:role/a", "--time=12:30"]`), ""},
+		"credentials":            {pod(`args: ["--image-pull-credentials=ci:a1"], env: [{name: IMAGE_REGISTRY_AUTH, value: "ci:a2"}, {name: IMAGE_CREDS, value: "ci:a3"}]`), ""},
 		"taints":                 {pod(`args: ["--taint=example.com/gpu:NoSchedule", "node.kubernetes.io/a:1.2"]`), ""},
 		"image settings":         {resource(`{imagePullPolicy: Always, imagePullSecret: a/b, image: true, icon: {image: a/logo.png}}`), ""},
 		"a chart":                {resource(`{chart: "ghcr.io/a/b:1.2.3", repo: {repository: example.com/charts/a, version: 1.2.3}}`), ""},

@@ -68,7 +68,9 @@ var (
 		"policy", "secret", "secrets", "dir", "directory", "file", "type", "format", "size", "id", "family", "project", "prefix", "suffix",
 		"enabled", "timeout", "endpoint", "host", "server", "address", "port", "socket", "namespace", "stream", "os", "arch", "mode", "key",
 	}
-	roleWords = map[string]role{
+	// loginWords end the key of a registry's credentials, which have the form of a name and a tag: IMAGE_REGISTRY_AUTH.
+	loginWords = []string{"auth", "creds", "credential", "credentials", "login", "user", "username"}
+	roleWords  = map[string]role{
 		"registry": registryRole, "hub": registryRole,
 		"base": prefixRole, "prefix": prefixRole,
 		"repository": repositoryRole, "repo": repositoryRole,
@@ -174,6 +176,8 @@ func hintOf(words []string) hint {
 		return saysImage
 	case slices.Contains(foreignWords, last), slices.Contains(vetoWords, last), slices.Contains(imageWords, last):
 		return notImage
+	case slices.Contains(loginWords, last):
+		return noHint
 	case hasAny(words, imageWords) && !slices.Contains(settingWords, last):
 		return saysImage
 	case slices.Contains(likelyWords, last):

@@ -31,7 +31,8 @@ type Source struct {
 var (
 	transported = regexp.MustCompile(`^(oci|oci-archive|docker-archive):((?:[A-Za-z]:[\\/])?[^:]*)(?::(.*))?$`)
 	plainPath   = regexp.MustCompile(`^(\.{1,2}[\\/]|/|[A-Za-z]:[\\/]|[^:@]+\.(tar|tgz|tar\.gz|tar\.zst|tar\.xz|tar\.bz2)$)`)
-	userinfo    = regexp.MustCompile(`^(\w+://)?[^/@:]+:[^@]*@[^:]*(:\d+)?(/|$)`)
+	// userinfo matches an "@" before a path, or after "USER:PASSWORD". A name has one only before its digest.
+	userinfo = regexp.MustCompile(`@.*/|^(\w+://)?[^/]*:[^@]*@`)
 	// lastDigest matches a digest at the end of a name, however wrong it is, and noDigest a name with a port that ends in "@".
 	lastDigest = regexp.MustCompile(`@(sha\d[^@/]*|[0-9a-fA-F]{32,})$`)
 	noDigest   = regexp.MustCompile(`^[^/@:]+:\d+/[^@]+@$`)
@@ -87,13 +88,22 @@ func ParseName(s string) (Source, error) {
 	return src, nil
 }
 
-func badName(s string, cause error) error {
+// HidePassword returns what was typed for a name, with "***" for any user and password in it.
+func HidePassword(s string) string {
 	bare := lastDigest.ReplaceAllString(s, "")
+	if !userinfo.MatchString(bare) || noDigest.MatchString(s) {
+		return s
+	}
+	return "***" + s[strings.LastIndex(bare, "@"):]
+}
+
+func badName(s string, cause error) error {
+	hidden := HidePassword(s)
 	switch {
 	case s == "":
 		return errors.New("an image name is empty")
-	case userinfo.MatchString(bare) && !noDigest.MatchString(s):
-		return fmt.Errorf("image %q has a password in its name: remove it, and log in with `docker login`", "***"+bare[strings.LastIndex(bare, "@"):])
+	case hidden != s:
+		return fmt.Errorf("image %q has a password in its name: remove it, and log in with `docker login`", hidden)
 	case strings.Contains(s, "://"):
 		_, rest, _ := strings.Cut(s, "://")
 		return fmt.Errorf("image %.300q is a URL: write it as %.300q", s, rest)

@@ -44,6 +44,9 @@ func TestAPasswordIsToldFromAMistypedDigestAndHidden(t *testing.T) {
 		"user:secret@example.com/a@" + hex:        "has a password",
 		"user:secret@example.com/a@sha256:" + hex: "has a password",
 		"user:secret@shared.example.com/a":        "has a password",
+		"me@example.org:secret@example.com/a":     "has a password",
+		"https://secret@[::1]:5000/a":             "has a password",
+		":secret@example.com/a":                   "has a password",
 		"a:1@sha256:abc":                          "not of the form",
 	} {
 		_, err := ParseName(typed)
