@@ -62,7 +62,7 @@ func TestAWSSigner(t *testing.T) {
 		"another plugin":           {"com.example.plugin", "release", nil, "runs no other"},
 	} {
 		t.Run(name, func(t *testing.T) {
-			n, err := loadNotation(a.trusted(t, "signingAuthority", profiles+"release"), c.service.revocation())
+			n, err := loadNotation(a.trusted(t, "signingAuthority", profiles+"release"), Options{Revocation: c.service.revocation()})
 			check(t, err)
 			signer, err := n.verify(t.Context(), someImage(), a.signAsAWS(t, c.plugin, c.profile))
 			if c.service != nil && (len(c.service.hosts) != 1 || !strings.Contains(c.service.hosts[0], "eu-west-1")) {

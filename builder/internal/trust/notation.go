@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"log/slog"
 	"maps"
 	"net/http"
 	"os"
@@ -33,9 +34,10 @@ const otherImageMessage = "content descriptor mismatch"
 type notary struct {
 	policy   *trustpolicy.Document
 	verifier notation.Verifier
+	logger   *slog.Logger
 }
 
-func loadNotation(stated spec.Notation, revocations *Revocation) (*notary, error) {
+func loadNotation(stated spec.Notation, o Options) (*notary, error) {
 	policy, err := readTrustPolicy(stated.TrustPolicy)
 	if err != nil {
 		return nil, fmt.Errorf("reading the trust policy %q: %w", stated.TrustPolicy, err)
@@ -45,19 +47,19 @@ func loadNotation(stated spec.Notation, revocations *Revocation) (*notary, error
 	}
 	store := truststore.NewX509TrustStore(storeFolder{dir.NewSysFS(stated.TrustStore)})
 	opts := notationverifier.VerifierOptions{RevocationCodeSigningValidator: notAsked{}, RevocationTimestampingValidator: notAsked{}}
-	if revocations == nil {
+	if o.Revocation == nil {
 		skipRevocation(policy)
 	} else {
-		opts, err = askForRevocations(revocations.HTTP)
+		opts, err = askForRevocations(o.Revocation.HTTP)
 		if err != nil {
 			return nil, err
 		}
 	}
-	v, err := notationverifier.NewWithOptions(policy, store, plugins{revocations}, opts)
+	v, err := notationverifier.NewWithOptions(policy, store, plugins{o.Revocation}, opts)
 	if err != nil {
 		return nil, err
 	}
-	return &notary{policy: policy, verifier: v}, nil
+	return &notary{policy: policy, verifier: v, logger: o.logger()}, nil
 }
 
 func readTrustPolicy(file string) (*trustpolicy.Document, error) {
@@ -90,6 +92,11 @@ func (n *notary) verify(ctx context.Context, s subject, candidate signature) (im
 	}
 	if err != nil {
 		return image.Signer{}, fmt.Errorf("notation: %w", err)
+	}
+	for _, check := range outcome.VerificationResults {
+		if check.Error != nil {
+			n.logger.Warn(fmt.Sprintf("the signature of %s fails the check of %s, which its trust policy lets pass: %v", reference, check.Type, check.Error))
+		}
 	}
 	info := outcome.EnvelopeContent.SignerInfo
 	leaf := info.CertificateChain[0]

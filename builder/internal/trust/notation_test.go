@@ -9,6 +9,7 @@ import (
 	"encoding/json"
 	"encoding/pem"
 	"fmt"
+	"log/slog"
 	"math/big"
 	"net/http"
 	"net/http/httptest"
@@ -119,7 +120,7 @@ func TestARevokedCertificateIsRefusedWhereThereIsANetwork(t *testing.T) {
 		list.Store(&der)
 	}
 	verify := func(revocation *Revocation) error {
-		n, err := loadNotation(a.trusted(t, "ca", "*"), revocation)
+		n, err := loadNotation(a.trusted(t, "ca", "*"), Options{Revocation: revocation})
 		check(t, err)
 		_, err = n.verify(t.Context(), someImage(), a.sign(t, envelope.SigningSchemeX509))
 		return err
@@ -130,7 +131,24 @@ func TestARevokedCertificateIsRefusedWhereThereIsANetwork(t *testing.T) {
 	check(t, verify(online))
 	publish(x509.RevocationListEntry{SerialNumber: a.leaf.SerialNumber, RevocationTime: time.Now()})
 	wantRefusal(t, verify(online), "is revoked")
+	wantWarningIfPermissive(t, a, online, "is revoked")
 	server.Close()
 	wantRefusal(t, verify(online), "revocation status is unknown")
 	check(t, verify(nil))
+}
+
+func wantWarningIfPermissive(t *testing.T, a authority, revocation *Revocation, want string) {
+	t.Helper()
+	stated := a.trusted(t, "ca", "*")
+	policy, err := os.ReadFile(stated.TrustPolicy)
+	check(t, err)
+	check(t, os.WriteFile(stated.TrustPolicy, []byte(strings.Replace(string(policy), "strict", "permissive", 1)), 0o644))
+	var log strings.Builder
+	n, err := loadNotation(stated, Options{Revocation: revocation, Logger: slog.New(slog.NewTextHandler(&log, nil))})
+	check(t, err)
+	_, err = n.verify(t.Context(), someImage(), a.sign(t, envelope.SigningSchemeX509))
+	check(t, err)
+	if !strings.Contains(log.String(), "level=WARN") || !strings.Contains(log.String(), want) {
+		t.Errorf("no warning with %q in:\n%s", want, &log)
+	}
 }

@@ -27,6 +27,8 @@ type Options struct {
 	Logger     *slog.Logger
 }
 
+func (o Options) logger() *slog.Logger { return cmp.Or(o.Logger, slog.New(slog.DiscardHandler)) }
+
 // Revocation is the way to ask whether a Notation signature or its certificates were revoked.
 type Revocation struct {
 	HTTP *http.Client
@@ -54,7 +56,7 @@ func (r *rule) alike(a, b string) bool {
 
 // Load reads the files that rules name. The rules must be valid, as package spec leaves them.
 func Load(rules []spec.TrustRule, opts Options) (*Policy, error) {
-	policy := &Policy{logger: cmp.Or(opts.Logger, slog.New(slog.DiscardHandler))}
+	policy := &Policy{logger: opts.logger()}
 	var errs []error
 	for _, stated := range rules {
 		loaded, err := loadRule(stated, opts)
@@ -81,7 +83,7 @@ func loadRule(stated spec.TrustRule, opts Options) (rule, error) {
 	case stated.Keyless != nil:
 		loaded.verifier, err = loadKeyless(*stated.Keyless)
 	case stated.Notation != nil:
-		loaded.verifier, err = loadNotation(*stated.Notation, opts.Revocation)
+		loaded.verifier, err = loadNotation(*stated.Notation, opts)
 	case !stated.Unsigned:
 		err = errors.New("it names no signer")
 	}
