@@ -3,6 +3,7 @@ package builder
 import (
 	"crypto/tls"
 	"encoding/base64"
+	"errors"
 	"fmt"
 	"net/http"
 	"os"
@@ -160,5 +161,20 @@ func TestDockerHubNames(t *testing.T) {
 	r.opts.Spec.Registries = []spec.Registry{{Host: "docker.io", Proxy: internet.Proxy, CAFile: internet.CertFile}}
 	if names := r.fetch().Images[0].Names; names[0] != "docker.io/library/busybox:latest" {
 		t.Errorf("got %v", names)
+	}
+}
+
+func TestAProxyThatWantsAPasswordIsAskedOnce(t *testing.T) {
+	for _, plain := range []bool{false, true} {
+		r := newFetchRig(t)
+		proxy := testregistry.New(t)
+		proxy.Intercept(func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusProxyAuthRequired) })
+		r.opts.Spec.Pause.Source = "registry.example.com/pause:3.10"
+		r.opts.Spec.Registries = []spec.Registry{{Host: "registry.example.com", Proxy: "http://me:proxy-secret@" + proxy.Host, PlainHTTP: plain}}
+		err := r.refuse("407", "proxy's URL")
+		r.wantNoLeak(err, "proxy-secret")
+		if !errors.Is(err, ErrUnauthorized) || strings.Contains(err.Error(), "tries") {
+			t.Errorf("got %v", err)
+		}
 	}
 }

@@ -223,11 +223,26 @@ func TestPushOfAnotherPlatformKeepsTheFirst(t *testing.T) {
 	r := newFetchRig(t)
 	strict := strictRegistry(t)
 	both := []string{"linux/amd64", "linux/arm64"}
-	for _, platform := range both {
+	push := func(platform string) {
 		r.opts.Spec.Platforms = []string{platform}
 		r.fetch()
 		_, err := Push(t.Context(), r.out, strict.Host, PushOptions{})
 		r.check(err)
+	}
+	push("linux/amd64")
+	// The first look at the manifest of amd64 fails.
+	first := testregistry.Digest(t, testregistry.Image(t, "linux/amd64", testregistry.Layer("pauselinux/amd64", 1000)))
+	var looks atomic.Int64
+	strict.Intercept(func(w http.ResponseWriter, req *http.Request) {
+		if strings.HasSuffix(req.URL.Path, first) && looks.Add(1) == 1 {
+			w.WriteHeader(http.StatusServiceUnavailable)
+			return
+		}
+		strict.Store.ServeHTTP(w, req)
+	})
+	push("linux/arm64")
+	if looks.Load() != 2 {
+		t.Errorf("want a look and one more, got %v", strict.Requests(first))
 	}
 
 	r.opts.Spec = spec.Spec{Pause: spec.Pause{Source: strict.Host + "/pause:3.10"}, Platforms: both}

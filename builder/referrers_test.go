@@ -167,3 +167,16 @@ func TestWhatAMirrorHasAttachedDoesNotHideTheRegistrysSignature(t *testing.T) {
 		t.Error("the mirror's attachment is lost")
 	}
 }
+
+func TestARegistryThatIsOutOfReachIsAskedForReferrersOnce(t *testing.T) {
+	r := newFetchRig(t)
+	gone := testregistry.New(t)
+	gone.Stop()
+	r.opts.Referrers = true
+	r.opts.Spec.Pause.Source = gone.Host + "/pause:3.10"
+	r.opts.Spec.Registries = []spec.Registry{{Host: gone.Host, Mirrors: []string{r.reg.Host}}}
+	r.fetch()
+	if asked := r.reg.Requests("/referrers/"); len(asked) < 2 || strings.Count(r.log.String(), "not every registry answered") != 1 {
+		t.Errorf("the mirror got %v, and the log is:\n%s", asked, &r.log)
+	}
+}

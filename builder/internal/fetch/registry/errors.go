@@ -61,10 +61,14 @@ func withKind(err error) error {
 		return failure.NotFound.Mark(err)
 	case anyStatus(func(s *statusError) bool { return s.code == http.StatusTooManyRequests }):
 		return failure.RateLimited.Mark(err)
-	case anyStatus(func(s *statusError) bool { return s.badToken() || s.code == http.StatusForbidden }):
+	case anyStatus(func(s *statusError) bool { return s.badToken() || isDenial(s.code) }):
 		return failure.Unauthorized.Mark(err)
 	}
 	return err
+}
+
+func isDenial(code int) bool {
+	return code == http.StatusForbidden || code == http.StatusProxyAuthRequired
 }
 
 // notFound reports whether every endpoint said that it does not have what was asked for.
@@ -95,7 +99,7 @@ func Withheld(err error) bool {
 func networkError(peer string, err error) error {
 	var dns *net.DNSError
 	switch {
-	case errors.As(err, new(localError)):
+	case errors.As(err, new(localError)), statusOf(err) == http.StatusProxyAuthRequired:
 		return err
 	case errors.As(err, new(tls.RecordHeaderError)):
 		return fmt.Errorf("%s: %w", peer, errNotTLS)

@@ -2,6 +2,7 @@ package registry
 
 import (
 	"bytes"
+	"context"
 	"crypto/tls"
 	"crypto/x509"
 	"errors"
@@ -57,14 +58,15 @@ func (c *Client) newHost(name string) (*host, error) {
 	}
 	// No HTTP/2: it would put all ranges on one connection, and storage limits each connection.
 	h.transport = &http.Transport{
-		Proxy:               http.ProxyFromEnvironment,
-		DialContext:         (&net.Dialer{Timeout: 10 * time.Second}).DialContext,
-		TLSClientConfig:     tlsConfig,
-		TLSHandshakeTimeout: 10 * time.Second,
-		MaxIdleConnsPerHost: c.opts.Connections,
-		IdleConnTimeout:     time.Minute,
-		DisableCompression:  true,
-		WriteBufferSize:     64 << 10,
+		Proxy:                  http.ProxyFromEnvironment,
+		OnProxyConnectResponse: checkTunnel,
+		DialContext:            (&net.Dialer{Timeout: 10 * time.Second}).DialContext,
+		TLSClientConfig:        tlsConfig,
+		TLSHandshakeTimeout:    10 * time.Second,
+		MaxIdleConnsPerHost:    c.opts.Connections,
+		IdleConnTimeout:        time.Minute,
+		DisableCompression:     true,
+		WriteBufferSize:        64 << 10,
 	}
 	if settings.Proxy != "" {
 		proxy, err := url.Parse(settings.Proxy)
@@ -74,6 +76,14 @@ func (c *Client) newHost(name string) (*host, error) {
 		h.transport.Proxy = http.ProxyURL(proxy)
 	}
 	return h, nil
+}
+
+// checkTunnel keeps a proxy's demand for a password from being taken for a failure that may pass.
+func checkTunnel(_ context.Context, _ *url.URL, _ *http.Request, resp *http.Response) error {
+	if resp.StatusCode == http.StatusProxyAuthRequired {
+		return proxyRefusal()
+	}
+	return nil
 }
 
 func newTLSConfig(settings spec.Registry) (*tls.Config, error) {

@@ -101,11 +101,7 @@ var errIncomplete = errors.New("the bundle lacks part of it")
 
 func (p *Pusher) push(ctx context.Context, e *endpoint, desc ocispec.Descriptor, tags []string) (ocispec.Descriptor, error) {
 	if !p.held[desc.Digest] {
-		// The bundle of another platform may have brought it, and the tag must not lose that one.
-		if e.hasManifest(ctx, desc, desc.Digest.String()) {
-			return desc, nil
-		}
-		return desc, errIncomplete
+		return desc, p.findPushed(ctx, e, desc)
 	}
 	data, err := bundle.ReadBlob(ctx, p.bundle.Blobs, desc)
 	if err != nil {
@@ -115,6 +111,19 @@ func (p *Pusher) push(ctx context.Context, e *endpoint, desc ocispec.Descriptor,
 		return p.pushIndex(ctx, e, desc, data, tags)
 	}
 	return desc, p.pushManifest(ctx, e, desc, data, tags)
+}
+
+// findPushed looks in the registry for a manifest that the bundle lacks.
+// The bundle of another platform may have brought it, and the tag must not lose that one.
+func (p *Pusher) findPushed(ctx context.Context, e *endpoint, desc ocispec.Descriptor) error {
+	err := p.try(ctx, func() error {
+		_, err := e.headManifest(ctx, desc.Digest.String())
+		return err
+	})
+	if refused(err) || statusOf(err) == http.StatusForbidden { // an identity may be allowed only to push
+		return errIncomplete
+	}
+	return err
 }
 
 func (p *Pusher) pushManifest(ctx context.Context, e *endpoint, desc ocispec.Descriptor, data []byte, tags []string) error {
@@ -230,15 +239,14 @@ func (p *Pusher) putManifest(ctx context.Context, e *endpoint, desc ocispec.Desc
 	return nil
 }
 
-// hasManifest reports whether the registry says that ref leads to desc.
-func (e *endpoint) hasManifest(ctx context.Context, desc ocispec.Descriptor, ref string) bool {
-	there, err := e.exchange(ctx, request{method: http.MethodHead, path: "manifests/" + ref, header: accept}, http.StatusOK)
-	return err == nil && there.header.Get(digestHeader) == desc.Digest.String()
+func (e *endpoint) headManifest(ctx context.Context, ref string) (answer, error) {
+	return e.exchange(ctx, request{method: http.MethodHead, path: "manifests/" + ref, header: accept}, http.StatusOK)
 }
 
 func (e *endpoint) putManifest(ctx context.Context, desc ocispec.Descriptor, data []byte, ref string) error {
 	// A registry with immutable tags may refuse even the same manifest again.
-	if e.hasManifest(ctx, desc, ref) {
+	there, err := e.headManifest(ctx, ref)
+	if err == nil && there.header.Get(digestHeader) == desc.Digest.String() {
 		return nil
 	}
 	put := request{
@@ -248,6 +256,6 @@ func (e *endpoint) putManifest(ctx context.Context, desc ocispec.Descriptor, dat
 		size:   desc.Size,
 		body:   func() (io.ReadCloser, error) { return io.NopCloser(bytes.NewReader(data)), nil },
 	}
-	_, err := e.exchange(ctx, put, http.StatusOK, http.StatusCreated, http.StatusAccepted)
+	_, err = e.exchange(ctx, put, http.StatusOK, http.StatusCreated, http.StatusAccepted)
 	return err
 }

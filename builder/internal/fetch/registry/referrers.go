@@ -35,10 +35,18 @@ type Search struct {
 // It always asks, since a signature may be withdrawn. An answer other than "not found" is an error.
 func (r *Repository) Attachments(ctx context.Context, subject digest.Digest, search Search) ([]bundle.Attachment, error) {
 	var found []bundle.Attachment
+	var answered []*endpoint
+	asked := r
+	if reached := r.reached.Load(); reached != nil {
+		asked = &Repository{client: r.client, endpoints: *reached}
+	}
 	err := r.client.bounded(ctx, func() error {
-		return r.try(ctx, func(e *endpoint) error {
+		return asked.try(ctx, func(e *endpoint) error {
 			more, err := e.attachments(ctx, subject, search.Suffixes)
 			found = withNew(found, more)
+			if err == nil && !slices.Contains(answered, e) {
+				answered = append(answered, e)
+			}
 			if err == nil && (len(found) == 0 || search.Everywhere) {
 				return fmt.Errorf("%s: %w", e.host.name, errAskNext)
 			}
@@ -54,7 +62,8 @@ func (r *Repository) Attachments(ctx context.Context, subject digest.Digest, sea
 	}
 	// The others are out of reach, as the registry behind an air-gapped mirror is.
 	if len(failed) > 0 {
-		r.client.opts.Logger.Warn(fmt.Sprintf("taking it that nothing else is attached to %s, though not every registry answered: %v", subject, err))
+		r.reached.Store(&answered)
+		r.client.opts.Logger.Warn(fmt.Sprintf("taking it that nothing else is attached to %s or the rest of its image, though not every registry answered: %v", subject, err))
 	}
 	return found, nil
 }

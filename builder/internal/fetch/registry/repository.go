@@ -6,6 +6,7 @@ import (
 	"errors"
 	"slices"
 	"strings"
+	"sync/atomic"
 
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/fetch/retry"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/image"
@@ -17,6 +18,8 @@ type Repository struct {
 	client *Client
 	// endpoints end with the registry itself.
 	endpoints []*endpoint
+	// reached, once set, has those that are still asked for attachments, as the others were out of reach.
+	reached atomic.Pointer[[]*endpoint]
 }
 
 // Repository returns the repository of src.

@@ -44,6 +44,15 @@ func (e *statusError) badToken() bool {
 	return e.code == http.StatusUnauthorized
 }
 
+// proxyRefusal is a proxy's 407. Its own words are not quoted.
+func proxyRefusal() *statusError {
+	return &statusError{
+		peer:   "the proxy",
+		code:   http.StatusProxyAuthRequired,
+		remedy: "put its user and password in the proxy's URL, which is the registry's proxy in the spec, or else HTTPS_PROXY or HTTP_PROXY",
+	}
+}
+
 // statusOf returns the status that err stems from, or 0 if no answer came.
 func statusOf(err error) int {
 	var status *statusError
@@ -62,6 +71,9 @@ var (
 // tokens, so only a registry's code and message are quoted, and never what the request had as credentials.
 func readStatus(resp *http.Response) *statusError {
 	defer resp.Body.Close()
+	if resp.StatusCode == http.StatusProxyAuthRequired {
+		return proxyRefusal()
+	}
 	body, _ := io.ReadAll(io.LimitReader(resp.Body, 64<<10)) // the status says enough
 	e := &statusError{peer: resp.Request.URL.Host, code: resp.StatusCode}
 	var reply struct {
