@@ -366,6 +366,11 @@ func TestPruneCache(t *testing.T) {
 	r.writeHome("index.json", "{}")
 	_, err = PruneCache(t.Context(), PruneOptions{CacheDir: r.home})
 	r.wantError(err, "not a prebake cache")
+
+	// A layout that was once given as the cache has blobs of its own.
+	r.check(os.WriteFile(filepath.Join(r.opts.CacheDir, "oci-layout"), nil, 0o644))
+	_, err = PruneCache(t.Context(), PruneOptions{CacheDir: r.opts.CacheDir})
+	r.wantError(err, "is also an OCI layout")
 }
 
 type writerFunc func()

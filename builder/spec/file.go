@@ -41,11 +41,11 @@ type reader struct {
 	// logger may be nil.
 	logger *slog.Logger
 	// specs are the spec files that have been read. One that two others include counts once.
-	specs []fs.FileInfo
+	specs []specFile
 }
 
-// includer is a spec file whose includes are being read.
-type includer struct {
+// specFile is a spec file under the name by which it was reached.
+type specFile struct {
 	name string
 	info fs.FileInfo
 }
@@ -60,9 +60,10 @@ func (r *reader) read(name input.Text) (input.File, bool) {
 }
 
 // readSpec reads a spec file, to which the includes of chain have led.
-func (r *reader) readSpec(name input.Text, chain []includer) {
+func (r *reader) readSpec(name input.Text, chain []specFile) {
 	info, _ := os.Stat(name.Value) // reading it will show why it failed, and stdin needs none
-	if start := slices.IndexFunc(chain, func(i includer) bool { return os.SameFile(i.info, info) }); start >= 0 {
+	isSame := func(other specFile) bool { return os.SameFile(other.info, info) }
+	if start := slices.IndexFunc(chain, isSame); start >= 0 {
 		var names []string
 		for _, link := range chain[start:] {
 			names = append(names, link.name)
@@ -70,14 +71,14 @@ func (r *reader) readSpec(name input.Text, chain []includer) {
 		r.problems.Addf(name.At, "the includes form a cycle: %s includes %s: drop one of them", strings.Join(names, " includes "), name.Value)
 		return
 	}
-	if slices.ContainsFunc(r.specs, func(read fs.FileInfo) bool { return os.SameFile(read, info) }) {
+	if slices.ContainsFunc(r.specs, isSame) {
 		return
 	}
 	if len(r.specs) == maxSpecFiles {
 		r.problems.Addf(name.At, "%s is over the limit of %d spec files", name.Value, maxSpecFiles)
 		return
 	}
-	r.specs = append(r.specs, info)
+	r.specs = append(r.specs, specFile{name: name.Value, info: info})
 
 	file, ok := r.read(name)
 	if !ok {
@@ -88,7 +89,7 @@ func (r *reader) readSpec(name input.Text, chain []includer) {
 		return
 	}
 	for _, included := range r.paths(file, keys.Include) {
-		r.readSpec(included, append(chain, includer{name: file.Name, info: info}))
+		r.readSpec(included, append(chain, specFile{name: file.Name, info: info}))
 	}
 	r.addKeys(file, keys)
 }

@@ -8,6 +8,7 @@ import (
 	"log/slog"
 	"os"
 	"path/filepath"
+	"slices"
 
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/failure"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/input"
@@ -74,17 +75,17 @@ func Load(in Input) (Spec, error) {
 	} else if in.RequireLock {
 		r.problems.Add(input.Place{File: r.draft.lockFile}, errNoLock)
 	} else if !in.IgnoreLock {
-		r.warnOfUnusedLocks(files)
+		r.warnOfUnusedLock()
 	}
 	return check(*r.draft, r.problems)
 }
 
-// warnOfUnusedLocks is for a spec with no lock, one of whose earlier files has a lock beside it.
-func (r *reader) warnOfUnusedLocks(specFiles []string) {
-	for _, name := range specFiles {
-		if lockFile := lockBeside(name); r.logger != nil && exists(lockFile) {
-			r.logger.Warn(fmt.Sprintf("no lock is used, as there is none beside the last spec file: to obey %q, put %q last", lockFile, name))
-		}
+// warnOfUnusedLock is for a spec with no lock, in case one of its bases has one.
+func (r *reader) warnOfUnusedLock() {
+	i := slices.IndexFunc(r.specs, func(file specFile) bool { return exists(lockBeside(file.name)) })
+	if i >= 0 && r.logger != nil {
+		r.logger.Warn(fmt.Sprintf("no lock is used, as there is no %q, and %q serves only its own spec: run `prebake lock` with the same spec files",
+			r.draft.lockFile, lockBeside(r.specs[i].name)))
 	}
 }
 

@@ -196,6 +196,7 @@ func TestFilesThatAreNoSpec(t *testing.T) {
 		"pause: ./caf\xe9.tar":        "s.yaml:1: …as UTF-8",
 		"\n---\n\nimage: a":           `s.yaml:4: unknown key "image" in the spec: …"images"`,
 		"images: [[a]]":               "s.yaml:1: …must be a mapping",
+		"trust:\n- match: **":         "s.yaml:2: …quotes",
 		"{images: [a]} b":             "s.yaml: …not valid YAML",
 		"\x7fELF\x02\x00\x00":         "s.yaml: …not a text file",
 	} {

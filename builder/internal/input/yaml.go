@@ -139,6 +139,9 @@ func syntaxRemedy(text string, blamed int) error {
 		if strings.HasPrefix(strings.TrimLeft(line, " "), "\t") {
 			return errors.New("indent with spaces, not tabs")
 		}
+		if strings.Contains(line, ": **") || strings.Contains(line, ": *.") {
+			return errors.New("put quotes around a value that starts with *")
+		}
 		if strings.HasPrefix(line, "```") {
 			return errors.New("remove the Markdown fence (```) around it")
 		}

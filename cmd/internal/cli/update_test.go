@@ -230,7 +230,10 @@ func TestALockBesideAnEarlierSpecIsNotPassedOverInSilence(t *testing.T) {
 	g.write("app/prebake.yaml", g.in("pause: ~/pause:1"))
 	g.write("more.yaml", "version: 1")
 	g.run("lock -f app/prebake.yaml", 0)
-	g.run("fetch -f app/prebake.yaml -f more.yaml -o images.tar", 0, "no lock is used", filepath.Join("app", "prebake.lock"))
+	g.write("team.yaml", "include: [app/prebake.yaml]")
+	for _, files := range []string{"-f app/prebake.yaml -f more.yaml", "-f team.yaml"} {
+		g.run("fetch -o images.tar "+files, 0, "no lock is used", filepath.Join("app", "prebake.lock"))
+	}
 }
 
 func TestDiffNamesTheImagesOfALocalFile(t *testing.T) {

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/opencontainers/go-digest"
+	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
 
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/bundle"
 )
@@ -29,6 +30,9 @@ func Prune(ctx context.Context, dir string, unusedFor time.Duration, waiting fun
 			return removed, kept, fmt.Errorf("%q is not a prebake cache, so nothing was removed", dir)
 		}
 		return removed, kept, nil
+	}
+	if _, err := os.Stat(filepath.Join(dir, ocispec.ImageLayoutFile)); err == nil {
+		return removed, kept, fmt.Errorf("%q is also an OCI layout, whose blobs would go too, so nothing was removed: give the cache a folder of its own", dir)
 	}
 	alone, err := c.lock.TryLock()
 	if err == nil && !alone {
