@@ -72,21 +72,32 @@ func (n *Node) ReadsOtherConfig() string {
 
 // WillReadOtherConfig returns the config that containerd.service names now, if the running daemon is on another.
 func (n *Node) WillReadOtherConfig() string {
-	unit, err := unitCommand(n.Root)
-	if !n.Running || !n.HasService() || err != nil {
+	unit, known := n.serviceCommand()
+	if !n.Running || !known {
 		return ""
 	}
 	return n.otherConfig(unit)
 }
 
+// serviceCommand returns the command line of containerd.service, if the node has one that does not hide it.
+func (n *Node) serviceCommand() (c command, known bool) {
+	c, err := unitCommand(n.Root)
+	return c, err == nil && n.HasService()
+}
+
 func (n *Node) otherConfig(c command) string {
 	file := cmp.Or(c.config, defaultConfig)
-	theirs, _ := n.Root.Path(file)
-	ours, _ := n.Root.Path(n.Config.Path)
-	if theirs == ours {
+	if n.isSameFile(file, n.Config.Path) {
 		return ""
 	}
 	return file
+}
+
+// isSameFile follows links. Neither file need exist.
+func (n *Node) isSameFile(a, b string) bool {
+	first, _ := n.Root.Path(a)
+	second, _ := n.Root.Path(b)
+	return first == second
 }
 
 // AwaitServiceStart waits while containerd.service is starting, as it may be just after boot.

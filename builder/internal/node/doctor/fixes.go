@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/containerd"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/distro"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/receipt"
@@ -96,12 +97,22 @@ func (d *doctor) reconfigure() string {
 
 // onConfig is the fix for a --config, given now or to the bake, that should have named this file.
 func (d *doctor) onConfig(file string) string {
+	return d.withOptions(func(o *node.Options) { o.Config = file }, d.given.Config != "")
+}
+
+// withoutAddress is the fix for an --address that should have been left out.
+func (d *doctor) withoutAddress() string {
+	return d.withOptions(func(o *node.Options) { o.Address = "" }, d.given.Address != "")
+}
+
+// withOptions returns the command to run again with changed options: this doctor if they were given now, and else the bake.
+func (d *doctor) withOptions(change func(*node.Options), givenNow bool) string {
 	session := *d.Session
-	session.Config = file
+	change(&session.Options)
 	mended := *d
 	mended.Session = &session
-	mended.given.Config = file
-	if d.given.Config != "" {
+	change(&mended.given)
+	if givenNow {
 		return mended.command("doctor")
 	}
 	return mended.rebake()

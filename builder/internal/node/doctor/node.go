@@ -19,6 +19,7 @@ func (d *doctor) checkNode(ctx context.Context) {
 	} else if !n.Running && n.Booted() && !n.AwaitsBootConfig() {
 		d.find("containerd-not-running", Warning, "systemctl start containerd", "nothing listens at %s, so its store was read from disk", n.Address)
 	}
+	d.checkUnheeded()
 	if !n.CanPin() {
 		d.find("containerd-cannot-pin", Warning, "upgrade containerd to 1.6.22, 1.7.3 or later", "containerd %s does not report pins, so kubelet may delete any image", n.Release)
 	}
@@ -79,4 +80,14 @@ func (d *doctor) guardTrouble(ctx context.Context) *guard.Trouble {
 // restoresAtStart reports whether containerd is down, and has a guard that will fill its store when it starts.
 func (d *doctor) restoresAtStart() bool {
 	return !d.Node.Running && d.guarded
+}
+
+// checkUnheeded finds a --config or an --address, given now or to the bake, that containerd.service does not use.
+func (d *doctor) checkUnheeded() {
+	if file := d.ServiceConfig(); file != "" && !d.Node.Running {
+		d.find("config-not-read", Error, d.onConfig(file), "%s reads %s, and these findings go by %s", node.Service, file, d.Node.Config.Path)
+	}
+	if socket := d.ServiceAddress(); socket != "" {
+		d.find("address-not-served", Warning, d.withoutAddress(), "%s will listen at %s, and these findings go by %s", node.Service, socket, d.Node.Address)
+	}
 }

@@ -52,6 +52,10 @@ func (s *site) install(ctx context.Context, open Opener) (Outcome, error) {
 		return Outcome{}, fmt.Errorf("containerd runs on %s, but %s now names %s, which it will read from its next start: restart containerd, then run this again",
 			s.Node.Config.Path, node.Service, other)
 	}
+	if other := s.ServiceConfig(); other != "" && !s.Root.Exists(s.Node.Config.Path) {
+		return Outcome{}, fmt.Errorf("the node's %s does not exist, and %s reads %s: name that with --config, or leave the flag out",
+			s.Node.Config.Path, node.Service, other)
+	}
 	program, guarded, err := s.planGuard()
 	if err != nil {
 		return Outcome{}, err
