@@ -226,3 +226,20 @@ func TestForgettingASourceReleasesAllOfItsImages(t *testing.T) {
 	}
 	r.equal("the list", r.listed(""), "default "+pauseName+" whole")
 }
+
+func TestWhatAnImageOrAGroupLosesIsSaid(t *testing.T) {
+	r := booted(t, "2.4")
+	web := testnode.PauseImage(t, "web")
+	stable := r.registry.Push("web:stable", web)
+	numbered := r.registry.Push("web:1", web)
+	r.bake("")
+	r.bakeGroup("a", "--dockershim-socket "+stable)
+	r.bakeGroup("b", numbered)
+
+	r.contains(strings.Join(r.bakeGroup("a", "--dry-run --prune "+r.app).Warnings, "\n"), "no group wants the name "+stable)
+	r.contains(r.Run("prebake forget --group a --prune").Stderr, "no group wants the name "+stable)
+	if r.has(stable) || !r.has(numbered) {
+		t.Errorf("got:\n%s", r.Must("crictl images"))
+	}
+	r.contains(strings.Join(r.bake("").Warnings, "\n"), "--dockershim-socket")
+}

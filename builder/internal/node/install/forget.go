@@ -43,6 +43,9 @@ func Forget(ctx context.Context, t node.Target, f Forgetting) (Forgotten, error)
 		if previous.Pause() != nil && next.Pause() == nil {
 			t.Log.Warn("the pause image is no longer guarded: if it is deleted, no pod can start")
 		}
+		for _, loss := range lossesOf(previous, &next) {
+			t.Log.Warn(loss)
+		}
 		out.Released = releasedBy(previous, &next)
 		return f.commit(ctx, s, previous, &next, out.Released)
 	})

@@ -41,6 +41,19 @@ func pairsOf(images []receipt.Image) []receipt.Pin {
 	return pairs
 }
 
+func pairSet(images []receipt.Image) map[receipt.Pin]bool {
+	set := map[receipt.Pin]bool{}
+	for _, pair := range pairsOf(images) {
+		set[pair] = true
+	}
+	return set
+}
+
+// hasAnyName reports whether pairs has image under one of its names.
+func hasAnyName(image receipt.Image, pairs map[receipt.Pin]bool) bool {
+	return slices.ContainsFunc(pairsOf([]receipt.Image{image}), func(pair receipt.Pin) bool { return pairs[pair] })
+}
+
 // without returns those of pins that are not among others, each once.
 func without(pins, others []receipt.Pin) []receipt.Pin {
 	skip := map[receipt.Pin]bool{}

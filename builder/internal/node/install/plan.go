@@ -54,6 +54,10 @@ func (s *site) newBake(ctx context.Context, source *Source, want *receipt.Receip
 			return nil, err
 		}
 	}
+	for _, loss := range lossesOf(s.previous, want) {
+		s.warnf("%s", loss)
+	}
+	s.warnOfDroppedSettings(want)
 	inUse := planPins(s.previous, want, listed, s.Node.Config.SandboxImage.Value)
 	isOthers := func(entry receipt.Image) bool { return !entry.Pause && entry.Group != s.group() }
 	return &bake{

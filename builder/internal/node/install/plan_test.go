@@ -5,6 +5,7 @@ package install
 import (
 	"fmt"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/opencontainers/go-digest"
@@ -155,5 +156,30 @@ func TestPlanPrune(t *testing.T) {
 				t.Errorf("left for a later prune: %v", plan.later)
 			}
 		})
+	}
+}
+
+func TestLossesOfImagesThatStay(t *testing.T) {
+	const byDigest = "registry.test/app@sha256:1"
+	unpinned := entry("b", "app", app, byDigest)
+	unpinned.Pin = false
+	for name, c := range map[string]struct {
+		previous, next *receipt.Receipt
+		want           string
+	}{
+		"nothing":      {receiptOf(entry("a", "app", app), entry("b", "app", app)), receiptOf(entry("b", "app", app)), ""},
+		"a first bake": {nil, receiptOf(entry("a", "app", app)), ""},
+		"a release":    {receiptOf(entry("a", "app", app)), receiptOf(), ""},
+		"a moved tag":  {receiptOf(entry("a", "app", app, byDigest)), receiptOf(entry("a", "newer", app), entry("b", "app", byDigest)), ""},
+		"an alias":     {receiptOf(entry("a", "app", app, alias)), receiptOf(entry("a", "app", app)), "no group wants the name " + alias},
+		"the pin":      {receiptOf(entry("a", "app", app, byDigest), unpinned), receiptOf(unpinned), "app loses its pin"},
+	} {
+		got := lossesOf(c.previous, c.next)
+		if c.want == "" && len(got) == 0 {
+			continue
+		}
+		if c.want == "" || len(got) != 1 || !strings.Contains(got[0], c.want) {
+			t.Errorf("%s: got %q, want %q", name, got, c.want)
+		}
 	}
 }

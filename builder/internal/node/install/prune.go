@@ -25,13 +25,10 @@ type Released struct {
 
 // releasedBy returns the images of previous, which may be nil, that next wants under none of their names.
 func releasedBy(previous, next *receipt.Receipt) []Released {
-	wanted := map[receipt.Pin]bool{}
-	for _, pair := range pairsOf(next.Images) {
-		wanted[pair] = true
-	}
+	wanted := pairSet(next.Images)
 	var released []Released
 	for _, image := range previous.Merged() {
-		if !slices.ContainsFunc(pairsOf([]receipt.Image{image}), func(pair receipt.Pin) bool { return wanted[pair] }) {
+		if !hasAnyName(image, wanted) {
 			released = append(released, Released{Image: image})
 		}
 	}

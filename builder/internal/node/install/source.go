@@ -86,7 +86,8 @@ func (b baseBlobs) Open(ctx context.Context, blob ocispec.Descriptor) (io.ReadCl
 
 func lacksBase(delta *bundle.Delta, layer ocispec.Descriptor) error {
 	return failure.NotFound.Mark(fmt.Errorf(
-		"this node has no sound copy of the layer %s, which the delta leaves out: install its base %s first, or make a whole bundle with prebake join -o FILE BASE DELTA",
+		"this node has no sound copy of the layer %s, which the delta leaves out: install its base %s first, or make a whole bundle with prebake join -o FILE BASE DELTA. "+
+			"If that base is a receipt, fetch again --since this node's own, or with no --since",
 		layer.Digest, delta.Base))
 }
 
