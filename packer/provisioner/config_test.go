@@ -45,6 +45,8 @@ func TestMistakes(t *testing.T) {
 		`guest_environment = { "A B" = "c" }`:                         "not the name of a variable",
 		`group = "Team A"`:                                            `"Team A"`,
 		`guard_path = "bin/prebake"`:                                  "a whole path",
+		`snapshotter = [""]`:                                          `name "" is not valid`,
+		"report_file = \"./a.json\"\ninventory_file = \"a.json\"":     "its own name",
 		`snapshotter = ["soci", "a b"]`:                               `name "a b" is not valid`,
 		`device = "sdf"`:                                              "a path on the guest",
 		`layout = "containerd"`:                                       "set device",

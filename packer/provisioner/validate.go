@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"maps"
 	"os"
+	"path/filepath"
 	"regexp"
 	"slices"
 	"strings"
@@ -46,7 +47,7 @@ func (c *Config) checkNode() error {
 		GuardPath: settings.Known(c.GuardPath),
 	}
 	for _, name := range c.Snapshotter {
-		if settings.Known(name) != "" {
+		if settings.Known(name) == name {
 			opts.Snapshotters = append(opts.Snapshotters, name)
 		}
 	}
@@ -129,7 +130,7 @@ func (c *Config) checkReportFile() error {
 	if info, err := os.Stat(c.InventoryFile); err == nil && info.IsDir() {
 		return fmt.Errorf("inventory_file %q is a folder: name a file", c.InventoryFile)
 	}
-	if name := settings.Known(c.InventoryFile); name != "" && name == c.ReportFile {
+	if name := settings.Known(c.InventoryFile); name != "" && filepath.Clean(name) == filepath.Clean(c.ReportFile) {
 		return errors.New("inventory_file would replace report_file: give each its own name")
 	}
 	return nil
