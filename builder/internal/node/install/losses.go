@@ -15,8 +15,8 @@ import (
 // previous may be nil.
 func lossesOf(previous, next *receipt.Receipt) []string {
 	wantedNames := namesOf(next.Images)
-	wanted := pairSet(next.Images)
-	guarded := pairSet(next.Guarded())
+	wanted := setOf(pairsOf(next.Images))
+	guarded := setOf(pairsOf(next.Guarded()))
 	var losses []string
 	for _, image := range previous.Merged() {
 		if !hasAnyName(image, wanted) {

@@ -41,10 +41,10 @@ func pairsOf(images []receipt.Image) []receipt.Pin {
 	return pairs
 }
 
-func pairSet(images []receipt.Image) map[receipt.Pin]bool {
+func setOf(pins []receipt.Pin) map[receipt.Pin]bool {
 	set := map[receipt.Pin]bool{}
-	for _, pair := range pairsOf(images) {
-		set[pair] = true
+	for _, pin := range pins {
+		set[pin] = true
 	}
 	return set
 }
@@ -56,10 +56,7 @@ func hasAnyName(image receipt.Image, pairs map[receipt.Pin]bool) bool {
 
 // without returns those of pins that are not among others, each once.
 func without(pins, others []receipt.Pin) []receipt.Pin {
-	skip := map[receipt.Pin]bool{}
-	for _, pin := range others {
-		skip[pin] = true
-	}
+	skip := setOf(others)
 	var rest []receipt.Pin
 	for _, pin := range pins {
 		if !skip[pin] {

@@ -25,7 +25,7 @@ type Released struct {
 
 // releasedBy returns the images of previous, which may be nil, that next wants under none of their names.
 func releasedBy(previous, next *receipt.Receipt) []Released {
-	wanted := pairSet(next.Images)
+	wanted := setOf(pairsOf(next.Images))
 	var released []Released
 	for _, image := range previous.Merged() {
 		if !hasAnyName(image, wanted) {
@@ -71,10 +71,7 @@ func planPrune(names, lifted []receipt.Pin, want *receipt.Receipt, listed *conta
 	for _, image := range want.Images {
 		wantedIDs[image.ID()] = true
 	}
-	isLifted := map[receipt.Pin]bool{}
-	for _, pin := range lifted {
-		isLifted[pin] = true
-	}
+	isLifted := setOf(lifted)
 	// others has each image's names, but for those that the receipt wants and its ID.
 	others := map[digest.Digest]int{}
 	pinned := map[digest.Digest]bool{}
