@@ -1,7 +1,7 @@
 package discover
 
 import (
-	"regexp"
+	"path"
 	"slices"
 	"strings"
 	"unicode"
@@ -186,8 +186,8 @@ func hintOf(words []string) hint {
 	return noHint
 }
 
-// fileExtension matches the end of a ConfigMap's key, which says nothing of what the file holds.
-var fileExtension = regexp.MustCompile(`\.(json|ya?ml|toml|txt|list|conf|cfg|ini|properties)$`)
+// fileExtensions end a ConfigMap's key, and say nothing of what the file holds.
+var fileExtensions = []string{".json", ".yaml", ".yml", ".toml", ".txt", ".list", ".conf", ".cfg", ".ini", ".properties"}
 
 // wordsOf splits a key in any style into lower-case words: agentImage, AGENT_IMAGE, --agent-image, agent.image.
 func wordsOf(key string) []string {
@@ -195,8 +195,11 @@ func wordsOf(key string) []string {
 	if len(key) > maxKeyLength {
 		return nil
 	}
+	if extension := path.Ext(key); slices.Contains(fileExtensions, extension) {
+		key = strings.TrimSuffix(key, extension)
+	}
 	var spaced strings.Builder
-	runes := []rune(fileExtension.ReplaceAllString(key, ""))
+	runes := []rune(key)
 	for i, r := range runes {
 		if startsWord(runes, i) {
 			spaced.WriteByte(' ')
