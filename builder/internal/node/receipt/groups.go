@@ -1,7 +1,6 @@
 package receipt
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"regexp"
@@ -17,11 +16,6 @@ func CheckGroup(name string) error {
 		return fmt.Errorf("the group name %.80q is not valid: use up to 63 letters, digits, dots, dashes and underscores, starting with a letter or a digit", name)
 	}
 	return nil
-}
-
-// GroupName returns the group that an entry belongs to.
-func (i Image) GroupName() string {
-	return cmp.Or(i.Group, DefaultGroup)
 }
 
 // HasGroups reports whether any image belongs to a named group.
