@@ -8,7 +8,6 @@ import (
 	"reflect"
 	"regexp"
 	"slices"
-	"strings"
 
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/image"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/input"
@@ -108,12 +107,12 @@ func (c checker) fitsEarlier(d draftRegistry, earlier []draftRegistry) bool {
 func (c checker) mirrors(list []input.Text) []string {
 	var mirrors []string
 	for _, typed := range list {
-		host, prefix, err := image.ParseRegistry(typed.Value)
+		mirror, err := image.ParseMirror(typed.Value)
 		if err != nil {
 			c.problems.Addf(typed.At, "mirror: %w", err)
 			continue
 		}
-		mirrors = append(mirrors, strings.TrimSuffix(host+"/"+prefix, "/"))
+		mirrors = append(mirrors, mirror.String())
 	}
 	return mirrors
 }

@@ -63,7 +63,8 @@ type Pause struct {
 type Registry struct {
 	// Host is as in an image's name, with its port if it has one.
 	Host string `yaml:"host"`
-	// Mirrors are tried in order before the registry itself. Each is "HOST[/PREFIX]", and may have an entry of its own.
+	// Mirrors are tried in order before the registry itself. Each is "HOST[/PREFIX]", or the URL of a registry API,
+	// which ends in "/v2/". A mirror's host may have an entry of its own.
 	Mirrors []string `yaml:"mirrors,omitempty"`
 	// PlainHTTP uses no TLS. A loopback registry does not need it.
 	PlainHTTP bool `yaml:"plain_http,omitempty"`

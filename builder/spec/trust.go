@@ -12,6 +12,9 @@ type TrustRule struct {
 	CosignKeys []string  `yaml:"cosign_keys,omitempty"`
 	Keyless    *Keyless  `yaml:"keyless,omitempty"`
 	Notation   *Notation `yaml:"notation,omitempty"`
+	// SignatureRepository is where the publisher keeps cosign's signatures, if not beside the image.
+	// The default is the environment variable COSIGN_REPOSITORY. The image's own repository is always searched too.
+	SignatureRepository string `yaml:"signature_repository,omitempty"`
 	// Unsigned lets the images pass unchecked.
 	Unsigned bool `yaml:"unsigned,omitempty"`
 }

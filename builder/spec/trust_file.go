@@ -31,6 +31,8 @@ type ruleKeys struct {
 	Keyless    input.Mapping[keylessKeys]  `yaml:"keyless"`
 	Notation   input.Mapping[notationKeys] `yaml:"notation"`
 	Unsigned   input.Bool                  `yaml:"unsigned"`
+
+	SignatureRepository input.Scalar `yaml:"signature_repository"`
 }
 
 type keylessKeys struct {
@@ -104,7 +106,7 @@ func readRule(file input.File, written input.Mapping[ruleKeys], problems *input.
 	notation, notationOK := keys.Notation.Open(file, "notation", problems)
 	path := func(name input.Scalar) string { return pathFrom(filepath.Dir(file.Name), name.String()) }
 
-	rule := TrustRule{Match: keys.Match.String(), Unsigned: keys.Unsigned.IsTrue()}
+	rule := TrustRule{Match: keys.Match.String(), Unsigned: keys.Unsigned.IsTrue(), SignatureRepository: keys.SignatureRepository.String()}
 	for _, key := range keys.CosignKeys {
 		rule.CosignKeys = append(rule.CosignKeys, path(key))
 	}
@@ -187,6 +189,14 @@ func ruleMistakes(r TrustRule) []string {
 	}
 	if slices.Contains(r.CosignKeys, "") {
 		mistakes = append(mistakes, "the file name of a cosign key is empty")
+	}
+	if r.SignatureRepository != "" {
+		if _, err := image.ParseRepository(r.SignatureRepository); err != nil {
+			mistakes = append(mistakes, "signature_repository: "+err.Error())
+		}
+		if r.Notation != nil || r.Unsigned {
+			mistakes = append(mistakes, "signature_repository is only for cosign_keys and keyless")
+		}
 	}
 	if r.Keyless != nil {
 		mistakes = append(mistakes, keylessMistakes(*r.Keyless)...)

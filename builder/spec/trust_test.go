@@ -59,6 +59,9 @@ func TestMistakesInATrustFile(t *testing.T) {
 		"trust: [{match: '**', keyless: {identity: a}}]":             "needs an issuer",
 		"trust: [{match: '**', keyless: {identity_regexp: '('}}]":    "identity_regexp",
 		"trust: [{match: '**', notation: {trust_store: a}}]":         "needs trust_policy",
+
+		"trust: [{match: '**', cosign_keys: a.pub, signature_repository: 'a.io/sigs:latest'}]": "write only the repository",
+		"trust: [{match: '**', unsigned: true, signature_repository: a.io/sigs}]":              "only for cosign_keys and keyless",
 	} {
 		inFolder(t, "trust.yaml", content)
 		if _, err := LoadTrust("trust.yaml", nil); err == nil || !strings.Contains(err.Error(), want) {

@@ -102,8 +102,13 @@ func registryHosts(s spec.Spec) (map[string]bool, error) {
 			continue
 		}
 		for _, mirror := range registry.Mirrors {
-			host, _, _ := strings.Cut(mirror, "/")
+			host, _, _ := strings.Cut(strings.TrimPrefix(strings.TrimPrefix(mirror, "https://"), "http://"), "/")
 			hosts[host] = true
+		}
+	}
+	for _, rule := range s.Trust {
+		if named, err := reference.ParseNormalizedNamed(rule.SignatureRepository); err == nil {
+			hosts[reference.Domain(named)] = true
 		}
 	}
 	return hosts, nil

@@ -46,6 +46,8 @@ type rule struct {
 	pattern image.Pattern
 	// verifier is nil if the rule asks for no signature.
 	verifier verifier
+	// signatureRepository is the rule's signature_repository. It may be empty.
+	signatureRepository string
 }
 
 // alike reports whether the rule asks the same of two repositories. A Notation trust policy has scopes of its own.
@@ -76,7 +78,7 @@ func loadRule(stated spec.TrustRule, opts Options) (rule, error) {
 	if err != nil {
 		return rule{}, err
 	}
-	loaded := rule{pattern: pattern}
+	loaded := rule{pattern: pattern, signatureRepository: stated.SignatureRepository}
 	switch {
 	case len(stated.CosignKeys) > 0:
 		loaded.verifier, err = loadKeys(stated.CosignKeys)

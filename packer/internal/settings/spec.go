@@ -101,7 +101,7 @@ func (i Image) known() spec.Image {
 type Registry struct {
 	// The host as in an image's name, with its port if it has one.
 	Host string `mapstructure:"host" required:"true"`
-	// Registries to try first, each as `HOST[/PREFIX]`.
+	// Registries to try first, each as `HOST[/PREFIX]`, or as the URL of its API, which ends in `/v2/`.
 	Mirrors []string `mapstructure:"mirrors"`
 	// Use no TLS. A loopback registry does not need this.
 	PlainHTTP bool `mapstructure:"plain_http"`

@@ -125,21 +125,22 @@ func (c *Client) settings(hostname string) spec.Registry {
 	return spec.Registry{}
 }
 
-func (c *Client) endpoint(hostname, path, actions string) (*endpoint, error) {
+func (c *Client) endpoint(server image.Mirror, path, actions string) (*endpoint, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	key := hostname + "/" + path + ":" + actions
+	hostname := server.Host
+	key := hostname + server.APIRoot + path + ":" + actions
 	if e := c.endpoints[key]; e != nil {
 		return e, nil
 	}
 	if c.hosts[hostname] == nil {
-		h, err := c.newHost(hostname)
+		h, err := c.newHost(hostname, server.PlainHTTP)
 		if err != nil {
 			return nil, fmt.Errorf("registry %q: %w", hostname, err)
 		}
 		c.hosts[hostname] = h
 	}
-	c.endpoints[key] = &endpoint{host: c.hosts[hostname], path: path, actions: actions}
+	c.endpoints[key] = &endpoint{host: c.hosts[hostname], apiRoot: server.APIRoot, path: path, actions: actions}
 	return c.endpoints[key], nil
 }
 

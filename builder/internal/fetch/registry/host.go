@@ -44,8 +44,9 @@ type host struct {
 	ailing    atomic.Bool
 }
 
-func (c *Client) newHost(name string) (*host, error) {
+func (c *Client) newHost(name string, plainHTTP bool) (*host, error) {
 	settings := c.settings(name)
+	settings.PlainHTTP = settings.PlainHTTP || plainHTTP
 	h := &host{name: name, address: name, client: c, allowsHTTP: settings.PlainHTTP, userAgent: "prebake/" + version.String()}
 	if name == dockerHub {
 		h.address = "registry-1.docker.io"

@@ -17,6 +17,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/bundle"
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/image"
 )
 
 // Pusher copies the images of one bundle into one registry, an image at a time.
@@ -85,7 +86,7 @@ func digestSet(blobs []ocispec.Descriptor) map[digest.Digest]bool {
 // Push copies target into the repository at path, under each tag, and returns the digest that it has there.
 // That differs only if the registry refuses entries of an index that none of the bundle's platforms runs.
 func (p *Pusher) Push(ctx context.Context, target ocispec.Descriptor, path string, tags []string) (digest.Digest, error) {
-	e, err := p.client.endpoint(p.hostname, path, "pull,push")
+	e, err := p.client.endpoint(image.Mirror{Host: p.hostname, APIRoot: image.DefaultAPIRoot}, path, "pull,push")
 	if err != nil {
 		return "", err
 	}

@@ -13,12 +13,13 @@ import (
 	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
 
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/bundle"
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/image"
 )
 
 // PushAttachment copies an attachment into the repository at path, so that it is found there as it was at its source.
 // What is attached there already stays.
 func (p *Pusher) PushAttachment(ctx context.Context, a bundle.Attachment, path string) error {
-	e, err := p.client.endpoint(p.hostname, path, "pull,push")
+	e, err := p.client.endpoint(image.Mirror{Host: p.hostname, APIRoot: image.DefaultAPIRoot}, path, "pull,push")
 	if err != nil {
 		return err
 	}

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"slices"
 	"strings"
 	"sync/atomic"
 
@@ -25,9 +24,16 @@ type Repository struct {
 // Repository returns the repository of src.
 func (c *Client) Repository(src image.Source) (*Repository, error) {
 	r := &Repository{client: c}
-	for _, base := range append(slices.Clone(c.settings(src.Host()).Mirrors), src.Host()) {
-		hostname, path, _ := strings.Cut(base+"/"+src.RepositoryPath(), "/")
-		e, err := c.endpoint(hostname, path, "pull")
+	var servers []image.Mirror
+	for _, stated := range c.settings(src.Host()).Mirrors {
+		mirror, err := image.ParseMirror(stated)
+		if err != nil {
+			return nil, err
+		}
+		servers = append(servers, mirror)
+	}
+	for _, server := range append(servers, image.Mirror{Host: src.Host(), APIRoot: image.DefaultAPIRoot}) {
+		e, err := c.endpoint(server, strings.TrimPrefix(server.Prefix+"/"+src.RepositoryPath(), "/"), "pull")
 		if err != nil {
 			return nil, err
 		}

@@ -22,6 +22,7 @@ const maxRedirects = 10
 // endpoint is a repository on one host, with the right to do actions there.
 type endpoint struct {
 	host          *host
+	apiRoot       string
 	path, actions string
 
 	mu    sync.Mutex
@@ -107,7 +108,7 @@ func (e *endpoint) follow(ctx context.Context, r request, authorization string) 
 	h := e.host
 	u := r.url
 	if u == nil {
-		u = h.url("/v2/" + e.path + "/" + r.path)
+		u = h.url(e.apiRoot + e.path + "/" + r.path)
 		u.RawQuery = r.query.Encode()
 	}
 	guest := "" // an anonymous token for u, when that is another registry
