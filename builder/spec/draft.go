@@ -14,6 +14,7 @@ type draft struct {
 	images     []draftImage
 	registries []draftRegistry
 	trust      []draftRule
+	ignore     []input.Text
 	lock       *Lock
 	lockFile   string
 	// sharesLock lets the lock have entries for other sources.
@@ -48,6 +49,7 @@ func check(d draft, problems *input.Problems) (Spec, error) {
 		Images:     c.images(d.images),
 		Registries: c.registries(d.registries),
 		Trust:      c.trust(d.trust),
+		Ignore:     c.ignore(d.ignore),
 		Lock:       d.lock,
 		LockFile:   d.lockFile,
 	}

@@ -24,6 +24,7 @@ type specKeys struct {
 	ImagesFrom   input.List[input.Scalar]                `yaml:"images_from"`
 	Manifests    input.List[input.Scalar]                `yaml:"manifests"`
 	ManifestsAll input.List[input.Scalar]                `yaml:"manifests_all"`
+	Ignore       input.List[input.Scalar]                `yaml:"ignore"`
 	Registries   input.List[input.Mapping[registryKeys]] `yaml:"registries"`
 	Trust        input.List[input.Mapping[ruleKeys]]     `yaml:"trust"`
 }
@@ -42,6 +43,8 @@ type reader struct {
 	logger *slog.Logger
 	// specs are the spec files that have been read. One that two others include counts once.
 	specs []specFile
+	// manifests are those that [reader.readManifests] has yet to read.
+	manifests []manifestSource
 }
 
 // specFile is a spec file under the name by which it was reached.
@@ -108,8 +111,8 @@ func (r *reader) addKeys(file input.File, keys specKeys) {
 	for _, list := range r.paths(file, keys.ImagesFrom) {
 		r.readList(list)
 	}
-	r.readManifests(r.paths(file, keys.Manifests), onlyPods)
-	r.readManifests(r.paths(file, keys.ManifestsAll), withMentions)
+	r.addManifests(file.Name, r.paths(file, keys.Manifests), r.paths(file, keys.ManifestsAll))
+	r.draft.ignore = append(r.draft.ignore, input.TextsIn(file, keys.Ignore)...)
 	for i := first; i < len(r.draft.images); i++ {
 		r.draft.images[i].spec = file.Name
 	}

@@ -59,6 +59,7 @@ func Load(in Input) (Spec, error) {
 	for _, name := range input.Texts(files...) {
 		r.readSpec(name, nil)
 	}
+	r.readManifests()
 	r.warnOfNarrowing()
 	r.draft.pause = r.draft.pause.overridden(in)
 	r.draft.add(in.Platforms, in.Images, in.Registries)
@@ -66,8 +67,8 @@ func Load(in Input) (Spec, error) {
 	for _, name := range input.Texts(in.ImagesFrom...) {
 		r.readList(name)
 	}
-	r.readManifests(input.Texts(in.Manifests...), onlyPods)
-	r.readManifests(input.Texts(in.ManifestsAll...), withMentions)
+	r.addManifests("", input.Texts(in.Manifests...), input.Texts(in.ManifestsAll...))
+	r.readManifests()
 	r.draft.sharesLock = in.namesSingleImages()
 	r.draft.lockFile = in.lockFile(files)
 	if in.readsLock(r.draft.lockFile) {

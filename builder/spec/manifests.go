@@ -8,6 +8,7 @@ import (
 	"log/slog"
 
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/discover"
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/image"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/input"
 )
 
@@ -174,33 +175,73 @@ func warnOf(found discover.Result, takesMentions bool, logger *slog.Logger) {
 	}
 }
 
-// What [reader.readManifests] takes.
-const (
-	onlyPods     = false
-	withMentions = true
-)
+// manifestSource is a file or folder of manifests from which a spec takes images.
+type manifestSource struct {
+	name input.Text
+	// spec is the spec file that names the manifests. It is empty for a flag or a setting.
+	spec          string
+	takesMentions bool
+}
+
+// addManifests queues manifests for [reader.readManifests]. Mentions are taken only from those in all.
+func (r *reader) addManifests(specFile string, podsOnly, all []input.Text) {
+	for _, name := range podsOnly {
+		r.manifests = append(r.manifests, manifestSource{name: name, spec: specFile})
+	}
+	for _, name := range all {
+		r.manifests = append(r.manifests, manifestSource{name: name, spec: specFile, takesMentions: true})
+	}
+}
 
 var errNoImages = errors.New("the manifests name no image: did the command that wrote them fail?")
 
-// readManifests adds the images of manifests. What may hide one of a pod's is a mistake, as nobody reviews this list.
-func (r *reader) readManifests(names []input.Text, takesMentions bool) {
-	for _, name := range names {
+// readManifests adds the images of the queued manifests to the draft. Call it after all spec files are read,
+// because the ignore patterns of every file apply. Anything that may hide a pod's image is an error,
+// since nobody reviews this list.
+func (r *reader) readManifests() {
+	ignored := parseIgnore(r.draft.ignore, new(input.Problems)) // checker.ignore reports invalid patterns
+	for _, source := range r.manifests {
 		before := r.problems.Count()
-		found := discover.Scan(r.stdin, []string{name.Value}, r.problems).RefuseGaps(r.problems)
-		warnOf(found, takesMentions, r.logger)
-		images := found.Uses
-		if takesMentions {
-			images = append(images, found.OnlyMentioned()...)
+		found := discover.Scan(r.stdin, []string{source.name.Value}, r.problems).RefuseGaps(r.problems)
+		namesImages := len(found.Uses) > 0 || source.takesMentions && len(found.Mentions) > 0
+		if !namesImages && r.problems.Count() == before {
+			r.problems.Add(source.name.At, input.Problem{At: input.Place{File: source.name.Value}, Err: errNoImages})
 		}
-		if len(images) == 0 && r.problems.Count() == before {
-			r.problems.Add(name.At, input.Problem{At: input.Place{File: name.Value}, Err: errNoImages})
+		found = found.Without(ignored)
+		warnOf(found, source.takesMentions, r.logger)
+		images := found.Uses
+		if source.takesMentions {
+			images = append(images, found.OnlyMentioned()...)
 		}
 		seen := map[string]bool{}
 		for _, image := range images {
 			if !seen[image.Name] {
 				seen[image.Name] = true
-				r.draft.images = append(r.draft.images, draftImage{source: input.Text{Value: image.Name, At: image.At}})
+				r.draft.images = append(r.draft.images, draftImage{source: input.Text{Value: image.Name, At: image.At}, spec: source.spec})
 			}
 		}
 	}
+	r.manifests = nil
+}
+
+// ignore returns the ignore patterns in full, sorted and without duplicates.
+func (c checker) ignore(written []input.Text) []string {
+	var texts []string
+	for _, pattern := range parseIgnore(written, c.problems) {
+		texts = append(texts, pattern.String())
+	}
+	return union(texts)
+}
+
+func parseIgnore(written []input.Text, problems *input.Problems) image.Patterns {
+	var patterns image.Patterns
+	for _, text := range written {
+		pattern, err := image.ParsePattern(text.Value)
+		if err != nil {
+			problems.Addf(text.At, "ignore: %w", err)
+			continue
+		}
+		patterns = append(patterns, pattern)
+	}
+	return patterns
 }

@@ -89,3 +89,29 @@ func TestManifestsThatMayHideAnImageAreRefusedAsASource(t *testing.T) {
 	_, err := Load(Input{File: "prebake.yaml"})
 	wantLines(t, err, "absent: …", "half.yaml:7: …unrendered", "prebake.yaml:2: empty.yaml: …no image")
 }
+
+func TestIgnoredImagesAreNotTakenFromManifests(t *testing.T) {
+	inFolder(t,
+		"base/operator.yaml", operator,
+		"base/prebake.yaml", "manifests_all: [operator.yaml]\nignore: [Example.com/scratch/**]",
+		"job.yaml", "containers: [{name: job, image: example.com/scratch/job}, {name: kept, image: 'example.com/kept:1'}]",
+		"prebake.yaml", "include: [base/prebake.yaml]\nignore: [example.com/agent]\nimages: [example.com/scratch/named:1]",
+	)
+	var log strings.Builder
+	got := mustLoad(t, Input{File: "prebake.yaml", Manifests: []string{"job.yaml"}, Logger: slog.New(slog.NewTextHandler(&log, nil))})
+	if diff := cmp.Diff([]string{"example.com/kept:1", "example.com/operator:1", "example.com/scratch/named:1"}, sources(got)); diff != "" {
+		t.Error(diff)
+	}
+	if diff := cmp.Diff([]string{"example.com/agent", "example.com/scratch/**"}, got.Ignore); diff != "" {
+		t.Error(diff)
+	}
+	if strings.Contains(log.String(), "scratch/job") {
+		t.Errorf("warned of an ignored image:\n%s", &log)
+	}
+}
+
+func TestAnIgnorePatternThatMatchesNothingIsRefused(t *testing.T) {
+	inFolder(t, "prebake.yaml", "ignore:\n- example.com/app:1\n- busybox")
+	_, err := Load(Input{File: "prebake.yaml"})
+	wantLines(t, err, "prebake.yaml:2: …no scheme, tag or digest", "prebake.yaml:3: …names no registry")
+}

@@ -38,6 +38,9 @@ type Spec struct {
 	Registries []Registry `yaml:"registries,omitempty"`
 	// Trust says who must have signed the images. With no rule, no signature is checked.
 	Trust []TrustRule `yaml:"trust,omitempty"`
+	// Ignore holds patterns of repositories, written as [TrustRule.Match] is. A matching image is never taken from
+	// manifests, suggested, or reported as missing. An image that the spec or an image list names is still baked.
+	Ignore []string `yaml:"ignore,omitempty"`
 
 	// Lock fixes the digest of each source, if set. It must fit the spec.
 	Lock *Lock `yaml:"-"`
@@ -85,7 +88,7 @@ type Registry struct {
 // Normalize returns s with its defaults filled in, its names in full, and its images merged and sorted,
 // or every mistake in it. It leaves Platforms empty if it was. It reads no file.
 func (s Spec) Normalize() (Spec, error) {
-	d := draft{pause: draftPauseOf(s.Pause), lock: s.Lock, lockFile: s.LockFile, trust: draftRulesOf(s.Trust)}
+	d := draft{pause: draftPauseOf(s.Pause), lock: s.Lock, lockFile: s.LockFile, trust: draftRulesOf(s.Trust), ignore: input.Texts(s.Ignore...)}
 	d.add(s.Platforms, s.Images, s.Registries)
 	return check(d, new(input.Problems))
 }

@@ -9,10 +9,12 @@ import (
 	"fmt"
 	"io"
 	"log/slog"
+	"slices"
 	"strings"
 
 	"go.yaml.in/yaml/v3"
 
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/image"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/input"
 )
 
@@ -82,6 +84,14 @@ func (r Result) RefuseGaps(problems *input.Problems) Result {
 		}
 	}
 	r.Skipped = harmless
+	return r
+}
+
+// Without returns r without the images that the patterns match.
+func (r Result) Without(ignored image.Patterns) Result {
+	isIgnored := func(found Image) bool { return ignored.MatchImage(found.Name) }
+	r.Uses = slices.DeleteFunc(slices.Clone(r.Uses), isIgnored)
+	r.Mentions = slices.DeleteFunc(slices.Clone(r.Mentions), isIgnored)
 	return r
 }
 

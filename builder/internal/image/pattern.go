@@ -3,6 +3,7 @@ package image
 import (
 	"fmt"
 	"regexp"
+	"slices"
 	"strings"
 )
 
@@ -59,4 +60,16 @@ func (p Pattern) String() string { return p.text }
 func (p Pattern) Covers(other Pattern) bool {
 	// No pattern holds a "~", so only a wildcard can match one, and only "**" a slash between two.
 	return p.Matches(strings.NewReplacer("**", "~/~", "*", "~").Replace(other.text))
+}
+
+// Patterns is a list of patterns, such as a spec's ignore key holds.
+type Patterns []Pattern
+
+// MatchImage reports whether any pattern matches the repository of the named image.
+func (ps Patterns) MatchImage(name string) bool {
+	if len(ps) == 0 {
+		return false
+	}
+	source, err := ParseName(name)
+	return err == nil && slices.ContainsFunc(ps, func(p Pattern) bool { return p.Matches(source.Repository) })
 }
