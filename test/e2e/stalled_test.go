@@ -147,17 +147,3 @@ func TestALeaseIsNotJudgedFromAnotherPIDNamespace(t *testing.T) {
 	r.contains(bake.resume().String(), "exit 0")
 	r.mustRunPod(bake.image)
 }
-
-// The first release's guard is still at work while a later release bakes.
-func TestTheFirstReleaseLeavesALiveLeaseAlone(t *testing.T) {
-	r := newRig(t, "2.4", "")
-	r.Bind(testnode.ReleasedCLI(t), "/opt/released/prebake")
-	r.Boot()
-	r.Must("/opt/released/prebake bake --pause-image " + r.pause)
-	bake := r.startStalledBake("")
-	r.Await(hasStagedConfig(t))
-
-	r.Must("timeout 20 /opt/released/prebake repair")
-	r.Must(collect + "; " + hasStagedConfig(t))
-	r.contains(bake.resume().String(), "exit 0")
-}

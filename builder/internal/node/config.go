@@ -9,9 +9,9 @@ import (
 	"io/fs"
 	"slices"
 
-	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/containerd"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/containerd/config"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/rootfs"
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/state"
 )
 
 // PlanConfig returns the changes that make containerd use a sandbox image, now and after the node's boot.
@@ -32,7 +32,7 @@ func (n *Node) PlanConfig(sandboxImage string) ([]config.Change, error) {
 // spelling. An edit would then cost a restart, and be undone.
 func (n *Node) NamesAtEveryBoot(sandboxImage string) bool {
 	configured := n.Config.SandboxImage.Value
-	leadsThere := containerd.NameForCRI(configured) == sandboxImage && !n.NeedsExactName()
+	leadsThere := state.NameForCRI(configured) == sandboxImage && !n.NeedsExactName()
 	return leadsThere && n.ServesCRI() && n.Kind.LastingFix(n.Root) != ""
 }
 

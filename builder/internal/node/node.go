@@ -20,6 +20,9 @@ import (
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/failure"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/containerd"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/containerd/config"
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/containerd/daemon"
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/containerd/fsck"
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/containerd/store"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/distro"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/rootfs"
 )
@@ -259,7 +262,7 @@ func (n *Node) ServesCRI() bool {
 }
 
 // Stale returns a config file that changed after the daemon started, or "".
-func (n *Node) Stale(c *containerd.Client) string {
+func (n *Node) Stale(c *containerd.Conn) string {
 	started := c.Started()
 	if started.IsZero() {
 		return ""
@@ -284,18 +287,18 @@ func (n *Node) SeesLabelChanges() bool {
 }
 
 // Store returns containerd's store as it lies on the disk.
-func (n *Node) Store() containerd.Stopped {
+func (n *Node) Store() store.Stopped {
 	dataRoot, _ := n.Root.Path(n.DataRoot) // a path that cannot be resolved holds no store
-	return containerd.Stopped{Root: n.Root, DataRoot: dataRoot}
+	return store.Stopped{Files: fsck.Files{Root: n.Root, DataRoot: dataRoot}}
 }
 
 // Connect returns a client of the running containerd, or else of a private one on the same store.
 // For the latter the caller must hold the run lock.
-func (n *Node) Connect(ctx context.Context, alsoUses []string) (*containerd.Client, error) {
+func (n *Node) Connect(ctx context.Context, alsoUses []string) (*containerd.Conn, error) {
 	if n.Running {
 		return containerd.Connect(ctx, n.Address, n.DataRoot)
 	}
-	launch := containerd.Launch{Root: n.Root, Binary: n.Binary, Config: n.Config.Path, DataRoot: n.DataRoot, State: n.State}
+	launch := daemon.Launch{Root: n.Root, Binary: n.Binary, Config: n.Config.Path, DataRoot: n.DataRoot, State: n.State}
 	if n.StandIn {
 		launch.Instead = n.Unwritten.Text
 	}
@@ -306,5 +309,5 @@ func (n *Node) Connect(ctx context.Context, alsoUses []string) (*containerd.Clie
 		}
 		launch.Proxy = soci
 	}
-	return containerd.Start(ctx, launch)
+	return daemon.Start(ctx, launch)
 }

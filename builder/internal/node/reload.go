@@ -36,7 +36,7 @@ func (s *Session) Reload(ctx context.Context) error {
 	if err := s.Connect(ctx); err != nil || !s.Node.ServesCRI() {
 		return err
 	}
-	return s.Store.AwaitCRI(ctx)
+	return s.CRI.Await(ctx)
 }
 
 // ErrConfigStays means that an edit could not be taken back, so that whatever it names must stay too.

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/containerd"
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/containerd/daemon"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/rootfs"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/systemd"
 )
@@ -138,7 +139,7 @@ func (n *Node) Restart(ctx context.Context) error {
 	if err == nil {
 		return nil
 	}
-	if words := containerd.LastWords(systemd.Journal(ctx, Service, since)); words != "" {
+	if words := daemon.LastWords(systemd.Journal(ctx, Service, since)); words != "" {
 		return fmt.Errorf("containerd did not start: %s", words)
 	}
 	return fmt.Errorf("containerd did not start: %w", err)

@@ -9,8 +9,10 @@ import (
 	"fmt"
 	"log/slog"
 
-	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/containerd"
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/containerd/cri"
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/containerd/store"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/receipt"
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/state"
 )
 
 // Target is the node to work on, and where to tell of the work.
@@ -44,7 +46,9 @@ type Session struct {
 	Target
 	Node *Node
 	// Store is the connection, and a lease that outlasts a restart of the daemon. It is nil until Connect.
-	Store *containerd.Lease
+	Store *store.Lease
+	// CRI is the same connection, as kubelet would use it. It is nil until Connect.
+	CRI *cri.Client
 	// LeaveRunning forbids a restart.
 	LeaveRunning bool
 	// AlsoUses are the snapshotters that a private daemon must have, beside the node's own.
@@ -69,14 +73,15 @@ func (s *Session) Connect(ctx context.Context) error {
 	if s.connected {
 		return nil
 	}
-	client, err := s.Node.Connect(ctx, s.AlsoUses)
+	conn, err := s.Node.Connect(ctx, s.AlsoUses)
 	if err != nil {
 		return err
 	}
 	if s.Store == nil {
-		s.Store = client.NewLease()
+		s.Store = store.New(conn).NewLease()
 	}
-	s.Store.Client = client
+	s.Store.Conn = conn
+	s.CRI = cri.New(conn)
 	s.connected = true
 	return nil
 }
@@ -100,7 +105,7 @@ func (s *Session) disconnect() error {
 
 // Observe looks at the store through the daemon if there is a connection or one runs, and else reads its files.
 // It starts no daemon, as even that would write to the store.
-func (s *Session) Observe(ctx context.Context, query containerd.Query) (*containerd.Observed, error) {
+func (s *Session) Observe(ctx context.Context, query state.Query) (*state.Observed, error) {
 	if !s.connected && !s.Node.Running {
 		return s.Node.Store().Observe(ctx, query)
 	}

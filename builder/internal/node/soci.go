@@ -10,6 +10,7 @@ import (
 
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/failure"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/containerd"
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/containerd/daemon"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/distro"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/rootfs"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/systemd"
@@ -22,9 +23,9 @@ func (n *Node) CheckSOCI(ctx context.Context) error {
 }
 
 // planSOCI says what a private daemon lacks of SOCI: the plugin in its config, a daemon behind that, or both.
-func (n *Node) planSOCI(ctx context.Context) (containerd.Proxy, error) {
+func (n *Node) planSOCI(ctx context.Context) (daemon.Proxy, error) {
 	configured := trimScheme(n.Config.ProxyAddress(distro.SOCI))
-	proxy := containerd.Proxy{Address: cmp.Or(configured, distro.SOCIAddress)}
+	proxy := daemon.Proxy{Address: cmp.Or(configured, distro.SOCIAddress)}
 	if configured == "" {
 		proxy.Name = distro.SOCI
 		proxy.ConfigVersion = n.Config.Version()
@@ -36,7 +37,7 @@ func (n *Node) planSOCI(ctx context.Context) (containerd.Proxy, error) {
 	}
 	proxy.Command = distro.SOCICommand(n.Root, proxy.Address)
 	if proxy.Command == nil {
-		return containerd.Proxy{}, failure.UnsupportedNode.Mark(fmt.Errorf(
+		return daemon.Proxy{}, failure.UnsupportedNode.Mark(fmt.Errorf(
 			"the snapshotter %q is not on this node: nothing listens at %s, and there is no %s: run prebake after the step that installs it",
 			distro.SOCI, proxy.Address, distro.SOCIProgram))
 	}

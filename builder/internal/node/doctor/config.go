@@ -7,7 +7,7 @@ import (
 	"regexp"
 	"strings"
 
-	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/containerd"
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/state"
 )
 
 func (d *doctor) checkConfig() {
@@ -65,7 +65,7 @@ func (d *doctor) checkSandboxName() {
 			"the sandbox image %q (%s) is in private ECR, and containerd pulls it without kubelet's credentials, so once it is deleted no pod can start", name, where)
 	}
 	// Where the boot writes that name, only a pin is within reach, and a missing one has its own finding.
-	isBeyondReach := d.Node.NamesAtEveryBoot(containerd.NameForCRI(name))
+	isBeyondReach := d.Node.NamesAtEveryBoot(state.NameForCRI(name))
 	if !strings.ContainsAny(path.Base(name), ":@") && !isBeyondReach {
 		d.find("sandbox-name-untagged", errorIf(d.Node.NeedsExactName()), d.reconfigure(),
 			"the sandbox image %q (%s) has no tag: containerd 2.x does not pin it by itself, and 2.3.0 to 2.3.3 cannot find it", name, where)

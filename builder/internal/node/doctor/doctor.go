@@ -11,8 +11,8 @@ import (
 
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/bundle"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node"
-	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/containerd"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/receipt"
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/state"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/systemd"
 )
 
@@ -60,7 +60,7 @@ type doctor struct {
 	// service is how containerd's unit stood, if systemd was asked.
 	service systemd.Status
 	// listed has the store's records, once they have been read.
-	listed *containerd.Observed
+	listed *state.Observed
 	// guarded means that the node has a guard, in which no fault was found.
 	guarded bool
 }
@@ -99,7 +99,7 @@ func (d *doctor) examine(ctx context.Context) error {
 	d.Node = n
 	d.out.Node = n
 
-	listed, err := d.Observe(ctx, containerd.Query{Snapshotter: n.Snapshotter(), IdentifyAll: true})
+	listed, err := d.Observe(ctx, state.Query{Snapshotter: n.Snapshotter(), IdentifyAll: true})
 	d.listed = listed
 	d.checkConfig()
 	d.checkNode(ctx)
@@ -156,7 +156,7 @@ func (d *doctor) checkService(ctx context.Context) {
 
 // checkCRI reports whether the running daemon serves CRI.
 func (d *doctor) checkCRI(ctx context.Context) bool {
-	if file := d.Node.Stale(d.Store.Client); file != "" {
+	if file := d.Node.Stale(d.Store.Conn); file != "" {
 		d.find("restart-pending", Warning, restart, "%s changed after containerd started, and these findings go by the file", file)
 	}
 	if other := d.Node.ReadsOtherConfig(); other != "" {
@@ -168,7 +168,7 @@ func (d *doctor) checkCRI(ctx context.Context) bool {
 	if !d.Node.ServesCRI() {
 		return false
 	}
-	err := d.Store.AwaitCRI(ctx)
+	err := d.CRI.Await(ctx)
 	if err != nil {
 		d.find("cri-unavailable", Error, restart, "%v", err)
 	}

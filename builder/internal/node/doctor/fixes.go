@@ -10,10 +10,10 @@ import (
 	"strings"
 
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node"
-	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/containerd"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/distro"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/receipt"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/rootfs"
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/state"
 )
 
 const restart = "systemctl restart containerd"
@@ -161,7 +161,7 @@ func (d *doctor) repair() string {
 
 // canRestoreSandbox reports whether a repair has the configured sandbox image.
 func (d *doctor) canRestoreSandbox() bool {
-	name := containerd.NameForCRI(d.Node.SandboxImage())
+	name := state.NameForCRI(d.Node.SandboxImage())
 	if d.out.Receipt == nil {
 		return name == distro.ArchivedPauseName && d.Root.Exists(distro.PauseArchive)
 	}
@@ -174,7 +174,7 @@ func (d *doctor) restoreSandbox() string {
 	if d.canRestoreSandbox() {
 		return d.command("repair")
 	}
-	if containerd.NameForCRI(d.Node.SandboxImage()) == distro.ArchivedPauseName {
+	if state.NameForCRI(d.Node.SandboxImage()) == distro.ArchivedPauseName {
 		return d.rebake()
 	}
 	return d.reconfigure()
@@ -182,7 +182,7 @@ func (d *doctor) restoreSandbox() string {
 
 // pin is the fix for a name with no pin.
 func (d *doctor) pin(name string) string {
-	command := fmt.Sprintf("ctr -a %s -n %s images label %s %s=%s", quote(d.Node.Address), containerd.Namespace, quote(name), containerd.PinLabel, containerd.PinValue)
+	command := fmt.Sprintf("ctr -a %s -n %s images label %s %s=%s", quote(d.Node.Address), state.Namespace, quote(name), state.PinLabel, state.PinValue)
 	if d.Root != rootfs.Host {
 		return "on the booted node: " + command
 	}

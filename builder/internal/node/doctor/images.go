@@ -13,15 +13,15 @@ import (
 	"github.com/opencontainers/go-digest"
 
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node"
-	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/containerd"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/receipt"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/reconcile"
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/state"
 )
 
 // look is one observation of the baked images and their kept copy.
 type look struct {
 	baked    reconcile.Desired
-	observed *containerd.Observed
+	observed *state.Observed
 	flaws    []receipt.Flaw
 }
 
@@ -47,9 +47,9 @@ func takeLook(ctx context.Context, s *node.Session, how looking) (look, error) {
 	if err != nil {
 		return look{}, err
 	}
-	depth, budget := containerd.Ordinary, int64(receipt.QuickBudget)
+	depth, budget := state.Ordinary, int64(receipt.QuickBudget)
 	if how.deep || receipt.Crashed(s.Root) {
-		depth, budget = containerd.Deep, math.MaxInt64
+		depth, budget = state.Deep, math.MaxInt64
 	}
 	var snapshotters []string
 	if how.receipt != nil {
@@ -132,8 +132,8 @@ func (d *doctor) checkBakedImage(l look, difference reconcile.Difference, toldAl
 }
 
 // checkCompared tells of an image whose files a deep check could not compare with its layers.
-func (d *doctor) checkCompared(image receipt.Image, observed *containerd.Observed) {
-	for _, name := range containerd.ChainIDs(image.Resolved()) {
+func (d *doctor) checkCompared(image receipt.Image, observed *state.Observed) {
+	for _, name := range image.ChainIDs() {
 		if why := observed.Snapshots[name].Uncompared; why != nil {
 			d.find("deep-check-incomplete", Error, d.reinstall(image.Group), "the files of %s could not be compared with its layers: %v", d.out.Receipt.Title(image), why)
 			return
@@ -144,7 +144,7 @@ func (d *doctor) checkCompared(image receipt.Image, observed *containerd.Observe
 func (d *doctor) checkKept(l look) {
 	for _, flaw := range l.flaws {
 		fix := d.command("repair") + " --deep"
-		if l.observed.Blobs[flaw.Blob.Digest] != containerd.Present {
+		if l.observed.Blobs[flaw.Blob.Digest] != state.Present {
 			fix = d.reinstall(flaw.Image.Group)
 		}
 		d.find("kept-blob-damaged", Warning, fix, "%v, so %s could not be restored", flaw.Err, d.out.Receipt.Title(flaw.Image))
@@ -158,7 +158,7 @@ func (d *doctor) checkPinLabels() {
 		for _, key := range slices.Sorted(maps.Keys(record.Labels)) {
 			if !record.Pinned() && looksLikePin(key) {
 				d.find("pin-label-misspelt", Warning, d.pin(name),
-					"%q has the label %s=%s, and only %s=%s pins", name, key, record.Labels[key], containerd.PinLabel, containerd.PinValue)
+					"%q has the label %s=%s, and only %s=%s pins", name, key, record.Labels[key], state.PinLabel, state.PinValue)
 			}
 		}
 	}
@@ -169,5 +169,5 @@ func looksLikePin(key string) bool {
 		return false
 	}
 	key = strings.ToLower(key)
-	return strings.HasSuffix(key, "pinned") || levenshtein.Distance(key, containerd.PinLabel, nil) <= 3
+	return strings.HasSuffix(key, "pinned") || levenshtein.Distance(key, state.PinLabel, nil) <= 3
 }

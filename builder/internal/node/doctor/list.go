@@ -8,10 +8,10 @@ import (
 	"slices"
 
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node"
-	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/containerd"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/receipt"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/reconcile"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/space"
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/state"
 )
 
 // State is how a baked image stands in containerd's store. Its text is what users see.
@@ -27,7 +27,7 @@ const (
 	Unchecked  State = "unchecked"
 )
 
-func stateOf(d reconcile.Difference, observed *containerd.Observed) State {
+func stateOf(d reconcile.Difference, observed *state.Observed) State {
 	switch {
 	case d.Has(reconcile.MovedName):
 		return Moved
@@ -91,15 +91,15 @@ func list(ctx context.Context, s *node.Session, baked *receipt.Receipt) ([]Liste
 }
 
 // onDisk adds up the blobs and snapshots that the store has of an image.
-func onDisk(ctx context.Context, s *node.Session, image receipt.Image, observed *containerd.Observed, sizes receipt.Sizes) int64 {
+func onDisk(ctx context.Context, s *node.Session, image receipt.Image, observed *state.Observed, sizes receipt.Sizes) int64 {
 	var size int64
 	for _, blob := range image.Blobs() {
-		if observed.Blobs[blob.Digest] == containerd.Present {
+		if observed.Blobs[blob.Digest] == state.Present {
 			size += blob.Size
 		}
 	}
-	chain := containerd.ChainIDs(image.Resolved())
-	isPresent := func(name string) bool { return observed.Snapshots[name].Condition == containerd.Present }
+	chain := image.ChainIDs()
+	isPresent := func(name string) bool { return observed.Snapshots[name].Condition == state.Present }
 	isUnknown := func(name string) bool {
 		_, known := sizes[name]
 		return !known && isPresent(name)
@@ -108,7 +108,7 @@ func onDisk(ctx context.Context, s *node.Session, image receipt.Image, observed 
 		image.Unpack = true
 		kept, _ := receipt.OpenKept(s.Root) // the look has just opened it
 		// A layer that cannot be read goes uncounted.
-		_ = space.Complete(ctx, sizes, []receipt.Image{image}, containerd.NewObserved(""), reconcile.FirstOf{kept, s.Node.Content()})
+		_ = space.Complete(ctx, sizes, []receipt.Image{image}, state.NewObserved(""), reconcile.FirstOf{kept, s.Node.Content()})
 	}
 	for _, name := range chain {
 		if isPresent(name) {

@@ -7,9 +7,9 @@ import (
 	"errors"
 	"slices"
 
-	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/containerd"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/receipt"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/reconcile"
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/state"
 )
 
 // sandboxImage returns what the configured sandbox image should be like, baked or not.
@@ -37,7 +37,7 @@ func (d *doctor) checkSandboxImage(difference reconcile.Difference) {
 	name := d.Node.SandboxImage()
 	isPinned := func(other string) bool { return d.listed.Records[other].Pinned() }
 	if !slices.ContainsFunc(d.listed.NamesOf(difference.Image.ID()), isPinned) {
-		d.find("sandbox-image-unpinned", Warning, d.pin(containerd.NameForCRI(name)), "%q has no pin, so kubelet will delete it when the disk fills", name)
+		d.find("sandbox-image-unpinned", Warning, d.pin(state.NameForCRI(name)), "%q has no pin, so kubelet will delete it when the disk fills", name)
 	}
 
 	const notUnpacked = "sandbox-image-not-unpacked"
@@ -46,7 +46,7 @@ func (d *doctor) checkSandboxImage(difference reconcile.Difference) {
 		d.find(notUnpacked, Error, d.restoreSandbox(), "%q has lost its snapshot in %s", name, difference.Snapshotter)
 	case difference.Has(reconcile.NotUnpacked) && !difference.HasLayers:
 		d.find(notUnpacked, Error, d.restoreSandbox(), "%q is not unpacked in %s, and its layers are gone", name, difference.Snapshotter)
-	case difference.Has(reconcile.NotUnpacked) && containerd.IsRemote(difference.Snapshotter):
+	case difference.Has(reconcile.NotUnpacked) && state.IsRemote(difference.Snapshotter):
 		d.find(notUnpacked, Error, d.restoreSandbox(), "%q is not unpacked in %s, which would ask the registry for it", name, difference.Snapshotter)
 	case difference.Has(reconcile.NotUnpacked):
 		d.find(notUnpacked, Warning, d.restoreSandbox(), "%q is not unpacked in %s: the first pod will do that, and a remote snapshotter would ask the registry", name, difference.Snapshotter)

@@ -12,7 +12,6 @@ import (
 	"github.com/fsnotify/fsnotify"
 
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/bundle"
-	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/containerd"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/receipt"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/reconcile"
 )
@@ -51,7 +50,7 @@ func (f *fileWatch) cover(plan reconcile.Plan, content bundle.Dir) error {
 	}
 	f.snapshots = map[string]bool{}
 	for _, image := range plan.Desired.Images {
-		for _, name := range containerd.ChainIDs(image.Resolved()) {
+		for _, name := range image.ChainIDs() {
 			if folder := plan.Observed.Snapshots[name].Folder; folder != "" && len(folders) < maxFolders {
 				f.snapshots[folder] = true
 				folders[folder] = true

@@ -9,7 +9,6 @@ import (
 	"time"
 
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node"
-	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/containerd"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/readahead"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/receipt"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/space"
@@ -44,7 +43,7 @@ func readAhead(ctx context.Context, s *node.Session, baked *receipt.Receipt) {
 func foldersOf(ctx context.Context, s *node.Session, images []receipt.Image) []string {
 	var all []string
 	for _, image := range images {
-		folders, err := s.Store.Folders(ctx, s.Node.Snapshotter(), containerd.ChainIDs(image.Resolved()))
+		folders, err := s.Store.Folders(ctx, s.Node.Snapshotter(), image.ChainIDs())
 		if err != nil && ctx.Err() == nil {
 			s.Log.Warn("cannot read " + image.Source + " ahead: " + err.Error())
 		}

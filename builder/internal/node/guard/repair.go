@@ -17,6 +17,7 @@ import (
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/receipt"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/reconcile"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/rootfs"
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/state"
 )
 
 // hookDeadline is below the 20 seconds after which the unit kills the hook, so that it can clean up.
@@ -25,9 +26,9 @@ const hookDeadline = 15 * time.Second
 // Repair restores the baked images from local disk. It never starts the node's containerd.
 // With deep it hashes and compares everything, and mends the kept copy too.
 func Repair(ctx context.Context, t node.Target, deep bool) ([]Repaired, error) {
-	depth := containerd.Counted
+	depth := state.Counted
 	if deep || receipt.Crashed(t.Root) {
-		depth = containerd.Deep
+		depth = state.Deep
 	}
 	var repairs []Repaired
 	err := job{Target: t, waiting: t.SayWaiting}.run(ctx, func(r *restorer) error {
@@ -93,11 +94,11 @@ func StartHook(ctx context.Context, t node.Target) ([]Repaired, error) {
 			return nil
 		}
 		// CRI loads a sound image by itself, and waiting for that would hold up every boot.
-		plan, err := r.look(ctx, pause, containerd.Deep, 0)
+		plan, err := r.look(ctx, pause, state.Deep, 0)
 		if err != nil {
 			return err
 		}
-		repairs = r.restore(ctx, plan, containerd.Deep)
+		repairs = r.restore(ctx, plan, state.Deep)
 		return nil
 	})
 	if errors.Is(err, receipt.ErrBusy) {

@@ -15,11 +15,12 @@ import (
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/bundle"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/failure"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node"
-	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/containerd"
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/containerd/store"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/distro"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/receipt"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/reconcile"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/space"
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/state"
 )
 
 // Repaired is the fate of one image that needed a repair.
@@ -38,7 +39,7 @@ type restorer struct {
 	*node.Session
 	receipt *receipt.Receipt
 	kept    receipt.Kept
-	lease   *containerd.Lease
+	lease   *store.Lease
 	from    bundle.Blobs
 	// fromArchive is set on a node that we never baked, whose receipt is made up. Nothing of ours is written there.
 	fromArchive bool
@@ -78,7 +79,7 @@ func (r *restorer) desired() reconcile.Desired {
 }
 
 // loop returns one that waits for CRI up to patience, or with none does not ask it.
-func (r *restorer) loop(depth containerd.Depth, patience time.Duration) reconcile.Loop {
+func (r *restorer) loop(depth state.Depth, patience time.Duration) reconcile.Loop {
 	if !r.Node.ServesCRI() {
 		patience = 0
 	}
@@ -92,12 +93,12 @@ func (r *restorer) loop(depth containerd.Depth, patience time.Duration) reconcil
 }
 
 // look observes images and plans their repair. It changes none of them, and needs no lock.
-func (r *restorer) look(ctx context.Context, desired reconcile.Desired, depth containerd.Depth, patience time.Duration) (reconcile.Plan, error) {
+func (r *restorer) look(ctx context.Context, desired reconcile.Desired, depth state.Depth, patience time.Duration) (reconcile.Plan, error) {
 	if err := r.CheckRoot(); err != nil {
 		return reconcile.Plan{}, err
 	}
 	loop := r.loop(depth, patience)
-	loop.Vet = depth == containerd.Counted && !r.fromArchive
+	loop.Vet = depth == state.Counted && !r.fromArchive
 	observed, err := loop.Observe(ctx, desired)
 	if observed == nil && ctx.Err() == nil {
 		moved, _ := r.SetAsideCorrupt()
@@ -129,7 +130,7 @@ func (r *restorer) restartStoreless(ctx context.Context) error {
 }
 
 // restore carries a plan out, and tells of each image that is then seen to be whole. The caller shares the lock.
-func (r *restorer) restore(ctx context.Context, plan reconcile.Plan, depth containerd.Depth) []Repaired {
+func (r *restorer) restore(ctx context.Context, plan reconcile.Plan, depth state.Depth) []Repaired {
 	loop := r.loop(depth, reconcile.CRILag)
 	apply := func(ctx context.Context, one reconcile.Plan) error { return r.apply(ctx, loop, one) }
 	var results []Repaired
@@ -248,7 +249,7 @@ func (r *restorer) warnOfOtherSandbox() {
 		r.Log.Warn(fmt.Sprintf("containerd runs on %s, and the bake edited %s: run prebake doctor", other, r.Node.Config.Path))
 	}
 	isGuarded := func(image receipt.Image) bool {
-		return slices.Contains(image.Names, containerd.NameForCRI(setting.Value))
+		return slices.Contains(image.Names, state.NameForCRI(setting.Value))
 	}
 	if !slices.ContainsFunc(r.receipt.Guarded(), isGuarded) {
 		r.Log.Warn(fmt.Sprintf("containerd's sandbox image is %q (%s), not the baked %q, so pods depend on an image that is not guarded: run prebake doctor",

@@ -4,7 +4,7 @@ package guard
 
 import (
 	"context"
-	_ "embed" // the units
+	_ "embed"
 	"errors"
 	"fmt"
 	"os"
@@ -15,6 +15,7 @@ import (
 
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/containerd"
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/containerd/daemon"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/rootfs"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/systemd"
 )
@@ -110,7 +111,7 @@ func restart(ctx context.Context, program string) error {
 	if err == nil {
 		return nil
 	}
-	words := containerd.LastWords(systemd.Journal(ctx, Service, since))
+	words := daemon.LastWords(systemd.Journal(ctx, Service, since))
 	return fmt.Errorf("the images are baked, but the guard does not run: %w: see systemctl status %s\n%s", err, Service, words)
 }
 

@@ -15,6 +15,7 @@ import (
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/containerd"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/receipt"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/reconcile"
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/state"
 )
 
 const (
@@ -35,7 +36,7 @@ type worker struct {
 	// told has the last trouble told of each image, so that none is told twice running.
 	told map[string]string
 	// unmended has the images that are in trouble, each with the depth of the look that shows it.
-	unmended map[string]containerd.Depth
+	unmended map[string]state.Depth
 }
 
 func (w *worker) notice(deleted string) {
@@ -54,16 +55,16 @@ func (w *worker) run(ctx context.Context, s *node.Session) error {
 	w.files = fileWatch{}
 	defer w.files.close()
 	w.told = map[string]string{}
-	w.unmended = map[string]containerd.Depth{}
+	w.unmended = map[string]state.Depth{}
 	// Lost images come first. Then every file is counted, and after a crash compared with its layer.
-	depths := []containerd.Depth{containerd.Ordinary, containerd.Counted}
+	depths := []state.Depth{state.Ordinary, state.Counted}
 	crashed := !w.pause && receipt.Crashed(s.Root)
 	if crashed {
 		s.Log.Info("the node was not shut down cleanly, so every baked file is checked in the background")
-		depths = append(depths, containerd.Deep)
+		depths = append(depths, state.Deep)
 	}
 	for {
-		depth := containerd.Ordinary
+		depth := state.Ordinary
 		if len(depths) > 0 {
 			depth = depths[0]
 		}
@@ -82,7 +83,7 @@ func (w *worker) run(ctx context.Context, s *node.Session) error {
 		default:
 			depths = nil
 		}
-		if crashed && depths == nil && !slices.Contains(slices.Collect(maps.Values(w.unmended)), containerd.Deep) {
+		if crashed && depths == nil && !slices.Contains(slices.Collect(maps.Values(w.unmended)), state.Deep) {
 			crashed = false
 			s.Log.Info("the deep check is done")
 			noteRunning(s.Target)
@@ -92,7 +93,7 @@ func (w *worker) run(ctx context.Context, s *node.Session) error {
 			return err
 		}
 		if filesWent && len(depths) == 0 {
-			depths = []containerd.Depth{containerd.Counted}
+			depths = []state.Depth{state.Counted}
 		}
 	}
 }
@@ -140,12 +141,12 @@ func (w *worker) awaitQuiet(ctx context.Context) error {
 }
 
 // pass looks once and repairs what it finds. It returns when to look again even if nothing happens.
-func (w *worker) pass(ctx context.Context, s *node.Session, depth containerd.Depth) (time.Time, error) {
+func (w *worker) pass(ctx context.Context, s *node.Session, depth state.Depth) (time.Time, error) {
 	r, desired, err := w.load(s)
 	if err != nil {
 		return time.Time{}, err
 	}
-	if depth > containerd.Ordinary {
+	if depth > state.Ordinary {
 		defer debug.FreeOSMemory() // the guard now sleeps, perhaps for months
 	}
 	// A long look must not hold up a bake, so the lock is taken only for what it finds.
@@ -159,7 +160,7 @@ func (w *worker) pass(ctx context.Context, s *node.Session, depth containerd.Dep
 		w.unmended[title] = max(w.unmended[title], depthToSee(work.IsDamaged(), depth))
 	}
 	hasMoves := len(desired.Moved) > 0 || slices.ContainsFunc(reconcile.Compare(desired, plan.Observed), hasMovedName)
-	tidies := !w.pause && depth == containerd.Counted
+	tidies := !w.pause && depth == state.Counted
 	if len(w.unmended) == 0 && !hasMoves && !tidies {
 		return time.Time{}, nil
 	}
@@ -177,11 +178,11 @@ func (w *worker) pass(ctx context.Context, s *node.Session, depth containerd.Dep
 }
 
 // depthToSee returns how closely to look again at a trouble that was found at a depth. Any look shows what is missing.
-func depthToSee(damaged bool, foundAt containerd.Depth) containerd.Depth {
+func depthToSee(damaged bool, foundAt state.Depth) state.Depth {
 	if damaged {
 		return foundAt
 	}
-	return containerd.Ordinary
+	return state.Ordinary
 }
 
 func hasMovedName(d reconcile.Difference) bool {
@@ -214,16 +215,16 @@ func (w *worker) repair(ctx context.Context, s *node.Session) (time.Time, error)
 		return time.Time{}, err
 	}
 	if !w.pause {
-		plan, err := r.look(ctx, desired, containerd.Ordinary, 0)
+		plan, err := r.look(ctx, desired, state.Ordinary, 0)
 		if err != nil {
 			return time.Time{}, err
 		}
 		r.noteMoved(plan)
 	}
 
-	depth := containerd.Ordinary
+	depth := state.Ordinary
 	found := w.unmended
-	w.unmended = map[string]containerd.Depth{}
+	w.unmended = map[string]state.Depth{}
 	for _, image := range desired.Images {
 		title := r.receipt.Title(image)
 		if foundAt, troubled := found[title]; troubled {
@@ -267,7 +268,7 @@ func (w *worker) isDue(s *node.Session, title string, image receipt.Image) bool 
 	return false
 }
 
-func (w *worker) record(s *node.Session, r *restorer, tried reconcile.Desired, repairs []Repaired, depth containerd.Depth) {
+func (w *worker) record(s *node.Session, r *restorer, tried reconcile.Desired, repairs []Repaired, depth state.Depth) {
 	for _, image := range tried.Images {
 		delete(w.unmended, r.receipt.Title(image))
 	}

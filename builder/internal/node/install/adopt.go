@@ -13,11 +13,11 @@ import (
 	"strings"
 
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/bundle"
-	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/containerd"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/distro"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/pausetar"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/receipt"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/reconcile"
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/state"
 )
 
 // nameToKeep returns what the config calls the sandbox image, if that very image can be adopted under that name.
@@ -25,7 +25,7 @@ import (
 func (s *site) nameToKeep(ctx context.Context, want *receipt.Receipt) string {
 	name := s.Node.SandboxImage()
 	if !strings.ContainsAny(path.Base(name), ":@") {
-		name = containerd.NameForCRI(name)
+		name = state.NameForCRI(name)
 	}
 	if s.Node.Kind.CheckPauseName(s.Root, name) != nil {
 		return ""
@@ -33,7 +33,7 @@ func (s *site) nameToKeep(ctx context.Context, want *receipt.Receipt) string {
 	if baked := s.previous.Pause(); baked != nil && s.previous.PauseName == name {
 		return name
 	}
-	listed, err := s.Observe(ctx, containerd.Query{Snapshotter: s.Node.Snapshotter(), IdentifyAll: true})
+	listed, err := s.Observe(ctx, state.Query{Snapshotter: s.Node.Snapshotter(), IdentifyAll: true})
 	if err != nil {
 		return "" // the bake meets that again, once it may mend the store
 	}
@@ -50,7 +50,7 @@ func (s *site) nameToKeep(ctx context.Context, want *receipt.Receipt) string {
 
 // adopt returns the pause image that the node already has. It prefers the image in the store, whose discarded
 // layers may come from an earlier bake's copy or from the archive. It also returns the blobs that this takes.
-func (s *site) adopt(ctx context.Context, want *receipt.Receipt, listed *containerd.Observed) (receipt.Image, bundle.Blobs, error) {
+func (s *site) adopt(ctx context.Context, want *receipt.Receipt, listed *state.Observed) (receipt.Image, bundle.Blobs, error) {
 	var blobs bundle.Blobs = s.local
 	archive, archiveErr := pausetar.Open(ctx, s.Root, want.PauseName)
 	if archiveErr == nil {
@@ -73,7 +73,7 @@ func (s *site) adopt(ctx context.Context, want *receipt.Receipt, listed *contain
 
 	baked := s.previous.Pause()
 	switch {
-	case baked != nil && slices.Contains(baked.Names, containerd.NameForCRI(want.PauseName)):
+	case baked != nil && slices.Contains(baked.Names, state.NameForCRI(want.PauseName)):
 		return *baked, blobs, nil
 	case archiveErr == nil:
 		return archive.Image, blobs, nil
@@ -84,10 +84,10 @@ func (s *site) adopt(ctx context.Context, want *receipt.Receipt, listed *contain
 }
 
 // adoptRecord returns the entry for an image in the store, under all of its names that no other entry claims.
-func (s *site) adoptRecord(ctx context.Context, want *receipt.Receipt, listed *containerd.Observed, name string, blobs bundle.Blobs) (receipt.Image, error) {
+func (s *site) adoptRecord(ctx context.Context, want *receipt.Receipt, listed *state.Observed, name string, blobs bundle.Blobs) (receipt.Image, error) {
 	record, _ := listed.LookUp(name)
 	claimed := namesOf(want.Images)
-	found := bundle.Image{Source: cmp.Or(record.Labels[containerd.SourceLabel], name), Target: record.Target}
+	found := bundle.Image{Source: cmp.Or(record.Labels[state.SourceLabel], name), Target: record.Target}
 	for _, other := range listed.NamesOf(record.ID) {
 		isID := strings.HasPrefix(other, "sha256:")
 		if !isID && !claimed[other] && listed.Records[other].Target.Digest == record.Target.Digest {
@@ -99,7 +99,7 @@ func (s *site) adoptRecord(ctx context.Context, want *receipt.Receipt, listed *c
 		return receipt.Image{}, err
 	}
 	for _, layer := range image.Layers {
-		if err := containerd.CheckBlob(ctx, blobs, layer.Descriptor); err != nil {
+		if err := bundle.CheckBlob(ctx, blobs, layer.Descriptor); err != nil {
 			return receipt.Image{}, fmt.Errorf("containerd has no sound %s", layer.Digest)
 		}
 	}

@@ -17,6 +17,7 @@ import (
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/guard"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/receipt"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/reconcile"
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/state"
 )
 
 // journal is the transaction of an install. It lists what takes each step back, in the order of the steps.
@@ -163,7 +164,7 @@ func (b *bake) keep(ctx context.Context, w work, steps *journal) error {
 	}
 	for _, work := range plan.Work {
 		for _, blob := range work.Image.Blobs() {
-			if work.Stage && plan.Observed.Blobs[blob.Digest] == containerd.Absent {
+			if work.Stage && plan.Observed.Blobs[blob.Digest] == state.Absent {
 				keeping.Imported[blob.Digest] = true
 			}
 		}
@@ -233,7 +234,7 @@ func (b *bake) whyUnloaded(ctx context.Context) string {
 	if other := b.Node.ReadsOtherConfig(); other != "" {
 		return fmt.Sprintf("containerd runs on %s, and not on %s", other, b.Node.Config.Path)
 	}
-	if b.Node.Stale(b.Store.Client) != "" && !b.Reloadable(ctx) {
+	if b.Node.Stale(b.Store.Conn) != "" && !b.Reloadable(ctx) {
 		return "containerd runs outside systemd and has not read its new config"
 	}
 	return ""

@@ -8,12 +8,12 @@ import (
 
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/bundle"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/image"
-	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/containerd"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/distro"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/guard"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/pausetar"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/receipt"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/reconcile"
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/state"
 )
 
 // finish does what a working node does not depend on. A rerun completes it.
@@ -72,7 +72,7 @@ func (b *bake) writePauseArchive(ctx context.Context) (bool, error) {
 		return false, nil
 	}
 	pause := b.want.Pause()
-	name := containerd.NameForCRI(b.want.PauseName)
+	name := state.NameForCRI(b.want.PauseName)
 	entry := bundle.Image{Source: pause.Source, Target: pause.Target(), Names: pause.Names, Pause: true, Settings: image.DefaultSettings()}
 	isPause := func(image bundle.Image) bool { return image.Pause && image.Target.Digest == entry.Target.Digest }
 	if !slices.ContainsFunc(b.source.Images, isPause) {
@@ -119,7 +119,7 @@ func (b *bake) recordSizes(ctx context.Context) error {
 	for _, snapshotter := range b.snapshotters() {
 		desired := reconcile.Want(b.want.Merged(), snapshotter, b.want.Snapshotters)
 		for _, image := range desired.Images {
-			for _, name := range containerd.ChainIDs(image.Resolved()) {
+			for _, name := range image.ChainIDs() {
 				if _, found := known[name]; !found && image.Unpack {
 					if size, err := b.Store.DiskUsage(ctx, snapshotter, name); err == nil { // else the guard reads the layer
 						known[name] = size

@@ -10,8 +10,8 @@ import (
 	"strings"
 
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node"
-	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/containerd"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/receipt"
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/state"
 )
 
 // Forgetting says what to forget.
@@ -104,7 +104,7 @@ func (f Forgetting) split(r *receipt.Receipt) (meant, others []receipt.Image, er
 }
 
 func isKnownAs(entry receipt.Image, name string) bool {
-	return slices.Contains(entry.Names, containerd.NameForCRI(name)) || entry.Source == name || entry.ID().String() == name
+	return slices.Contains(entry.Names, state.NameForCRI(name)) || entry.Source == name || entry.ID().String() == name
 }
 
 func ofGroup(group string) string {

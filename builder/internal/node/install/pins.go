@@ -9,13 +9,13 @@ import (
 	"github.com/opencontainers/go-digest"
 
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node"
-	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/containerd"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/receipt"
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/state"
 )
 
 // list returns every record of the store, with its image's ID.
-func list(ctx context.Context, s *node.Session) (*containerd.Observed, error) {
-	return s.Observe(ctx, containerd.Query{Snapshotter: s.Node.Snapshotter(), IdentifyAll: true})
+func list(ctx context.Context, s *node.Session) (*state.Observed, error) {
+	return s.Observe(ctx, state.Query{Snapshotter: s.Node.Snapshotter(), IdentifyAll: true})
 }
 
 // ourPins returns the pins that a receipt has set, and has yet to remove. r may be nil.
@@ -69,7 +69,7 @@ func without(pins, others []receipt.Pin) []receipt.Pin {
 
 // planPins notes in want whose each pin is, and which must go. It has to run before any name is moved.
 // It returns the pins that the daemon needs for as long as it runs on the old config.
-func planPins(previous, want *receipt.Receipt, listed *containerd.Observed, sandboxImage string) (inUse []receipt.Pin) {
+func planPins(previous, want *receipt.Receipt, listed *state.Observed, sandboxImage string) (inUse []receipt.Pin) {
 	ours := ourPins(previous)
 	isOurs := map[string]bool{}
 	for _, pin := range ours {
@@ -104,7 +104,7 @@ func planPins(previous, want *receipt.Receipt, listed *containerd.Observed, sand
 }
 
 // pinsOfOldPause returns the pins on images that were the pause image, and that want has no pin for.
-func pinsOfOldPause(previous, want *receipt.Receipt, listed *containerd.Observed, sandboxImage string) []receipt.Pin {
+func pinsOfOldPause(previous, want *receipt.Receipt, listed *state.Observed, sandboxImage string) []receipt.Pin {
 	var ids []digest.Digest
 	if baked := previous.Pause(); baked != nil {
 		ids = append(ids, baked.ID())
@@ -140,10 +140,10 @@ func setPins(ctx context.Context, s *node.Session, pins []receipt.Pin, value str
 	}
 	for _, pin := range pins {
 		record, found := listed.Records[pin.Name]
-		if !found || record.ID != pin.ID || record.Labels[containerd.PinLabel] == value {
+		if !found || record.ID != pin.ID || record.Labels[state.PinLabel] == value {
 			continue
 		}
-		if err := s.Store.Label(ctx, pin.Name, map[string]string{containerd.PinLabel: value}); err != nil {
+		if err := s.Store.Label(ctx, pin.Name, map[string]string{state.PinLabel: value}); err != nil {
 			return err
 		}
 	}

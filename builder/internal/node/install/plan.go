@@ -11,11 +11,11 @@ import (
 	"github.com/opencontainers/go-digest"
 
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/bundle"
-	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/containerd"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/containerd/config"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/distro"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/receipt"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/reconcile"
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/state"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/verify"
 )
 
@@ -26,7 +26,7 @@ type bake struct {
 	// blobs has those of the source, and then the node's own.
 	blobs bundle.Blobs
 	// listed has the store's records as they were found.
-	listed *containerd.Observed
+	listed *state.Observed
 
 	want *receipt.Receipt
 	// own are the entries of this bake's group, and the pause image.
@@ -38,7 +38,7 @@ type bake struct {
 
 // newBake completes want from what the store holds: the pause image to adopt, and whose each pin is.
 func (s *site) newBake(ctx context.Context, source *Source, want *receipt.Receipt) (*bake, error) {
-	listed, err := s.observe(ctx, containerd.Query{Snapshotter: s.Node.Snapshotter(), IdentifyAll: true})
+	listed, err := s.observe(ctx, state.Query{Snapshotter: s.Node.Snapshotter(), IdentifyAll: true})
 	if err != nil {
 		return nil, err
 	}
@@ -72,7 +72,7 @@ func (s *site) newBake(ctx context.Context, source *Source, want *receipt.Receip
 	}, nil
 }
 
-func (s *site) observe(ctx context.Context, query containerd.Query) (*containerd.Observed, error) {
+func (s *site) observe(ctx context.Context, query state.Query) (*state.Observed, error) {
 	if s.DryRun {
 		return s.Observe(ctx, query)
 	}
@@ -102,11 +102,11 @@ func (b *bake) desired(snapshotter string) (own, others reconcile.Desired) {
 }
 
 // depth is how closely a bake looks at what is there already.
-func (b *bake) depth() containerd.Depth {
+func (b *bake) depth() state.Depth {
 	if receipt.Crashed(b.Root) {
-		return containerd.Deep
+		return state.Deep
 	}
-	return containerd.Counted
+	return state.Counted
 }
 
 // plan observes the images, and works out what they need.
@@ -123,7 +123,7 @@ func (b *bake) plan(ctx context.Context) (work, error) {
 		query.Vet = !b.DryRun
 		observed, err := b.observe(ctx, query)
 		if err != nil && b.DryRun && snapshotter == distro.SOCI && b.lacksSOCI(ctx) { // only a private daemon could look
-			observed, err = containerd.NewObserved(snapshotter), nil
+			observed, err = state.NewObserved(snapshotter), nil
 		}
 		if err != nil {
 			return work{}, fmt.Errorf("looking in the snapshotter %q: %w", snapshotter, err)

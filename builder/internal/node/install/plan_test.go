@@ -12,8 +12,8 @@ import (
 	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
 
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/image"
-	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/containerd"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/receipt"
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/state"
 )
 
 const (
@@ -48,14 +48,14 @@ type record struct {
 	pinned        bool
 }
 
-func storeOf(records ...record) *containerd.Observed {
-	listed := containerd.NewObserved("overlayfs")
+func storeOf(records ...record) *state.Observed {
+	listed := state.NewObserved("overlayfs")
 	for _, r := range records {
 		labels := map[string]string{}
 		if r.pinned {
-			labels[containerd.PinLabel] = containerd.PinValue
+			labels[state.PinLabel] = state.PinValue
 		}
-		listed.Records[r.name] = containerd.Record{ID: idOf(r.content), Labels: labels}
+		listed.Records[r.name] = state.Record{ID: idOf(r.content), Labels: labels}
 	}
 	return listed
 }
@@ -145,7 +145,7 @@ func TestPlanPrune(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			listed := storeOf(append([]record{{app, "app", false}, {id, "app", false}}, c.also...)...)
 			listed.Holds[released.ID] = "top"
-			listed.Snapshots["container"] = containerd.Snapshot{Parent: "top", InUse: c.container}
+			listed.Snapshots["container"] = state.Snapshot{Parent: "top", InUse: c.container}
 
 			plan := planPrune([]receipt.Pin{released}, c.lifted, receiptOf(c.wanted...), listed, c.sandbox)
 			expect(t, "deleted", plan.records, c.deletes...)

@@ -7,15 +7,15 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/containerd"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/reconcile"
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/state"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/verify"
 )
 
 // prove observes the store again, after the last change, and then has CRI show what it can do with it.
 func (b *bake) prove(ctx context.Context, w work, unloaded string, steps *journal) (verify.Proof, error) {
 	mode := b.Verify
-	if unloaded != "" && mode == verify.Auto && b.Store.AwaitCRI(ctx) != nil { // it started with CRI off
+	if unloaded != "" && mode == verify.Auto && b.CRI.Await(ctx) != nil { // it started with CRI off
 		mode = verify.None
 	}
 	request := verify.Request{Mode: mode, Receipt: b.want, Baked: b.want.Pause().ID(), Unloaded: unloaded}
@@ -27,7 +27,7 @@ func (b *bake) prove(ctx context.Context, w work, unloaded string, steps *journa
 			request.Caveats = append(request.Caveats,
 				fmt.Sprintf("containers were created in %s, and none in %s, whose files were only looked at", b.Node.Snapshotter(), plan.Desired.Snapshotter))
 		}
-		loop := reconcile.Loop{Applier: b.applier(steps), Depth: containerd.Ordinary}
+		loop := reconcile.Loop{Applier: b.applier(steps), Depth: state.Ordinary}
 		if slices.ContainsFunc(plan.Work, func(work reconcile.Work) bool { return work.IsDamaged() }) {
 			loop.Depth = b.depth()
 		}

@@ -10,9 +10,9 @@ import (
 	"github.com/opencontainers/go-digest"
 
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node"
-	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/containerd"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/receipt"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/rootfs"
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/state"
 )
 
 // Released is an image that no group wants any more.
@@ -65,7 +65,7 @@ type pruning struct {
 }
 
 // planPrune decides on each of names. lifted are pins that the store still shows, and that are about to go.
-func planPrune(names, lifted []receipt.Pin, want *receipt.Receipt, listed *containerd.Observed, sandboxImage string) pruning {
+func planPrune(names, lifted []receipt.Pin, want *receipt.Receipt, listed *state.Observed, sandboxImage string) pruning {
 	wantedNames := namesOf(want.Images)
 	wantedIDs := map[digest.Digest]bool{}
 	for _, image := range want.Images {
@@ -92,7 +92,7 @@ func planPrune(names, lifted []receipt.Pin, want *receipt.Receipt, listed *conta
 		}
 	}
 	sandbox, _ := listed.LookUp(sandboxImage)
-	sandboxMoves := wantedNames[containerd.NameForCRI(sandboxImage)]
+	sandboxMoves := wantedNames[state.NameForCRI(sandboxImage)]
 
 	plan := pruning{spared: map[digest.Digest]string{}}
 	var ids []digest.Digest

@@ -159,11 +159,11 @@ func (s *site) connect(ctx context.Context) error {
 // catchUp restarts a daemon whose config an earlier step of the build changed: the root or the snapshotter
 // may have moved. If pods run, or may, it is not restarted at all, as nobody knows that it would come back.
 func (s *site) catchUp(ctx context.Context) error {
-	file := s.Node.Stale(s.Store.Client)
+	file := s.Node.Stale(s.Store.Conn)
 	if file == "" || !s.Node.Managed(ctx) {
 		return nil
 	}
-	runsPods, err := s.Store.RunsPods(ctx)
+	runsPods, err := s.CRI.RunsPods(ctx)
 	if err != nil {
 		return fmt.Errorf("%s changed after containerd started, and whether a restart would disturb pods is unknown: %w: restart containerd, then run this again", file, err)
 	}

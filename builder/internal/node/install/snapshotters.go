@@ -55,7 +55,7 @@ func (s *site) whyNotBorrow(ctx context.Context) error {
 	if err := s.Node.CheckSOCI(ctx); err != nil {
 		return err
 	}
-	runsPods, err := s.Store.RunsPods(ctx)
+	runsPods, err := s.CRI.RunsPods(ctx)
 	switch {
 	case err != nil:
 	case runsPods:

@@ -7,8 +7,9 @@ import (
 	"fmt"
 	"maps"
 
-	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/containerd"
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/bundle"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/reconcile"
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/state"
 )
 
 // stage imports and unpacks, and returns once the source has proved whole. CRI sees none of it.
@@ -50,7 +51,7 @@ func (b *bake) awaitSpares(ctx context.Context, w work) error {
 	}
 	for _, work := range plan.Work {
 		for _, layer := range work.Image.Layers {
-			if work.Stage && plan.Observed.Blobs[layer.Digest] != containerd.Present {
+			if work.Stage && plan.Observed.Blobs[layer.Digest] != state.Present {
 				delete(needed, layer.Digest)
 			}
 		}
@@ -61,7 +62,7 @@ func (b *bake) awaitSpares(ctx context.Context, w work) error {
 				continue
 			}
 			delete(needed, layer.Digest)
-			if err := containerd.CheckBlob(ctx, b.blobs, layer.Descriptor); err != nil {
+			if err := bundle.CheckBlob(ctx, b.blobs, layer.Descriptor); err != nil {
 				return fmt.Errorf("reading a layer of %q: %w", image.Source, err)
 			}
 		}

@@ -9,11 +9,11 @@ import (
 	"slices"
 
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node"
-	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/containerd"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/containerd/config"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/distro"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/guard"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/receipt"
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/state"
 )
 
 // Removal is what an uninstall did.
@@ -81,7 +81,7 @@ func checkFallback(ctx context.Context, s *node.Session, changes []config.Change
 	if after.CRIDisabled.Value != "" {
 		return refuseUnderPods(ctx, s, "the old config disables CRI", "drain the node first")
 	}
-	if file := s.Node.Stale(s.Store.Client); file != "" && s.Node.Managed(ctx) {
+	if file := s.Node.Stale(s.Store.Conn); file != "" && s.Node.Managed(ctx) {
 		if err := refuseUnderPods(ctx, s, "containerd would restart onto a change to "+file+" that it has never read", "restart containerd first"); err != nil {
 			return err
 		}
@@ -97,7 +97,7 @@ func checkFallback(ctx context.Context, s *node.Session, changes []config.Change
 }
 
 func refuseUnderPods(ctx context.Context, s *node.Session, danger, remedy string) error {
-	runsPods, err := s.Store.RunsPods(ctx)
+	runsPods, err := s.CRI.RunsPods(ctx)
 	if err != nil {
 		return fmt.Errorf("%s, and pods may be running (%w): %s, or pass --force", danger, err, remedy)
 	}
@@ -120,7 +120,7 @@ func returnPins(ctx context.Context, s *node.Session, r *receipt.Receipt) error 
 	if sandbox, found := listed.LookUp(s.Node.Config.SandboxImage.Value); found {
 		pins = slices.DeleteFunc(pins, func(pin receipt.Pin) bool { return pin.ID == sandbox.ID })
 	}
-	return errors.Join(setPins(ctx, s, pins, ""), setPins(ctx, s, r.Displaced, containerd.PinValue))
+	return errors.Join(setPins(ctx, s, pins, ""), setPins(ctx, s, r.Displaced, state.PinValue))
 }
 
 // removeFiles takes the receipt last, so that an uninstall that is cut short can be run again.

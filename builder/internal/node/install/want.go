@@ -14,12 +14,12 @@ import (
 
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/bundle"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node"
-	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/containerd"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/containerd/config"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/distro"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/guard"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/receipt"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/reconcile"
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/state"
 )
 
 // group returns this bake's group as a receipt's entries have it.
@@ -126,7 +126,7 @@ func (s *site) planSettings(program *guard.Program) (*receipt.Receipt, error) {
 	}
 	want := &receipt.Receipt{
 		Flavor:           s.Node.Kind.Name(),
-		Platform:         "linux/" + containerd.HostPlatform().Architecture,
+		Platform:         "linux/" + state.HostPlatform().Architecture,
 		Config:           paths.Config,
 		Address:          paths.Address,
 		Snapshotters:     slices.Clone(s.Snapshotters),
@@ -165,7 +165,7 @@ func (s *site) planSettings(program *guard.Program) (*receipt.Receipt, error) {
 
 // entriesOf resolves those of a bundle's images that are for this node.
 func entriesOf(ctx context.Context, b *bundle.Bundle, group string) ([]receipt.Image, error) {
-	host := containerd.HostPlatform()
+	host := state.HostPlatform()
 	fits := func(p ocispec.Platform) bool { return p.OS == host.OS && p.Architecture == host.Architecture }
 	if !slices.ContainsFunc(b.Platforms, fits) {
 		return nil, fmt.Errorf("the bundle is for %s, and this node is %s: fetch it again with --platform %[2]s",

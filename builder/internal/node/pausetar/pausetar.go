@@ -13,10 +13,10 @@ import (
 	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
 
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/bundle"
-	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/containerd"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/distro"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/receipt"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/rootfs"
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/state"
 )
 
 // Archive is the open file, and the pause image in it.
@@ -54,12 +54,12 @@ func pauseIn(ctx context.Context, f *bundle.File, pauseName string) (receipt.Ima
 
 // AsPause returns the receipt's entry for an image that is to be the node's pause image.
 func AsPause(ctx context.Context, blobs bundle.Blobs, image bundle.Image, pauseName string) (receipt.Image, error) {
-	resolved, err := bundle.Resolve(ctx, blobs, image.Target, containerd.HostPlatform())
+	resolved, err := bundle.Resolve(ctx, blobs, image.Target, state.HostPlatform())
 	if err != nil {
 		return receipt.Image{}, err
 	}
 	image.Pause = true
-	image.Names = append(slices.Clone(image.Names), containerd.NameForCRI(pauseName))
+	image.Names = append(slices.Clone(image.Names), state.NameForCRI(pauseName))
 	slices.Sort(image.Names)
 	image.Names = slices.Compact(image.Names)
 	return receipt.NewImage(image, resolved), nil
@@ -77,7 +77,7 @@ func Holds(ctx context.Context, root rootfs.Root, pause receipt.Image) bool {
 
 // Write makes the archive hold one image, and reports whether that changed it.
 func Write(ctx context.Context, root rootfs.Root, pauseName string, image bundle.Image, blobs bundle.Blobs) (bool, error) {
-	description := bundle.Description{PauseName: pauseName, Platforms: []ocispec.Platform{containerd.HostPlatform()}, Images: []bundle.Image{image}}
+	description := bundle.Description{PauseName: pauseName, Platforms: []ocispec.Platform{state.HostPlatform()}, Images: []bundle.Image{image}}
 	if isWhole(ctx, root, description) {
 		return false, nil
 	}

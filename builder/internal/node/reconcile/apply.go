@@ -10,26 +10,26 @@ import (
 	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
 
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/bundle"
-	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/containerd"
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/state"
 )
 
-// Store is containerd's store, held under one lease. *containerd.Lease is one.
+// Store is containerd's store, held under one lease. *store.Lease is one.
 type Store interface {
 	// Observe says what is really there.
-	Observe(ctx context.Context, query containerd.Query) (*containerd.Observed, error)
+	Observe(ctx context.Context, query state.Query) (*state.Observed, error)
 	// Sweep removes what is left of lost snapshots.
 	Sweep(ctx context.Context, snapshotter string) error
 	// Mend puts damaged snapshots right, or removes them for Stage to make anew.
-	Mend(ctx context.Context, mending containerd.Mending) error
+	Mend(ctx context.Context, mending state.Mending) error
 	// Stage imports and unpacks. What it makes is invisible to CRI, and lasts only if a record comes to name it.
-	Stage(ctx context.Context, staging containerd.Staging) error
+	Stage(ctx context.Context, staging state.Staging) error
 	// Hold keeps a blob and all beneath it for as long as the lease lasts.
 	Hold(ctx context.Context, blob ocispec.Descriptor) error
 
 	// Create reports false, and changes nothing, if the name is taken.
-	Create(ctx context.Context, name string, record containerd.Record) (bool, error)
+	Create(ctx context.Context, name string, record state.Record) (bool, error)
 	// Put creates or overwrites. Labels are merged, and an empty value removes one.
-	Put(ctx context.Context, name string, record containerd.Record) error
+	Put(ctx context.Context, name string, record state.Record) error
 	// Label and Delete do nothing for a name that has no record.
 	Label(ctx context.Context, name string, labels map[string]string) error
 	Delete(ctx context.Context, name string) error
@@ -70,7 +70,7 @@ func (a Applier) Apply(ctx context.Context, plan Plan) error {
 
 // Stage is the first half of Apply, which may take long and changes no name.
 func (a Applier) Stage(ctx context.Context, plan Plan) error {
-	staging := containerd.Staging{
+	staging := state.Staging{
 		From:        a.From,
 		Snapshotter: plan.Desired.Snapshotter,
 		Damaged:     plan.damagedBlobs(),
@@ -79,15 +79,16 @@ func (a Applier) Stage(ctx context.Context, plan Plan) error {
 		Progress:    a.Progress,
 	}
 	for _, work := range plan.Work {
-		resolved := work.Image.Resolved()
 		if len(work.Mend) > 0 {
-			mending := containerd.Mending{Image: resolved, Snapshotter: staging.Snapshotter, Layers: work.Mend, From: a.From, Rebuildable: a.Rebuildable}
+			mending := state.Mending{Image: work.Image, Snapshotter: staging.Snapshotter, Layers: work.Mend, From: a.From, Rebuildable: a.Rebuildable}
 			if err := a.Store.Mend(ctx, mending); err != nil {
 				return err
 			}
 		}
 		if work.Stage {
-			staging.Images = append(staging.Images, containerd.Image{Resolved: resolved, Unpack: work.Unpack})
+			image := work.Image
+			image.Unpack = work.Unpack
+			staging.Images = append(staging.Images, image)
 		}
 	}
 	if len(staging.Images) == 0 {
@@ -98,7 +99,7 @@ func (a Applier) Stage(ctx context.Context, plan Plan) error {
 
 // Name is the second half of Apply, which shows CRI what was staged.
 func (a Applier) Name(ctx context.Context, plan Plan) error {
-	refill := containerd.Staging{From: a.From, Snapshotter: plan.Desired.Snapshotter, Damaged: plan.damagedBlobs()}
+	refill := state.Staging{From: a.From, Snapshotter: plan.Desired.Snapshotter, Damaged: plan.damagedBlobs()}
 	for _, work := range plan.Work {
 		if err := a.name(ctx, work, plan.Observed); err != nil {
 			return err
@@ -111,7 +112,7 @@ func (a Applier) Name(ctx context.Context, plan Plan) error {
 	return a.Store.Stage(ctx, refill)
 }
 
-func (a Applier) name(ctx context.Context, work Work, observed *containerd.Observed) error {
+func (a Applier) name(ctx context.Context, work Work, observed *state.Observed) error {
 	record := recordOf(work.Image)
 	id := work.Image.ID().String()
 	if _, existed := observed.Records[id]; !existed { // CRI adds this name by itself
@@ -128,7 +129,7 @@ func (a Applier) name(ctx context.Context, work Work, observed *containerd.Obser
 		wanted := record
 		if !work.Image.Pin && !slices.Contains(work.Image.PinnedByOthers, name) {
 			wanted.Labels = maps.Clone(record.Labels)
-			wanted.Labels[containerd.PinLabel] = ""
+			wanted.Labels[state.PinLabel] = ""
 		}
 		if err := a.put(ctx, name, wanted, observed); err != nil {
 			return err
@@ -140,14 +141,14 @@ func (a Applier) name(ctx context.Context, work Work, observed *containerd.Obser
 		}
 	}
 	for _, stray := range work.Twins {
-		if err := a.create(ctx, containerd.NameForCRI(stray), containerd.Record{Target: observed.Records[stray].Target}); err != nil {
+		if err := a.create(ctx, state.NameForCRI(stray), state.Record{Target: observed.Records[stray].Target}); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-func (a Applier) create(ctx context.Context, name string, record containerd.Record) error {
+func (a Applier) create(ctx context.Context, name string, record state.Record) error {
 	step := func(ctx context.Context) error {
 		_, err := a.Store.Create(ctx, name, record)
 		return err
@@ -155,7 +156,7 @@ func (a Applier) create(ctx context.Context, name string, record containerd.Reco
 	return a.Transaction.Do(ctx, step, a.deleting(name))
 }
 
-func (a Applier) put(ctx context.Context, name string, record containerd.Record, observed *containerd.Observed) error {
+func (a Applier) put(ctx context.Context, name string, record state.Record, observed *state.Observed) error {
 	step := func(ctx context.Context) error { return a.Store.Put(ctx, name, record) }
 	before, existed := observed.Records[name]
 	if !existed {
@@ -165,9 +166,9 @@ func (a Applier) put(ctx context.Context, name string, record containerd.Record,
 		return err
 	}
 	return a.Transaction.Do(ctx, step, func(ctx context.Context) error {
-		return a.Store.Put(ctx, name, containerd.Record{Target: before.Target, Labels: map[string]string{
-			containerd.PinLabel:    before.Labels[containerd.PinLabel],
-			containerd.SourceLabel: before.Labels[containerd.SourceLabel],
+		return a.Store.Put(ctx, name, state.Record{Target: before.Target, Labels: map[string]string{
+			state.PinLabel:    before.Labels[state.PinLabel],
+			state.SourceLabel: before.Labels[state.SourceLabel],
 		}})
 	})
 }

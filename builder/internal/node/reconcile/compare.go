@@ -8,12 +8,12 @@ import (
 
 	"github.com/opencontainers/go-digest"
 
-	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/containerd"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/receipt"
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/state"
 )
 
 // Compare returns a difference for each desired image, in their order.
-func Compare(desired Desired, observed *containerd.Observed) []Difference {
+func Compare(desired Desired, observed *state.Observed) []Difference {
 	c := comparison{Desired: desired, observed: observed, strays: strayNames(observed)}
 	var differences []Difference
 	for _, image := range desired.Images {
@@ -24,7 +24,7 @@ func Compare(desired Desired, observed *containerd.Observed) []Difference {
 
 type comparison struct {
 	Desired
-	observed *containerd.Observed
+	observed *state.Observed
 	strays   map[digest.Digest][]string
 }
 
@@ -91,11 +91,11 @@ func (c comparison) nameFault(image receipt.Image, name string) Kind {
 	return MissingName
 }
 
-func claimFault(image receipt.Image, record containerd.Record, exists bool) Kind {
+func claimFault(image receipt.Image, record state.Record, exists bool) Kind {
 	switch {
 	case !exists:
 		return MissingName
-	case record.Target.Digest != image.Target().Digest || record.Labels[containerd.SourceLabel] != image.Source:
+	case record.Target.Digest != image.Target().Digest || record.Labels[state.SourceLabel] != image.Source:
 		return OutdatedName
 	case image.Pin && !record.Pinned():
 		return MissingPin
@@ -106,12 +106,12 @@ func claimFault(image receipt.Image, record containerd.Record, exists bool) Kind
 func (c comparison) snapshotFaults(image receipt.Image) []Fault {
 	wasUnpacked := c.observed.Holds[image.ID()] != ""
 	var faults []Fault
-	for _, name := range containerd.ChainIDs(image.Resolved()) {
+	for _, name := range image.ChainIDs() {
 		snapshot := c.observed.Snapshots[name]
-		if snapshot.Condition == containerd.Damaged {
+		if snapshot.Condition == state.Damaged {
 			faults = append(faults, Fault{Kind: DamagedSnapshot, Subject: name, Paths: snapshot.Wrong})
 		}
-		if snapshot.Condition != containerd.Absent {
+		if snapshot.Condition != state.Absent {
 			continue
 		}
 		if wasUnpacked {
@@ -131,9 +131,9 @@ func (c comparison) blobFaults(image receipt.Image) []Fault {
 	}
 	for _, blob := range image.Metadata() {
 		switch c.observed.Blobs[blob.Digest] {
-		case containerd.Absent:
+		case state.Absent:
 			add(MissingBlob, blob.Digest)
-		case containerd.Damaged:
+		case state.Damaged:
 			add(DamagedBlob, blob.Digest)
 		}
 	}
@@ -142,11 +142,11 @@ func (c comparison) blobFaults(image receipt.Image) []Fault {
 	for _, layer := range image.Layers {
 		condition := c.observed.Blobs[layer.Digest]
 		switch {
-		case condition == containerd.Damaged && spare:
+		case condition == state.Damaged && spare:
 			add(DamagedSpare, layer.Digest)
-		case condition == containerd.Damaged:
+		case condition == state.Damaged:
 			add(DamagedBlob, layer.Digest)
-		case condition == containerd.Absent && !spare:
+		case condition == state.Absent && !spare:
 			add(MissingBlob, layer.Digest)
 		}
 	}
@@ -154,21 +154,21 @@ func (c comparison) blobFaults(image receipt.Image) []Fault {
 }
 
 func (c comparison) isUnpacked(image receipt.Image) bool {
-	chain := containerd.ChainIDs(image.Resolved())
+	chain := image.ChainIDs()
 	if len(chain) == 0 {
 		return true
 	}
 	top := chain[len(chain)-1]
-	return c.observed.Holds[image.ID()] == top && c.observed.Snapshots[top].Condition != containerd.Absent
+	return c.observed.Holds[image.ID()] == top && c.observed.Snapshots[top].Condition != state.Absent
 }
 
 // strayNames returns, by image ID, the records that CRI knows under a spelling that has no record.
 // ctr images import --digests leaves such: import-2026-01-02@sha256:… is docker.io/library/import-… to CRI.
-func strayNames(observed *containerd.Observed) map[digest.Digest][]string {
+func strayNames(observed *state.Observed) map[digest.Digest][]string {
 	strays := map[digest.Digest][]string{}
 	for _, name := range slices.Sorted(maps.Keys(observed.Records)) {
 		id := observed.Records[name].ID
-		if _, found := observed.Records[containerd.NameForCRI(name)]; id != "" && !found {
+		if _, found := observed.Records[state.NameForCRI(name)]; id != "" && !found {
 			strays[id] = append(strays[id], name)
 		}
 	}

@@ -16,8 +16,10 @@ import (
 	"github.com/opencontainers/go-digest"
 
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/containerd"
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/containerd/store"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/receipt"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/reconcile"
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/state"
 	"github.com/packerpluginprebake/packer-plugin-prebake/test/testnode"
 )
 
@@ -30,7 +32,7 @@ type damageable interface {
 
 // realStore is a containerd of the test's own, with no CRI and no network.
 type realStore struct {
-	*containerd.Lease
+	*store.Lease
 	root string
 }
 
@@ -59,7 +61,7 @@ disabled_plugins = ["io.containerd.grpc.v1.cri", "io.containerd.cri.v1.images", 
 		}
 		check(t, err)
 		t.Cleanup(func() { check(t, client.Close()) })
-		return realStore{Lease: client.NewLease(), root: root}
+		return realStore{Lease: store.New(client).NewLease(), root: root}
 	}
 }
 
@@ -102,13 +104,13 @@ type contract struct {
 
 func (c contract) stage(t *testing.T, image receipt.Image, spareLayers bool) {
 	t.Helper()
-	images := []containerd.Image{{Resolved: image.Resolved(), Unpack: image.Unpack}}
-	check(t, c.store.Stage(t.Context(), containerd.Staging{Images: images, From: c.library, Snapshotter: snapshotter, SpareLayers: spareLayers}))
+	images := []state.Image{image}
+	check(t, c.store.Stage(t.Context(), state.Staging{Images: images, From: c.library, Snapshotter: snapshotter, SpareLayers: spareLayers}))
 }
 
-func (c contract) observe(t *testing.T, image receipt.Image) *containerd.Observed {
+func (c contract) observe(t *testing.T, image receipt.Image) *state.Observed {
 	t.Helper()
-	query := reconcile.Want([]receipt.Image{image}, snapshotter, nil).Query(containerd.Ordinary)
+	query := reconcile.Want([]receipt.Image{image}, snapshotter, nil).Query(state.Ordinary)
 	query.Layers = c.library
 	observed, err := c.store.Observe(t.Context(), query)
 	check(t, err)
@@ -123,7 +125,7 @@ func (c contract) expect(t *testing.T, image receipt.Image, blobs, snapshots str
 	for _, blob := range image.Blobs() {
 		gotBlobs += fmt.Sprint(observed.Blobs[blob.Digest])
 	}
-	for _, name := range containerd.ChainIDs(image.Resolved()) {
+	for _, name := range image.ChainIDs() {
 		gotSnapshots += fmt.Sprint(observed.Snapshots[name].Condition)
 	}
 	if gotBlobs != blobs || gotSnapshots != snapshots {
@@ -142,7 +144,7 @@ func (c contract) staging(t *testing.T) {
 	c.expect(t, image, "1111", "11")
 
 	observed := c.observe(t, image)
-	if got, want := observed.Holds[image.ID()], containerd.ChainIDs(image.Resolved())[1]; got != want {
+	if got, want := observed.Holds[image.ID()], image.ChainIDs()[1]; got != want {
 		t.Errorf("its config holds %q, want %q", got, want)
 	}
 	if _, named := observed.Records[image.Names[0]]; named {
@@ -164,7 +166,7 @@ func (c contract) records(t *testing.T) {
 	}
 	create := func(image receipt.Image, want bool) {
 		t.Helper()
-		created, err := c.store.Create(t.Context(), name, containerd.Record{Target: image.Target(), Labels: map[string]string{"a": "A"}})
+		created, err := c.store.Create(t.Context(), name, state.Record{Target: image.Target(), Labels: map[string]string{"a": "A"}})
 		if created != want || err != nil {
 			t.Fatalf("created: %v, %v", created, err)
 		}
@@ -175,7 +177,7 @@ func (c contract) records(t *testing.T) {
 	create(first, true)
 	create(second, false)
 	expect(first.ID(), "A")
-	check(t, c.store.Put(t.Context(), name, containerd.Record{Target: second.Target(), Labels: map[string]string{"b": "B"}}))
+	check(t, c.store.Put(t.Context(), name, state.Record{Target: second.Target(), Labels: map[string]string{"b": "B"}}))
 	expect(second.ID(), "AB")
 	check(t, c.store.Label(t.Context(), name, map[string]string{"a": ""}))
 	expect(second.ID(), "B")
@@ -195,19 +197,20 @@ func (c contract) damage(t *testing.T) {
 	c.expect(t, image, "1112", "21")
 	c.stage(t, image, false)
 	c.expect(t, image, "1111", "21")
-	check(t, c.store.Mend(t.Context(), containerd.Mending{Image: image.Resolved(), Snapshotter: snapshotter, Layers: []int{0}, From: c.library}))
+	check(t, c.store.Mend(t.Context(), state.Mending{Image: image, Snapshotter: snapshotter, Layers: []int{0}, From: c.library}))
 	c.expect(t, image, "1111", "11")
 }
 
 func (c contract) lackingSource(t *testing.T) {
 	image := c.library.image(t, "lacking", "l1")
 	delete(c.library, image.Layers[0].Digest)
-	images := []containerd.Image{{Resolved: image.Resolved(), Unpack: true}}
-	err := c.store.Stage(t.Context(), containerd.Staging{Images: images, From: c.library, Snapshotter: snapshotter})
+	image.Unpack = true
+	images := []state.Image{image}
+	err := c.store.Stage(t.Context(), state.Staging{Images: images, From: c.library, Snapshotter: snapshotter})
 	if !errors.Is(err, fs.ErrNotExist) {
 		t.Fatalf("got %v", err)
 	}
-	if _, made := c.observe(t, image).Snapshots[containerd.ChainIDs(image.Resolved())[0]]; made {
+	if _, made := c.observe(t, image).Snapshots[image.ChainIDs()[0]]; made {
 		t.Error("it has a snapshot")
 	}
 }

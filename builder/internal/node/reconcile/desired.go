@@ -13,8 +13,8 @@ import (
 	"slices"
 
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/bundle"
-	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/containerd"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/receipt"
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/state"
 )
 
 // Desired is what one snapshotter's view of the store should hold.
@@ -35,7 +35,7 @@ func Want(images []receipt.Image, snapshotter string, bakedFor []string) Desired
 	desired := Desired{Snapshotter: snapshotter}
 	for _, image := range images {
 		// Asked to unpack an image at its first use, a remote snapshotter would go to the registry.
-		required := image.Pause || containerd.IsRemote(snapshotter)
+		required := image.Pause || state.IsRemote(snapshotter)
 		asked := image.Unpack && chosen
 		image.Unpack = required || asked
 		desired.Images = append(desired.Images, image)
@@ -50,12 +50,12 @@ func (d Desired) Only(keep func(receipt.Image) bool) Desired {
 }
 
 // Query returns what must be observed to compare with d. The pause image is small, and always looked at deeply.
-func (d Desired) Query(depth containerd.Depth) containerd.Query {
-	query := containerd.Query{Snapshotter: d.Snapshotter}
+func (d Desired) Query(depth state.Depth) state.Query {
+	query := state.Query{Snapshotter: d.Snapshotter}
 	for _, image := range d.Images {
-		subject := containerd.Subject{Resolved: image.Resolved(), Names: image.Names, Depth: depth, Sandbox: image.Pause}
+		subject := state.Subject{Image: image, Depth: depth}
 		if image.Pause {
-			subject.Depth = containerd.Deep
+			subject.Depth = state.Deep
 		}
 		query.Images = append(query.Images, subject)
 	}
@@ -63,10 +63,10 @@ func (d Desired) Query(depth containerd.Depth) containerd.Query {
 }
 
 // recordOf returns what each of an image's names should be.
-func recordOf(image receipt.Image) containerd.Record {
-	record := containerd.Record{Target: image.Target(), Labels: map[string]string{containerd.SourceLabel: image.Source}}
+func recordOf(image receipt.Image) state.Record {
+	record := state.Record{Target: image.Target(), Labels: map[string]string{state.SourceLabel: image.Source}}
 	if image.Pin {
-		record.Labels[containerd.PinLabel] = containerd.PinValue
+		record.Labels[state.PinLabel] = state.PinValue
 	}
 	return record
 }
@@ -75,14 +75,14 @@ func recordOf(image receipt.Image) containerd.Record {
 var ErrNoSandboxImage = errors.New("containerd does not have it")
 
 // SandboxIn returns the image that a config's name for the sandbox leads to, whether or not it was baked.
-func SandboxIn(ctx context.Context, observed *containerd.Observed, name string, blobs bundle.Blobs) (receipt.Image, error) {
+func SandboxIn(ctx context.Context, observed *state.Observed, name string, blobs bundle.Blobs) (receipt.Image, error) {
 	record, found := observed.LookUp(name)
 	if !found {
 		return receipt.Image{}, fmt.Errorf("the sandbox image is %q, and %w", name, ErrNoSandboxImage)
 	}
-	resolved, err := bundle.Resolve(ctx, blobs, record.Target, containerd.HostPlatform())
+	resolved, err := bundle.Resolve(ctx, blobs, record.Target, state.HostPlatform())
 	if err != nil {
 		return receipt.Image{}, fmt.Errorf("%q cannot be read: %s", name, err.Error()) // the fault is no bundle's
 	}
-	return receipt.NewImage(bundle.Image{Source: name, Names: []string{containerd.NameForCRI(name)}, Pause: true}, resolved), nil
+	return receipt.NewImage(bundle.Image{Source: name, Names: []string{state.NameForCRI(name)}, Pause: true}, resolved), nil
 }

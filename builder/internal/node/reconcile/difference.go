@@ -5,8 +5,8 @@ package reconcile
 import (
 	"slices"
 
-	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/containerd"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/receipt"
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/state"
 )
 
 // Kind is a way in which the store falls short of an image.
@@ -101,7 +101,7 @@ func (d Difference) StopsContainers() bool {
 	if d.Has(MissingName, DeadName, UnknownToCRI, StrayName, MissingBlob, DamagedBlob, LostSnapshot, DamagedSnapshot) {
 		return true
 	}
-	unpacksByItself := d.HasLayers && !containerd.IsRemote(d.Snapshotter)
+	unpacksByItself := d.HasLayers && !state.IsRemote(d.Snapshotter)
 	return d.Has(NotUnpacked) && !unpacksByItself
 }
 

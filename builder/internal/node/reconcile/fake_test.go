@@ -19,8 +19,8 @@ import (
 
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/bundle"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/image"
-	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/containerd"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/receipt"
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/state"
 )
 
 const snapshotter = "overlayfs"
@@ -45,7 +45,7 @@ func (l library) add(mediaType string, data []byte) ocispec.Descriptor {
 // image returns one with two names, and a layer for each of files that holds only that file.
 func (l library) image(t *testing.T, name string, files ...string) receipt.Image {
 	t.Helper()
-	config := ocispec.Image{Author: name, Platform: containerd.HostPlatform(), RootFS: ocispec.RootFS{Type: "layers"}}
+	config := ocispec.Image{Author: name, Platform: state.HostPlatform(), RootFS: ocispec.RootFS{Type: "layers"}}
 	manifest := ocispec.Manifest{Versioned: specs.Versioned{SchemaVersion: 2}, MediaType: ocispec.MediaTypeImageManifest}
 	for _, file := range files {
 		var archive bytes.Buffer
@@ -65,7 +65,7 @@ func (l library) image(t *testing.T, name string, files ...string) receipt.Image
 	check(t, err)
 	target := l.add(manifest.MediaType, data)
 
-	resolved, err := bundle.Resolve(t.Context(), l, target, containerd.HostPlatform())
+	resolved, err := bundle.Resolve(t.Context(), l, target, state.HostPlatform())
 	check(t, err)
 	names := []string{"example.com/" + name + ":1", "example.com/" + name + "@" + target.Digest.String()}
 	return receipt.NewImage(bundle.Image{Source: names[0], Names: names, Settings: image.DefaultSettings()}, resolved)
@@ -80,22 +80,22 @@ func check(t *testing.T, err error) {
 
 // fakeStore is a store in memory, with no garbage collector. TestStores holds it to what the real one does.
 type fakeStore struct {
-	*containerd.Observed
+	*state.Observed
 	library library
 }
 
 func newFakeStore(l library) *fakeStore {
-	return &fakeStore{Observed: containerd.NewObserved(snapshotter), library: l}
+	return &fakeStore{Observed: state.NewObserved(snapshotter), library: l}
 }
 
-func (f *fakeStore) Observe(ctx context.Context, query containerd.Query) (*containerd.Observed, error) {
-	observed := containerd.NewObserved(query.Snapshotter)
+func (f *fakeStore) Observe(ctx context.Context, query state.Query) (*state.Observed, error) {
+	observed := state.NewObserved(query.Snapshotter)
 	maps.Copy(observed.Blobs, f.Blobs)
 	maps.Copy(observed.Snapshots, f.Snapshots)
 	maps.Copy(observed.Holds, f.Holds)
 	for name, record := range f.Records {
-		resolved, err := bundle.Resolve(ctx, f.library, record.Target, containerd.HostPlatform())
-		observed.Records[name] = containerd.Record{Target: record.Target, Labels: maps.Clone(record.Labels), ID: resolved.Config.Digest, Dead: err != nil}
+		resolved, err := bundle.Resolve(ctx, f.library, record.Target, state.HostPlatform())
+		observed.Records[name] = state.Record{Target: record.Target, Labels: maps.Clone(record.Labels), ID: resolved.Config.Digest, Dead: err != nil}
 	}
 	return observed, nil
 }
@@ -103,63 +103,63 @@ func (f *fakeStore) Observe(ctx context.Context, query containerd.Query) (*conta
 func (f *fakeStore) Sweep(context.Context, string) error            { return nil }
 func (f *fakeStore) Hold(context.Context, ocispec.Descriptor) error { return nil }
 
-func (f *fakeStore) Mend(ctx context.Context, mending containerd.Mending) error {
-	chain := containerd.ChainIDs(mending.Image)
+func (f *fakeStore) Mend(ctx context.Context, mending state.Mending) error {
+	chain := mending.Image.ChainIDs()
 	for _, position := range mending.Layers {
-		if err := bundle.Probe(ctx, mending.From, mending.Image.Layers[position]); err != nil {
+		if err := bundle.Probe(ctx, mending.From, mending.Image.Layers[position].Descriptor); err != nil {
 			return err
 		}
-		f.Snapshots[chain[position]] = containerd.Snapshot{Condition: containerd.Present}
+		f.Snapshots[chain[position]] = state.Snapshot{Condition: state.Present}
 	}
 	return nil
 }
 
-func (f *fakeStore) Stage(ctx context.Context, staging containerd.Staging) error {
+func (f *fakeStore) Stage(ctx context.Context, staging state.Staging) error {
 	blobs := staging.Blobs
 	for _, image := range staging.Images {
 		blobs = append(blobs, image.Manifest, image.Config)
-		for i, name := range containerd.ChainIDs(image.Resolved) {
+		for i, name := range image.ChainIDs() {
 			_, exists := f.Snapshots[name]
 			if !image.Unpack || !exists || !staging.SpareLayers {
-				blobs = append(blobs, image.Layers[i])
+				blobs = append(blobs, image.Layers[i].Descriptor)
 			}
 		}
 	}
 	for _, blob := range blobs {
-		if f.Blobs[blob.Digest] == containerd.Present {
+		if f.Blobs[blob.Digest] == state.Present {
 			continue
 		}
 		if err := bundle.Probe(ctx, staging.From, blob); err != nil {
 			return err
 		}
-		f.Blobs[blob.Digest] = containerd.Present
+		f.Blobs[blob.Digest] = state.Present
 	}
 	for _, image := range staging.Images {
 		if image.Unpack {
-			f.unpack(image.Resolved)
+			f.unpack(image)
 		}
 	}
 	return nil
 }
 
-func (f *fakeStore) unpack(image bundle.Resolved) {
-	for _, name := range containerd.ChainIDs(image) {
+func (f *fakeStore) unpack(image state.Image) {
+	for _, name := range image.ChainIDs() {
 		if _, exists := f.Snapshots[name]; !exists {
-			f.Snapshots[name] = containerd.Snapshot{Condition: containerd.Present}
+			f.Snapshots[name] = state.Snapshot{Condition: state.Present}
 		}
 		f.Holds[image.Config.Digest] = name
 	}
 }
 
-func (f *fakeStore) Create(ctx context.Context, name string, record containerd.Record) (bool, error) {
+func (f *fakeStore) Create(ctx context.Context, name string, record state.Record) (bool, error) {
 	if _, taken := f.Records[name]; taken {
 		return false, nil
 	}
 	return true, f.Put(ctx, name, record)
 }
 
-func (f *fakeStore) Put(ctx context.Context, name string, record containerd.Record) error {
-	f.Records[name] = containerd.Record{Target: record.Target, Labels: f.Records[name].Labels}
+func (f *fakeStore) Put(ctx context.Context, name string, record state.Record) error {
+	f.Records[name] = state.Record{Target: record.Target, Labels: f.Records[name].Labels}
 	return f.Label(ctx, name, record.Labels)
 }
 
@@ -183,14 +183,14 @@ func (f *fakeStore) Delete(_ context.Context, name string) error {
 }
 
 func (f *fakeStore) loseBlob(_ *testing.T, blob digest.Digest) {
-	if f.Blobs[blob] == containerd.Present {
-		f.Blobs[blob] = containerd.Damaged
+	if f.Blobs[blob] == state.Present {
+		f.Blobs[blob] = state.Damaged
 	}
 }
 
 func (f *fakeStore) loseFile(_ *testing.T, image receipt.Image, layer int, _ string) {
-	name := containerd.ChainIDs(image.Resolved())[layer]
+	name := image.ChainIDs()[layer]
 	if _, exists := f.Snapshots[name]; exists {
-		f.Snapshots[name] = containerd.Snapshot{Condition: containerd.Damaged}
+		f.Snapshots[name] = state.Snapshot{Condition: state.Damaged}
 	}
 }

@@ -7,8 +7,8 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/containerd"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/receipt"
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/state"
 )
 
 const (
@@ -23,15 +23,15 @@ const (
 // Loop observes, plans and applies until the store is seen to be as desired.
 type Loop struct {
 	Applier
-	Depth containerd.Depth
-	// Vet is as in [containerd.Query].
+	Depth state.Depth
+	// Vet is as in [state.Query].
 	Vet bool
 	// CRIPatience, if set, also requires that CRI knows each name, and is how long it may lag.
 	CRIPatience time.Duration
 }
 
 // Observe looks at the desired images. A store that cannot even be read is swept first.
-func (l Loop) Observe(ctx context.Context, desired Desired) (*containerd.Observed, error) {
+func (l Loop) Observe(ctx context.Context, desired Desired) (*state.Observed, error) {
 	query := desired.Query(l.Depth)
 	query.Layers = l.From
 	query.Vet = l.Vet
@@ -44,7 +44,7 @@ func (l Loop) Observe(ctx context.Context, desired Desired) (*containerd.Observe
 }
 
 // Observe is [Store.Observe], but sweeps the store and looks again if that fails.
-func Observe(ctx context.Context, store Store, query containerd.Query) (*containerd.Observed, error) {
+func Observe(ctx context.Context, store Store, query state.Query) (*state.Observed, error) {
 	observed, err := store.Observe(ctx, query)
 	if err == nil || ctx.Err() != nil {
 		return observed, err
@@ -56,7 +56,7 @@ func Observe(ctx context.Context, store Store, query containerd.Query) (*contain
 }
 
 // Converge returns the observation that showed the store to be as desired. It stops at the first failure.
-func (l Loop) Converge(ctx context.Context, desired Desired) (*containerd.Observed, error) {
+func (l Loop) Converge(ctx context.Context, desired Desired) (*state.Observed, error) {
 	for round := 0; ; round++ {
 		observed, err := l.Observe(ctx, desired)
 		if err != nil {
@@ -129,7 +129,7 @@ func (l Loop) Restore(ctx context.Context, plan Plan, apply func(context.Context
 func SnapshotsOf(images []receipt.Image) map[string]bool {
 	names := map[string]bool{}
 	for _, image := range images {
-		for _, name := range containerd.ChainIDs(image.Resolved()) {
+		for _, name := range image.ChainIDs() {
 			names[name] = true
 		}
 	}

@@ -8,14 +8,14 @@ import (
 	"github.com/opencontainers/go-digest"
 	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
 
-	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/containerd"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/receipt"
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/state"
 )
 
 // Plan is the work that would make an observed store as desired.
 type Plan struct {
 	Desired  Desired
-	Observed *containerd.Observed
+	Observed *state.Observed
 	Work     []Work
 }
 
@@ -35,7 +35,7 @@ type Work struct {
 }
 
 // NewPlan compares, and returns the work for each image that needs any.
-func NewPlan(desired Desired, observed *containerd.Observed) Plan {
+func NewPlan(desired Desired, observed *state.Observed) Plan {
 	plan := Plan{Desired: desired, Observed: observed}
 	mended := map[string]bool{} // images share snapshots
 	for _, d := range Troubled(Compare(desired, observed)) {
@@ -45,7 +45,7 @@ func NewPlan(desired Desired, observed *containerd.Observed) Plan {
 		work.Unpack = d.Image.Unpack || d.Has(LostSnapshot)
 
 		damaged := d.Subjects(DamagedSnapshot)
-		for position, name := range containerd.ChainIDs(d.Image.Resolved()) {
+		for position, name := range d.Image.ChainIDs() {
 			if slices.Contains(damaged, name) && !mended[name] {
 				mended[name] = true
 				work.Mend = append(work.Mend, position)
@@ -97,7 +97,7 @@ func (p Plan) For(work Work) Plan {
 func (p Plan) damagedBlobs() map[digest.Digest]bool {
 	damaged := map[digest.Digest]bool{}
 	for blob := range receipt.BlobsOf(p.Images()) {
-		damaged[blob] = p.Observed.Blobs[blob] == containerd.Damaged
+		damaged[blob] = p.Observed.Blobs[blob] == state.Damaged
 	}
 	return damaged
 }

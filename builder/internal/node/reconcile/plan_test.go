@@ -12,9 +12,9 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
-	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/containerd"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/receipt"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/reconcile"
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/state"
 )
 
 func claim(images ...receipt.Image) reconcile.Desired {
@@ -25,7 +25,7 @@ func claim(images ...receipt.Image) reconcile.Desired {
 
 func (f *fakeStore) plan(t *testing.T, desired reconcile.Desired) reconcile.Plan {
 	t.Helper()
-	observed, err := f.Observe(t.Context(), desired.Query(containerd.Ordinary))
+	observed, err := f.Observe(t.Context(), desired.Query(state.Ordinary))
 	check(t, err)
 	return reconcile.NewPlan(desired, observed)
 }
@@ -40,18 +40,18 @@ func (f *fakeStore) bake(t *testing.T, images ...receipt.Image) {
 }
 
 func (f *fakeStore) unpin(name string) {
-	_ = f.Label(context.Background(), name, map[string]string{containerd.PinLabel: ""}) // it cannot fail
+	_ = f.Label(context.Background(), name, map[string]string{state.PinLabel: ""}) // it cannot fail
 }
 
 // deadRecord leads to an image that is in no store's library.
-func deadRecord(t *testing.T) containerd.Record {
-	return containerd.Record{Target: library{}.image(t, "gone", "gone").Target()}
+func deadRecord(t *testing.T) state.Record {
+	return state.Record{Target: library{}.image(t, "gone", "gone").Target()}
 }
 
 func TestCompare(t *testing.T) {
 	l := library{}
 	app, other := l.image(t, "app", "base", "top"), l.image(t, "other", "other")
-	chain := containerd.ChainIDs(app.Resolved())
+	chain := app.ChainIDs()
 	tag := app.Names[0]
 	neverUnpacked := func(f *fakeStore) {
 		delete(f.Snapshots, chain[1])
@@ -156,7 +156,7 @@ func (w world) harm(t *testing.T, random *rand.Rand) {
 	case 1:
 		w.unpin(name)
 	case 2:
-		w.Records[name] = containerd.Record{Target: w.foreign.Target()}
+		w.Records[name] = state.Record{Target: w.foreign.Target()}
 		w.moved[name] = true
 	case 3:
 		delete(w.Blobs, blob)
@@ -168,11 +168,11 @@ func (w world) harm(t *testing.T, random *rand.Rand) {
 		w.Records[name] = deadRecord(t)
 		delete(w.moved, name)
 	case 7: // a snapshot never outlasts its parent
-		lost := containerd.ChainIDs(image.Resolved())[layer]
+		lost := image.ChainIDs()[layer]
 		for _, other := range w.images {
-			chain := containerd.ChainIDs(other.Resolved())
+			chain := other.ChainIDs()
 			if at := slices.Index(chain, lost); at >= 0 {
-				maps.DeleteFunc(w.Snapshots, func(name string, _ containerd.Snapshot) bool { return slices.Contains(chain[at:], name) })
+				maps.DeleteFunc(w.Snapshots, func(name string, _ state.Snapshot) bool { return slices.Contains(chain[at:], name) })
 			}
 		}
 	}
@@ -230,7 +230,7 @@ func TestTakingABakeBackLeavesEachNameAsItWas(t *testing.T) {
 		describe := func() map[string]string {
 			names := map[string]string{}
 			for name, record := range w.Records {
-				names[name] = fmt.Sprint(record.Target.Digest, record.Pinned(), record.Labels[containerd.SourceLabel])
+				names[name] = fmt.Sprint(record.Target.Digest, record.Pinned(), record.Labels[state.SourceLabel])
 			}
 			return names
 		}

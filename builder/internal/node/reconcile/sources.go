@@ -14,7 +14,6 @@ import (
 	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
 
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/bundle"
-	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/containerd"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/receipt"
 )
 
@@ -84,7 +83,7 @@ func (l *Local) choose(ctx context.Context, blob ocispec.Descriptor) (bundle.Blo
 		return l.kept, nil
 	}
 	for _, other := range l.others {
-		if containerd.CheckBlob(ctx, other, blob) != nil {
+		if bundle.CheckBlob(ctx, other, blob) != nil {
 			continue
 		}
 		if l.OnFallback != nil {

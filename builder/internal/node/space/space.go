@@ -13,9 +13,10 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/bundle"
-	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/containerd"
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/containerd/layer"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/receipt"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/rootfs"
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/state"
 )
 
 const (
@@ -57,12 +58,12 @@ type Usage struct {
 }
 
 // Measure adds up the blobs and snapshots of images that a store lacks. What they share counts once.
-func Measure(images []receipt.Image, observed *containerd.Observed, sizes receipt.Sizes) Usage {
+func Measure(images []receipt.Image, observed *state.Observed, sizes receipt.Sizes) Usage {
 	var usage Usage
 	counted := map[digest.Digest]bool{}
 	for _, image := range images {
 		for _, blob := range image.Blobs() {
-			if !counted[blob.Digest] && observed.Blobs[blob.Digest] != containerd.Present {
+			if !counted[blob.Digest] && observed.Blobs[blob.Digest] != state.Present {
 				counted[blob.Digest] = true
 				usage.Blobs += blob.Size
 			}
@@ -70,18 +71,18 @@ func Measure(images []receipt.Image, observed *containerd.Observed, sizes receip
 	}
 	usage.Least = usage.Blobs
 	usage.Likely = usage.Blobs
-	for name, layer := range lacking(images, observed) {
+	for name, missing := range lacking(images, observed) {
 		size, known := sizes[name]
 		switch {
 		case known:
 			usage.Least += size
 			usage.Likely += size
-		case strings.HasSuffix(layer.MediaType, "tar"):
-			usage.Least += layer.Size
-			usage.Likely += layer.Size
+		case strings.HasSuffix(missing.MediaType, "tar"):
+			usage.Least += missing.Size
+			usage.Likely += missing.Size
 		default:
-			usage.Least += layer.Size
-			usage.Likely += int64(float64(layer.Size) * inflation)
+			usage.Least += missing.Size
+			usage.Likely += int64(float64(missing.Size) * inflation)
 		}
 	}
 	return usage
@@ -89,15 +90,15 @@ func Measure(images []receipt.Image, observed *containerd.Observed, sizes receip
 
 // Whole is [Measure] for an empty store.
 func Whole(images []receipt.Image, sizes receipt.Sizes) Usage {
-	return Measure(images, containerd.NewObserved(""), sizes)
+	return Measure(images, state.NewObserved(""), sizes)
 }
 
 // lacking returns the snapshots that would be unpacked, each with its layer.
-func lacking(images []receipt.Image, observed *containerd.Observed) map[string]receipt.Layer {
+func lacking(images []receipt.Image, observed *state.Observed) map[string]receipt.Layer {
 	layers := map[string]receipt.Layer{}
 	for _, image := range images {
-		for i, name := range containerd.ChainIDs(image.Resolved()) {
-			if image.Unpack && observed.Snapshots[name].Condition != containerd.Present {
+		for i, name := range image.ChainIDs() {
+			if image.Unpack && observed.Snapshots[name].Condition != state.Present {
 				layers[name] = image.Layers[i]
 			}
 		}
@@ -106,12 +107,12 @@ func lacking(images []receipt.Image, observed *containerd.Observed) map[string]r
 }
 
 // Complete adds to sizes those of the snapshots that a store lacks and no bake has recorded, by reading their layers.
-func Complete(ctx context.Context, sizes receipt.Sizes, images []receipt.Image, observed *containerd.Observed, blobs bundle.Blobs) error {
-	for name, layer := range lacking(images, observed) {
+func Complete(ctx context.Context, sizes receipt.Sizes, images []receipt.Image, observed *state.Observed, blobs bundle.Blobs) error {
+	for name, missing := range lacking(images, observed) {
 		if _, known := sizes[name]; known {
 			continue
 		}
-		size, err := containerd.UnpackedSize(ctx, blobs, layer.Descriptor)
+		size, err := layer.UnpackedSize(ctx, blobs, missing.Descriptor)
 		if err != nil {
 			return err
 		}

@@ -12,17 +12,17 @@ import (
 	"github.com/opencontainers/go-digest"
 
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node"
-	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/containerd"
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/containerd/cri"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/receipt"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/reconcile"
 )
 
-// Runtime is CRI, as a proof uses it. *containerd.Client is one.
+// Runtime is CRI, as a proof uses it. *cri.Client is one.
 type Runtime interface {
 	// AwaitImage asks for an image until ok accepts the answer or patience runs out, and returns the last answer.
-	AwaitImage(ctx context.Context, name string, patience time.Duration, ok func(containerd.CRIImage) bool) (containerd.CRIImage, error)
+	AwaitImage(ctx context.Context, name string, patience time.Duration, ok func(cri.Image) bool) (cri.Image, error)
 	// TrySandbox returns nil only if it saw the pause program run and stay. It leaves nothing behind.
-	TrySandbox(ctx context.Context, trial containerd.Trial) error
+	TrySandbox(ctx context.Context, trial cri.Trial) error
 }
 
 // Request says what to prove.
@@ -54,7 +54,7 @@ func prove(ctx context.Context, s *node.Session, request Request) (Proof, error)
 	if request.Mode == None {
 		return Proof{Proved: None, SandboxImage: n.Config.SandboxImage.Value}, nil
 	}
-	proof, err := proveImage(ctx, n, s.Store, request.Baked)
+	proof, err := proveImage(ctx, n, s.CRI, request.Baked)
 	if err != nil {
 		return proof, fmt.Errorf("verifying: %w", err)
 	}
@@ -63,7 +63,7 @@ func prove(ctx context.Context, s *node.Session, request Request) (Proof, error)
 	if request.Mode != Image && obstacle == "" {
 		err := trySandbox(ctx, s, request, &proof)
 		switch {
-		case errors.Is(err, containerd.ErrProcessUnseen):
+		case errors.Is(err, cri.ErrProcessUnseen):
 			obstacle = err.Error()
 		case err != nil:
 			return proof, fmt.Errorf("verifying %q: %w", proof.SandboxImage, err)
@@ -103,7 +103,7 @@ func proveImage(ctx context.Context, n *node.Node, runtime Runtime, baked digest
 		patience = reconcile.CRILag
 		mustPin = mustPin && n.SeesLabelChanges()
 	}
-	fault := func(image containerd.CRIImage) error {
+	fault := func(image cri.Image) error {
 		switch {
 		case image.ID == "":
 			return fmt.Errorf("CRI does not have the sandbox image %q (%s): run prebake doctor", setting.Value, setting.Where())
@@ -114,7 +114,7 @@ func proveImage(ctx context.Context, n *node.Node, runtime Runtime, baked digest
 		}
 		return nil
 	}
-	image, err := runtime.AwaitImage(ctx, setting.Value, patience, func(image containerd.CRIImage) bool { return fault(image) == nil })
+	image, err := runtime.AwaitImage(ctx, setting.Value, patience, func(image cri.Image) bool { return fault(image) == nil })
 	if err != nil {
 		return proof, err
 	}
@@ -126,7 +126,7 @@ func proveImage(ctx context.Context, n *node.Node, runtime Runtime, baked digest
 	return proof, nil
 }
 
-func caveats(n *node.Node, image containerd.CRIImage) []string {
+func caveats(n *node.Node, image cri.Image) []string {
 	var sentences []string
 	add := func(format string, args ...any) { sentences = append(sentences, fmt.Sprintf(format, args...)) }
 	if !n.CanPin() {

@@ -8,15 +8,16 @@ import (
 	"fmt"
 
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node"
-	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/containerd"
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/containerd/cri"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/receipt"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/reconcile"
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/state"
 )
 
 // trySandbox starts a sandbox, and notes in proof from how many images it created a container in it.
 func trySandbox(ctx context.Context, s *node.Session, request Request, proof *Proof) error {
-	var runtime Runtime = s.Store
-	trial := containerd.Trial{SystemdCgroup: s.Node.Config.SystemdCgroup}
+	var runtime Runtime = s.CRI
+	trial := cri.Trial{SystemdCgroup: s.Node.Config.SystemdCgroup}
 	if request.Mode != Containers {
 		return runtime.TrySandbox(ctx, trial)
 	}
@@ -26,7 +27,7 @@ func trySandbox(ctx context.Context, s *node.Session, request Request, proof *Pr
 
 	// CRI creates a container from a snapshot whose files are gone, so those are looked at too.
 	desired := reconcile.Want(request.Receipt.Merged(), s.Node.Snapshotter(), request.Receipt.Snapshotters)
-	observed, err := observe(ctx, s, desired, containerd.Counted)
+	observed, err := observe(ctx, s, desired, state.Counted)
 	if err == nil {
 		err = observed.Unseen
 	}
@@ -72,7 +73,7 @@ func packAgain(ctx context.Context, s *node.Session, images []receipt.Image) err
 
 // checkSandboxFiles looks at the sandbox image's files, where no sandbox has shown them to work.
 func checkSandboxFiles(ctx context.Context, s *node.Session, proof *Proof) error {
-	listed, err := s.Observe(ctx, containerd.Query{Snapshotter: s.Node.Snapshotter()})
+	listed, err := s.Observe(ctx, state.Query{Snapshotter: s.Node.Snapshotter()})
 	if err != nil {
 		return err
 	}
@@ -81,7 +82,7 @@ func checkSandboxFiles(ctx context.Context, s *node.Session, proof *Proof) error
 		return fmt.Errorf("%w: run prebake doctor", err)
 	}
 	desired := reconcile.Want([]receipt.Image{sandbox}, s.Node.Snapshotter(), nil)
-	observed, err := observe(ctx, s, desired, containerd.Deep)
+	observed, err := observe(ctx, s, desired, state.Deep)
 	if err != nil {
 		return err
 	}
@@ -94,7 +95,7 @@ func checkSandboxFiles(ctx context.Context, s *node.Session, proof *Proof) error
 	return nil
 }
 
-func observe(ctx context.Context, s *node.Session, desired reconcile.Desired, depth containerd.Depth) (*containerd.Observed, error) {
+func observe(ctx context.Context, s *node.Session, desired reconcile.Desired, depth state.Depth) (*state.Observed, error) {
 	kept, err := receipt.OpenKept(s.Root)
 	if err != nil {
 		return nil, err

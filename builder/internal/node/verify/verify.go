@@ -43,7 +43,7 @@ func Node(ctx context.Context, t node.Target, mode Mode) (proof Proof, err error
 	if other := s.Node.ReadsOtherConfig(); other != "" {
 		return Proof{}, fmt.Errorf("verifying: containerd runs on %s, and not on %s: run prebake doctor", other, s.Node.Config.Path)
 	}
-	if file := s.Node.Stale(s.Store.Client); file != "" {
+	if file := s.Node.Stale(s.Store.Conn); file != "" {
 		request.Caveats = []string{file + " changed after containerd started, so what it does after a restart is not proved"}
 	}
 	return Prove(ctx, s, request)

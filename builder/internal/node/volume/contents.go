@@ -15,9 +15,9 @@ import (
 
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/bundle"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/failure"
-	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/containerd"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/receipt"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/reconcile"
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/state"
 )
 
 // contents is what goes on a volume.
@@ -29,10 +29,10 @@ type contents struct {
 
 // isNative reports whether this machine's CRI can read the images. It reads only those of its own platform.
 func (c contents) isNative() bool {
-	return platforms.OnlyStrict(containerd.HostPlatform()).Match(c.platform)
+	return platforms.OnlyStrict(state.HostPlatform()).Match(c.platform)
 }
 
-// criPatience is as in [containerd.Query].
+// criPatience is as in [state.Query].
 func (c contents) criPatience() time.Duration {
 	if c.isNative() {
 		return reconcile.CRILag
@@ -102,7 +102,7 @@ func choosePlatform(held []ocispec.Platform, name string) (ocispec.Platform, err
 	if name == "" && len(held) == 1 {
 		return held[0], nil
 	}
-	want := containerd.HostPlatform()
+	want := state.HostPlatform()
 	if name != "" {
 		var err error
 		want, err = platforms.Parse(name)

@@ -8,6 +8,7 @@ import (
 	"fmt"
 
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/containerd"
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/containerd/daemon"
 )
 
 // Snapshotter is the one whose snapshots a volume holds.
@@ -26,12 +27,12 @@ disable = true
 `
 
 // withDaemon calls work with a private containerd whose root is a folder of the namespace.
-func (j job) withDaemon(ctx context.Context, ns namespace, dataRoot string, wanted contents, work func(*containerd.Client) error) error {
+func (j job) withDaemon(ctx context.Context, ns namespace, dataRoot string, wanted contents, work func(*containerd.Conn) error) error {
 	alsoDisabled := ""
 	if !wanted.isNative() {
 		alsoDisabled = `, "io.containerd.grpc.v1.cri"`
 	}
-	client, err := containerd.Start(ctx, containerd.Launch{
+	client, err := daemon.Start(ctx, daemon.Launch{
 		Root:     ns.root(),
 		Enter:    ns.enter,
 		Binary:   j.tools.containerd,

@@ -14,6 +14,7 @@ import (
 
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/bundle"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/containerd"
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/containerd/store"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/reconcile"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/rootfs"
 )
@@ -59,7 +60,7 @@ func (j job) fill(ctx context.Context, ns namespace, wanted contents, from bundl
 	if err := os.MkdirAll(store, 0o755); err != nil {
 		return err
 	}
-	err := j.withDaemon(ctx, ns, store, wanted, func(client *containerd.Client) error {
+	err := j.withDaemon(ctx, ns, store, wanted, func(client *containerd.Conn) error {
 		return j.converge(ctx, client, wanted, from)
 	})
 	if err != nil {
@@ -69,8 +70,8 @@ func (j job) fill(ctx context.Context, ns namespace, wanted contents, from bundl
 }
 
 // converge runs the loop of an install.
-func (j job) converge(ctx context.Context, client *containerd.Client, wanted contents, from bundle.Blobs) error {
-	lease := client.NewLease()
+func (j job) converge(ctx context.Context, client *containerd.Conn, wanted contents, from bundle.Blobs) error {
+	lease := store.New(client).NewLease()
 	loop := reconcile.Loop{
 		Applier:     reconcile.Applier{Store: lease, From: from, Transaction: reconcile.Unrecorded{}, Progress: j.Meter("filling")},
 		CRIPatience: wanted.criPatience(),

@@ -19,7 +19,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/bundle"
-	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/containerd"
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/containerd/layer"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/receipt"
 )
 
@@ -53,7 +53,7 @@ func measure(ctx context.Context, images []receipt.Image, sizeOf layerSizer, pro
 		for _, blob := range image.Blobs() {
 			blobs[blob.Digest] = blob
 		}
-		for i, name := range containerd.ChainIDs(image.Resolved()) {
+		for i, name := range image.ChainIDs() {
 			if image.Unpack && !snapshots[name] {
 				snapshots[name] = true
 				copies[image.Layers[i].Digest]++
@@ -90,20 +90,20 @@ func measure(ctx context.Context, images []receipt.Image, sizeOf layerSizer, pro
 }
 
 // exact reads a layer.
-func (s *layerSizes) exact(ctx context.Context, layer ocispec.Descriptor) (int64, error) {
+func (s *layerSizes) exact(ctx context.Context, blob ocispec.Descriptor) (int64, error) {
 	s.mu.Lock()
-	size, known := s.read[layer.Digest]
+	size, known := s.read[blob.Digest]
 	s.mu.Unlock()
 	if known {
 		return size, nil
 	}
-	size, err := containerd.UnpackedSize(ctx, s.from, layer)
+	size, err := layer.UnpackedSize(ctx, s.from, blob)
 	if err != nil {
 		return 0, err
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.read[layer.Digest] = size
+	s.read[blob.Digest] = size
 	return size, nil
 }
 

@@ -17,8 +17,11 @@ import (
 
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/bundle"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/containerd"
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/containerd/cri"
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/containerd/store"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/receipt"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/reconcile"
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/state"
 )
 
 const (
@@ -55,7 +58,7 @@ func (j job) prove(ctx context.Context, d *disk, wanted contents, from bundle.Bl
 			if err := mirrorStore(j.Layout.storeIn(mountPoint), scratchRoot); err != nil {
 				return err
 			}
-			return j.withDaemon(ctx, ns, scratchRoot, wanted, func(client *containerd.Client) (err error) {
+			return j.withDaemon(ctx, ns, scratchRoot, wanted, func(client *containerd.Conn) (err error) {
 				proof, err = j.proveStore(ctx, client, wanted, from)
 				return err
 			})
@@ -97,9 +100,9 @@ func mirrorStore(store, mirror string) error {
 	return nil
 }
 
-func (j job) proveStore(ctx context.Context, client *containerd.Client, wanted contents, from bundle.Blobs) (Proof, error) {
+func (j job) proveStore(ctx context.Context, client *containerd.Conn, wanted contents, from bundle.Blobs) (Proof, error) {
 	// What nothing refers to would go in a node's first collection.
-	if err := client.Collect(ctx); err != nil {
+	if err := store.New(client).Collect(ctx); err != nil {
 		return Proof{}, err
 	}
 	if err := checkStore(ctx, client, wanted, from); err != nil {
@@ -126,7 +129,7 @@ func (j job) proveStore(ctx context.Context, client *containerd.Client, wanted c
 		if !image.Unpack {
 			continue
 		}
-		if err := client.TryContainer(ctx, Snapshotter, image.Names[0], wanted.platform, mountContainer); err != nil {
+		if err := store.New(client).TryContainer(ctx, Snapshotter, image.Names[0], wanted.platform, mountContainer); err != nil {
 			return Proof{}, err
 		}
 		proof.Containers++
@@ -135,12 +138,12 @@ func (j job) proveStore(ctx context.Context, client *containerd.Client, wanted c
 }
 
 // checkStore observes and compares, as the loop does, and counts every file.
-func checkStore(ctx context.Context, client *containerd.Client, wanted contents, from bundle.Blobs) error {
+func checkStore(ctx context.Context, client *containerd.Conn, wanted contents, from bundle.Blobs) error {
 	desired := wanted.desired()
-	query := desired.Query(containerd.Counted)
+	query := desired.Query(state.Counted)
 	query.Layers = from
 	query.CRIPatience = wanted.criPatience()
-	observed, err := client.Observe(ctx, query)
+	observed, err := store.New(client).Observe(ctx, query)
 	if err != nil {
 		return err
 	}
@@ -151,9 +154,9 @@ func checkStore(ctx context.Context, client *containerd.Client, wanted contents,
 	return errors.Join(faults...)
 }
 
-func checkPinned(ctx context.Context, client *containerd.Client, image receipt.Image) error {
-	isPinned := func(seen containerd.CRIImage) bool { return seen.ID == image.ID() && seen.Pinned }
-	seen, err := client.AwaitImage(ctx, image.Names[0], reconcile.CRILag, isPinned)
+func checkPinned(ctx context.Context, client *containerd.Conn, image receipt.Image) error {
+	isPinned := func(seen cri.Image) bool { return seen.ID == image.ID() && seen.Pinned }
+	seen, err := cri.New(client).AwaitImage(ctx, image.Names[0], reconcile.CRILag, isPinned)
 	if err != nil {
 		return err
 	}

@@ -1,0 +1,279 @@
+//go:build linux
+
+// Package daemon runs a node's containerd privately, for a node whose own daemon is not running.
+package daemon
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"os/exec"
+	"path"
+	"path/filepath"
+	"slices"
+	"strings"
+	"syscall"
+	"time"
+
+	bolt "go.etcd.io/bbolt"
+	"golang.org/x/sys/unix"
+
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/containerd"
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/containerd/fsck"
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/rootfs"
+)
+
+// runDir holds a private daemon's socket and state. It is fixed, so that the next run finds the
+// shim of a killed one; the run lock keeps two runs from sharing it.
+const runDir = "/run/prebake"
+
+// Launch describes a private daemon. Paths are as the node sees them.
+type Launch struct {
+	Root   rootfs.Root
+	Binary string
+	// Config is the file to start on. If it does not exist, the daemon has its defaults.
+	Config string
+	// Instead, if not nil, is the text of a config to start on in its place.
+	Instead []byte
+	// DataRoot and State are the folders that the node's own daemon uses.
+	DataRoot, State string
+	// Enter, if set, takes the place of a chroot: it moves a thread into the mount namespace that Root shows.
+	// The config must then keep the daemon inside that namespace's own mounts, as nothing is tidied after it.
+	Enter func() error
+	Proxy Proxy
+}
+
+type daemon struct {
+	Launch
+	cmd    *exec.Cmd
+	log    *os.File
+	exited chan struct{}
+	litter []string
+	proxy  *child // if we started one
+}
+
+// Start runs the node's containerd on the node's store, with a socket of its own.
+// In a mounted tree it runs chrooted, with mounts that only it can see. Closing the client stops it.
+func Start(ctx context.Context, launch Launch) (*containerd.Conn, error) {
+	dataRoot, err := launch.Root.Path(launch.DataRoot)
+	if err != nil {
+		return nil, err
+	}
+	// If another daemon has the store, ours would wait for it for ever.
+	if err := fsck.ReadDatabase(filepath.Join(dataRoot, containerd.MetadataFile), func(*bolt.Tx) error { return nil }); err != nil {
+		return nil, err
+	}
+	fd, err := unix.MemfdCreate("containerd.log", unix.MFD_CLOEXEC)
+	if err != nil {
+		return nil, os.NewSyscallError("memfd_create", err)
+	}
+	d := &daemon{Launch: launch, log: os.NewFile(uintptr(fd), "log"), exited: make(chan struct{})}
+	if launch.Enter == nil {
+		// What containerd makes outside its root and state, parents first, and the mount points of a chroot.
+		d.litter = slices.DeleteFunc([]string{
+			"/run", "/run/containerd", "/run/nri", "/var/run", "/var/run/nri", "/etc/cni", "/etc/cni/net.d",
+			"/opt", "/opt/containerd", "/opt/cni", "/proc", "/sys", "/dev",
+		}, launch.Root.Exists)
+	}
+	if dir := path.Dir(launch.Proxy.Address); launch.Proxy.Command != nil && !launch.Root.Exists(dir) {
+		d.litter = append(d.litter, dir)
+	}
+
+	started := make(chan error, 1)
+	go func() {
+		defer close(d.exited)
+		// The thread lives as long as the daemon, which gets a signal if we are killed.
+		err := rootfs.OnOwnThread(func() error {
+			err := d.spawn(ctx)
+			if err == nil {
+				started <- nil
+				_ = d.cmd.Wait()
+			}
+			return err
+		})
+		if err != nil {
+			started <- err
+		}
+	}()
+	if err := <-started; err != nil {
+		return nil, errors.Join(fmt.Errorf("starting %s: %w", launch.Binary, err), d.cleanUp())
+	}
+	c, err := d.connect(ctx)
+	if err != nil {
+		return nil, errors.Join(err, d.Stop())
+	}
+	return c, nil
+}
+
+func (d *daemon) spawn(ctx context.Context) error {
+	switch {
+	case d.Enter != nil:
+		if err := d.Enter(); err != nil {
+			return err
+		}
+	case d.Root != rootfs.Host:
+		if err := mountChroot(d.Root); err != nil {
+			return err
+		}
+	}
+	dir, err := d.Root.Path(runDir)
+	if err != nil {
+		return err
+	}
+	if err := rootfs.MkdirAll(dir, 0o711); err != nil {
+		return err
+	}
+	config := d.Config
+	if d.Instead != nil || !d.Root.Exists(config) {
+		config = runDir + "/config.toml"
+		if _, err := d.Root.WriteFile(config, d.Instead, 0o600); err != nil {
+			return err
+		}
+	}
+	if d.Proxy.Name != "" {
+		around := d.Proxy.configAround(config)
+		config = runDir + "/with-proxy.toml"
+		if _, err := d.Root.WriteFile(config, around, 0o600); err != nil {
+			return err
+		}
+	}
+	if d.Proxy.Command != nil {
+		if err := d.startProxy(ctx); err != nil {
+			return err
+		}
+	}
+	// Containers outlive a stopped containerd. A daemon that cannot see their shims would record them as dead.
+	state := runDir + "/state"
+	if containerd.HasTasks(d.Root, d.State) {
+		state = d.State
+	}
+	d.cmd = d.command([]string{d.Binary, "--config", config, "--root", d.DataRoot, "--state", state, "--address", runDir + "/containerd.sock"})
+	return d.cmd.Start()
+}
+
+// command returns one of the node's programs, set to run inside the node and to end if we are killed.
+func (d *daemon) command(args []string) *exec.Cmd {
+	attr := &syscall.SysProcAttr{Pdeathsig: syscall.SIGTERM, Setsid: true}
+	if d.Root != rootfs.Host && d.Enter == nil {
+		attr.Chroot = string(d.Root)
+	}
+	return &exec.Cmd{
+		Path: args[0],
+		Args: args,
+		Env:  []string{"PATH=" + path.Dir(d.Binary) + ":" + rootfs.SystemPath + ":" + os.Getenv("PATH")},
+		Dir:  "/", Stdout: d.log, Stderr: d.log, SysProcAttr: attr,
+	}
+}
+
+// mountChroot gives the calling thread a mount namespace in which the tree has what containerd needs.
+func mountChroot(root rootfs.Root) error {
+	if err := errors.Join(unix.Unshare(unix.CLONE_NEWNS), unix.Mount("", "/", "", unix.MS_REC|unix.MS_PRIVATE, "")); err != nil {
+		return fmt.Errorf("making a mount namespace, which needs CAP_SYS_ADMIN: %w", err)
+	}
+	for _, dir := range []string{"/proc", "/sys", "/dev", "/run"} {
+		if err := mountInTree(root, dir); err != nil {
+			return fmt.Errorf("mounting %s in the tree: %w", dir, err)
+		}
+	}
+	return nil
+}
+
+func mountInTree(root rootfs.Root, dir string) error {
+	target, err := root.Path(dir)
+	if err != nil {
+		return err
+	}
+	if err := rootfs.MkdirAll(target, 0o755); err != nil {
+		return err
+	}
+	if dir == "/run" {
+		return unix.Mount("tmpfs", target, "tmpfs", 0, "mode=755")
+	}
+	return unix.Mount(dir, target, "", unix.MS_BIND|unix.MS_REC, "")
+}
+
+func (d *daemon) connect(ctx context.Context) (*containerd.Conn, error) {
+	ctx, cancel := context.WithTimeout(ctx, 2*time.Minute)
+	defer cancel()
+	address := runDir + "/containerd.sock"
+	if d.Root != rootfs.Host {
+		address = fmt.Sprintf("/proc/%d/root%s", d.cmd.Process.Pid, address)
+	}
+	for {
+		c, err := containerd.Connect(ctx, address, d.DataRoot)
+		if err == nil {
+			if _, err := c.API.Version(ctx); err == nil {
+				c.Root = d.Root
+				c.Private = d
+				return c, nil
+			}
+			_ = c.Close()
+		}
+		select {
+		case <-d.exited:
+			return nil, fmt.Errorf("containerd did not start: %s", d.LastWords())
+		case <-ctx.Done():
+			return nil, fmt.Errorf("waiting for containerd to start: %w: %s", context.Cause(ctx), d.LastWords())
+		case <-time.After(5 * time.Millisecond):
+		}
+	}
+}
+
+// LastWords implements [containerd.PrivateDaemon].
+func (d *daemon) LastWords() string {
+	log, _ := os.ReadFile(fmt.Sprintf("/proc/self/fd/%d", d.log.Fd()))
+	return LastWords(string(log))
+}
+
+// LastWords returns the end of a daemon's log, without its chatter.
+func LastWords(log string) string {
+	lines := slices.DeleteFunc(strings.Split(log, "\n"), func(line string) bool {
+		return strings.TrimSpace(line) == "" || strings.Contains(line, "level=info") || strings.Contains(line, "level=debug")
+	})
+	return strings.Join(lines[max(0, len(lines)-3):], "\n")
+}
+
+// Stop implements [containerd.PrivateDaemon].
+func (d *daemon) Stop() error {
+	terminate(d.cmd, d.exited)
+	return d.cleanUp()
+}
+
+func (d *daemon) cleanUp() error {
+	if d.proxy != nil {
+		terminate(d.proxy.cmd, d.proxy.exited)
+	}
+	_ = d.log.Close()
+	var err error
+	if d.Root == rootfs.Host {
+		// With a task left, a rootfs may be mounted in there, and the next run needs to find it.
+		if !containerd.HasTasks(d.Root, runDir+"/state") {
+			err = os.RemoveAll(runDir)
+		}
+	}
+	for _, dir := range slices.Backward(d.litter) {
+		if p, pathErr := d.Root.LinkPath(dir); pathErr == nil {
+			removeEmpty(p)
+		}
+	}
+	return err
+}
+
+// removeEmpty removes a tree of folders as far as it holds nothing but folders and dead sockets.
+func removeEmpty(dir string) {
+	if info, err := os.Lstat(dir); err != nil || !info.IsDir() {
+		return
+	}
+	entries, _ := os.ReadDir(dir)
+	for _, e := range entries {
+		name := filepath.Join(dir, e.Name())
+		if e.Type() != fs.ModeSocket {
+			removeEmpty(name)
+		} else if _, err := containerd.Listener(context.Background(), name); errors.Is(err, containerd.ErrNotRunning) {
+			_ = os.Remove(name)
+		}
+	}
+	_ = os.Remove(dir)
+}

@@ -1,0 +1,87 @@
+//go:build linux
+
+package daemon
+
+import (
+	"context"
+	"fmt"
+	"os/exec"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/containerd"
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/rootfs"
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/tomledit"
+)
+
+// Proxy is a snapshotter that is a program of its own, as a private daemon is to have it. The zero value is none.
+type Proxy struct {
+	Address string
+	// Name is set if the config lacks the plugin. ConfigVersion is then the version that the config states, if any.
+	Name          string
+	ConfigVersion int
+	// Command is set if nothing listens at Address yet. It runs for as long as the private daemon does.
+	Command []string
+}
+
+// configAround returns a config that is another one with the plugin added.
+func (p Proxy) configAround(config string) []byte {
+	var text strings.Builder
+	if p.ConfigVersion != 0 {
+		fmt.Fprintf(&text, "version = %d\n", p.ConfigVersion)
+	}
+	fmt.Fprintf(&text, "imports = [%s]\n", tomledit.Quote(config))
+	fmt.Fprintf(&text, "[proxy_plugins.%s]\ntype = \"snapshot\"\naddress = %s\n", tomledit.Quote(p.Name), tomledit.Quote(p.Address))
+	return []byte(text.String())
+}
+
+// child is a program that a private daemon needs beside it.
+type child struct {
+	cmd    *exec.Cmd
+	exited chan struct{}
+}
+
+// startProxy returns once the snapshotter listens. It must run on the daemon's thread, whose mounts it shares.
+func (d *daemon) startProxy(ctx context.Context) error {
+	proxy := &child{cmd: d.command(d.Proxy.Command), exited: make(chan struct{})}
+	program := proxy.cmd.Path
+	if err := proxy.cmd.Start(); err != nil {
+		return fmt.Errorf("starting %s: %w", program, err)
+	}
+	d.proxy = proxy
+	go func() {
+		defer close(proxy.exited)
+		_ = proxy.cmd.Wait()
+	}()
+
+	ctx, cancel := context.WithTimeout(ctx, 2*time.Minute)
+	defer cancel()
+	for {
+		address := d.Proxy.Address
+		if d.Root != rootfs.Host {
+			address = fmt.Sprintf("/proc/%d/root%s", proxy.cmd.Process.Pid, address)
+		}
+		if _, err := containerd.Listener(ctx, address); err == nil {
+			return nil
+		}
+		select {
+		case <-proxy.exited:
+			return fmt.Errorf("%s did not start: %s", program, d.LastWords())
+		case <-ctx.Done():
+			return fmt.Errorf("waiting for %s to start: %w: %s", program, context.Cause(ctx), d.LastWords())
+		case <-time.After(5 * time.Millisecond):
+		}
+	}
+}
+
+// terminate asks a process to end, and kills it if it does not.
+func terminate(cmd *exec.Cmd, exited <-chan struct{}) {
+	_ = cmd.Process.Signal(syscall.SIGTERM)
+	select {
+	case <-exited:
+	case <-time.After(30 * time.Second):
+		_ = cmd.Process.Kill()
+		<-exited
+	}
+}

@@ -1,0 +1,91 @@
+//go:build linux
+
+package store
+
+import (
+	"context"
+	"slices"
+	"strings"
+
+	"github.com/containerd/containerd/v2/core/content"
+	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
+
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/containerd"
+)
+
+// A reference keeps a snapshot from being collected.
+//
+// containerd's collector deletes a snapshot and leaves it in its parent's list of children. From then on containerd
+// refuses to remove that parent, and the only way to be rid of it is to drop its references and collect it too.
+type reference struct {
+	snapshot string
+	// drop is nil for a container's, whose snapshot never has children.
+	drop func(context.Context) error
+}
+
+// snapshotReferences returns those of all containers, images and leases.
+func (s *Store) snapshotReferences(ctx context.Context, snapshotter string) ([]reference, error) {
+	var references []reference
+	containers, err := s.API.ContainerService().List(ctx)
+	if err != nil {
+		return nil, err
+	}
+	for _, container := range containers {
+		if container.Snapshotter == snapshotter && container.SnapshotKey != "" {
+			references = append(references, reference{snapshot: container.SnapshotKey})
+		}
+	}
+
+	err = s.API.ContentStore().Walk(ctx, func(info content.Info) error {
+		for key, name := range info.Labels {
+			if key != snapshotRef(snapshotter) && !strings.HasPrefix(key, snapshotRef(snapshotter)+"/") {
+				continue
+			}
+			drop := func(ctx context.Context) error {
+				return s.label(ctx, ocispec.Descriptor{Digest: info.Digest}, map[string]string{key: ""})
+			}
+			references = append(references, reference{snapshot: name, drop: drop})
+		}
+		return nil
+	})
+	if err != nil {
+		return nil, err
+	}
+
+	service := s.API.LeasesService()
+	leases, err := service.List(ctx)
+	if err != nil {
+		return nil, err
+	}
+	for _, lease := range leases {
+		resources, err := service.ListResources(ctx, lease)
+		if containerd.IgnoreNotFound(err) != nil {
+			return nil, err
+		}
+		for _, resource := range resources {
+			if resource.Type != "snapshots/"+snapshotter {
+				continue
+			}
+			drop := func(ctx context.Context) error { return service.DeleteResource(ctx, lease, resource) }
+			references = append(references, reference{snapshot: resource.ID, drop: drop})
+		}
+	}
+	return references, nil
+}
+
+// collectSnapshots has the collector remove snapshots that containerd will not remove when asked.
+func (s *Store) collectSnapshots(ctx context.Context, snapshotter string, names []string) error {
+	references, err := s.snapshotReferences(ctx, snapshotter)
+	if err != nil {
+		return err
+	}
+	for _, ref := range references {
+		if ref.drop == nil || !slices.Contains(names, ref.snapshot) {
+			continue
+		}
+		if err := ref.drop(ctx); containerd.IgnoreNotFound(err) != nil {
+			return err
+		}
+	}
+	return s.Collect(ctx)
+}

@@ -1,0 +1,23 @@
+//go:build linux
+
+package containerd
+
+import (
+	"context"
+	"time"
+)
+
+// Sleep waits for d, or returns why ctx ended.
+func Sleep(ctx context.Context, d time.Duration) error {
+	select {
+	case <-time.After(d):
+		return nil
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	}
+}
+
+// CleanupContext outlives the cancellation of ctx, but not for ever.
+func CleanupContext(ctx context.Context) (context.Context, context.CancelFunc) {
+	return context.WithTimeout(context.WithoutCancel(ctx), 2*time.Minute)
+}
