@@ -56,6 +56,13 @@ func (p *Plan) finders() ([]*finder, error) {
 	return finders, nil
 }
 
+// Search implements trust.SignatureStore.
+func (f *finder) Search(ctx context.Context, subject digest.Digest, _ string, accept func([]bundle.Attachment) bool) error {
+	found, err := f.Attachments(ctx, subject)
+	accept(found)
+	return err
+}
+
 // Attachments asks each source once.
 func (f *finder) Attachments(ctx context.Context, subject digest.Digest) ([]bundle.Attachment, error) {
 	if found, known := f.found[subject]; known {

@@ -35,14 +35,15 @@ func (p *Policy) VerifyBundle(ctx context.Context, b *bundle.Bundle) (*bundle.Bu
 	return &verified, nil
 }
 
-// carried is the [Source] of one image in a bundle.
+// carried is the [SignatureStore] of one image in a bundle.
 type carried struct {
 	bundle.Blobs
 	attachments []bundle.Attachment
 }
 
-func (c carried) Attachments(_ context.Context, subject digest.Digest) ([]bundle.Attachment, error) {
-	return bundle.AttachedTo(c.attachments, subject), nil
+func (c carried) Search(_ context.Context, subject digest.Digest, _ string, accept func([]bundle.Attachment) bool) error {
+	accept(bundle.AttachedTo(c.attachments, subject))
+	return nil
 }
 
 // Announce logs who signed the images that have passed, and what was not checked.

@@ -1,6 +1,6 @@
 // Package trust decides whether an image was signed by someone whom a policy trusts.
 // It serves the side that fetches and the node alike, and has no network of its own:
-// signatures come from a [Source].
+// signatures come from a [SignatureStore].
 package trust
 
 import (

@@ -15,11 +15,14 @@ import (
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/image"
 )
 
-// Source is where an image's signatures are: a registry, a local archive or a bundle. Nothing that it says is believed.
-type Source interface {
+// SignatureStore holds an image's signatures. It is a registry, a local archive or a bundle.
+// Nothing that it returns is trusted until a signature has been verified.
+type SignatureStore interface {
 	bundle.Blobs
-	// Attachments returns what is attached to subject. If it could not find out, that is an error, not an empty list.
-	Attachments(ctx context.Context, subject digest.Digest) ([]bundle.Attachment, error)
+	// Search looks in each place where something may be attached to subject, and calls accept with what it finds there.
+	// It stops and returns nil when accept returns true. Otherwise its error names the places that it could not search.
+	// If signatureRepository is not empty, that repository is searched too.
+	Search(ctx context.Context, subject digest.Digest, signatureRepository string, accept func([]bundle.Attachment) bool) error
 }
 
 // Verdict says why an image was accepted.
@@ -60,8 +63,8 @@ const (
 
 // Verify checks an image against the policy. It reads none of the image's own blobs.
 // The error names the image, the rule and the reason, and is of the kind [failure.Untrusted].
-func (p *Policy) Verify(ctx context.Context, source Source, entry bundle.Image) (Verdict, error) {
-	verdict, err := p.verify(ctx, source, entry)
+func (p *Policy) Verify(ctx context.Context, store SignatureStore, entry bundle.Image) (Verdict, error) {
+	verdict, err := p.verify(ctx, store, entry)
 	if ctx.Err() != nil {
 		return Verdict{}, context.Cause(ctx)
 	}
@@ -71,7 +74,7 @@ func (p *Policy) Verify(ctx context.Context, source Source, entry bundle.Image) 
 	return verdict, nil
 }
 
-func (p *Policy) verify(ctx context.Context, source Source, entry bundle.Image) (Verdict, error) {
+func (p *Policy) verify(ctx context.Context, store SignatureStore, entry bundle.Image) (Verdict, error) {
 	demands, err := p.demands(entry)
 	if err != nil {
 		return Verdict{}, err
@@ -84,7 +87,7 @@ func (p *Policy) verify(ctx context.Context, source Source, entry bundle.Image) 
 		if err := checkDigestNames(entry); err != nil {
 			return Verdict{}, err
 		}
-		signer, used, err := findSignature(ctx, source, d.rule.verifier, subject{d.repository, entry.Target})
+		signer, used, err := findSignature(ctx, store, d.rule, subject{d.repository, entry.Target})
 		if err != nil {
 			return Verdict{}, fmt.Errorf("trust rule %q, which matches %s: %w", d.rule.pattern, d.repository, err)
 		}
@@ -107,47 +110,79 @@ func checkDigestNames(entry bundle.Image) error {
 	return nil
 }
 
-// findSignature returns the first signature that v accepts, in an order that does not depend on the source.
-// A bad one beside it does no harm, since anyone who can push can attach one.
-func findSignature(ctx context.Context, source Source, v verifier, s subject) (image.Signer, bundle.Attachment, error) {
-	attachments, err := source.Attachments(ctx, s.target.Digest)
-	if err != nil {
-		return image.Signer{}, bundle.Attachment{}, fmt.Errorf("looking up its signatures: %w", err)
+// findSignature returns the first signature that the rule accepts. One good signature is enough, so a bad signature
+// or a place that cannot be searched matters only if no signature passes. Anyone who can push can attach a bad one.
+func findSignature(ctx context.Context, store SignatureStore, r *rule, s subject) (image.Signer, bundle.Attachment, error) {
+	search := signatureSearch{store: store, verifier: r.verifier, subject: s, tried: map[digest.Digest]bool{}}
+	lookUpErr := store.Search(ctx, s.target.Digest, r.signatureRepository, func(found []bundle.Attachment) bool {
+		return slices.ContainsFunc(bundle.SortAttachments(found), func(a bundle.Attachment) bool { return search.try(ctx, a) })
+	})
+	switch {
+	case search.passed != nil:
+		return search.signer, *search.passed, nil
+	case len(search.reasons) >= maxSignatures:
+		return image.Signer{}, bundle.Attachment{}, fmt.Errorf("it has more signatures than the limit of %d", maxSignatures)
 	}
-	var reasons []error
-	for _, attachment := range bundle.SortAttachments(attachments) {
-		layers, err := signatureLayers(ctx, source, v, attachment)
-		if err != nil {
-			reasons = append(reasons, err)
-		}
-		for _, layer := range layers {
-			if len(reasons) >= maxSignatures {
-				return image.Signer{}, bundle.Attachment{}, fmt.Errorf("it has more signatures than the limit of %d", maxSignatures)
-			}
-			signer, err := verifyLayer(ctx, source, v, s, layer)
-			if err == nil {
-				return signer, attachment, nil
-			}
-			reasons = append(reasons, err)
-		}
+	err := refusal(s, len(search.tried), search.reasons)
+	if lookUpErr != nil {
+		err = fmt.Errorf("as far as could be seen, %w; looking up its signatures: %w", err, lookUpErr)
 	}
-	return image.Signer{}, bundle.Attachment{}, refusal(s, len(attachments), reasons)
+	return image.Signer{}, bundle.Attachment{}, err
 }
 
-// signatureLayers goes by the layers' types, since cosign has not always filled in a referrer's own.
-func signatureLayers(ctx context.Context, source Source, v verifier, attachment bundle.Attachment) ([]ocispec.Descriptor, error) {
+// signatureSearch records which attachments were tried for one rule, and the result.
+type signatureSearch struct {
+	store    SignatureStore
+	verifier verifier
+	subject  subject
+
+	tried map[digest.Digest]bool
+	// reasons holds one error for each signature that did not pass.
+	reasons []error
+	// passed is the attachment with the signature that passed, and signer made that signature.
+	passed *bundle.Attachment
+	signer image.Signer
+}
+
+// try verifies the signatures in an attachment, and reports whether the search is over.
+func (s *signatureSearch) try(ctx context.Context, attachment bundle.Attachment) (done bool) {
+	if s.tried[attachment.Manifest.Digest] {
+		return false
+	}
+	s.tried[attachment.Manifest.Digest] = true
+	layers, err := signatureLayers(ctx, s.store, s.verifier, attachment)
+	if err != nil {
+		s.reasons = append(s.reasons, err)
+	}
+	for _, layer := range layers {
+		if len(s.reasons) >= maxSignatures {
+			return true
+		}
+		signer, err := verifyLayer(ctx, s.store, s.verifier, s.subject, layer)
+		if err == nil {
+			s.passed, s.signer = &attachment, signer
+			return true
+		}
+		s.reasons = append(s.reasons, err)
+	}
+	return false
+}
+
+// signatureLayers selects signatures by the media type of each layer. A referrer's artifactType cannot be used,
+// because cosign has listed a wrong one: https://github.com/sigstore/cosign/issues/4641
+func signatureLayers(ctx context.Context, store SignatureStore, v verifier, attachment bundle.Attachment) ([]ocispec.Descriptor, error) {
 	if !bundle.IsManifest(attachment.Manifest.MediaType) {
 		return nil, nil
 	}
-	manifest, err := bundle.ReadManifest(ctx, source, attachment.Manifest)
+	manifest, err := bundle.ReadManifest(ctx, store, attachment.Manifest)
 	if err != nil {
 		return nil, fmt.Errorf("reading an attachment: %w", err)
 	}
 	return slices.DeleteFunc(manifest.Layers, func(layer ocispec.Descriptor) bool { return !v.reads(layer.MediaType) }), nil
 }
 
-func verifyLayer(ctx context.Context, source Source, v verifier, s subject, layer ocispec.Descriptor) (image.Signer, error) {
-	data, err := bundle.ReadBlob(ctx, source, layer)
+func verifyLayer(ctx context.Context, store SignatureStore, v verifier, s subject, layer ocispec.Descriptor) (image.Signer, error) {
+	data, err := bundle.ReadBlob(ctx, store, layer)
 	if err != nil {
 		return image.Signer{}, fmt.Errorf("reading a signature: %w", err)
 	}

@@ -12,6 +12,7 @@ import (
 	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
 
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/bundle"
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/rootfs"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/failure"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/receipt"
 )
@@ -27,6 +28,9 @@ type Opening struct {
 	Held bundle.Held
 	// KeepsPause means that the bundle's pause image will be used only if the user named it.
 	KeepsPause bool
+	// RegistryHostsDirs are the folders with containerd's hosts.toml files. They are set only if the node is this machine,
+	// because the files of a mounted tree describe another machine's network.
+	RegistryHostsDirs []string
 }
 
 // Source is an open bundle.
@@ -58,7 +62,11 @@ func (s *site) openSource(ctx context.Context, open Opener) (*Source, disks, err
 	if err != nil {
 		return nil, disks{}, err
 	}
-	source, err := open(ctx, Opening{Scratch: scratch, Held: s.local, KeepsPause: s.mayKeepPause()})
+	opening := Opening{Scratch: scratch, Held: s.local, KeepsPause: s.mayKeepPause()}
+	if s.Node.Root == rootfs.Host {
+		opening.RegistryHostsDirs = s.Node.Config.RegistryHostsDirs()
+	}
+	source, err := open(ctx, opening)
 	if err != nil {
 		return nil, disks{}, err
 	}

@@ -36,6 +36,7 @@ func (l *layer) splitCRI() {
 		return
 	}
 	plugins := l.plugins.with(newTable(), criPlugin).with(old.get("sandbox_image"), criImages, "pinned_images", "sandbox")
+	plugins = plugins.with(old.get("registry"), criImages, "registry")
 	if old.get("containerd", "runtimes") != nil { // without one, containerd drops the snapshotter
 		plugins = plugins.with(old.get("containerd", "snapshotter"), criImages, "snapshotter")
 	}
