@@ -4,8 +4,11 @@ package testnode
 
 import (
 	"fmt"
+	"os"
 	"runtime"
+	"slices"
 
+	"github.com/moby/sys/mountinfo"
 	"golang.org/x/sys/unix"
 )
 
@@ -52,6 +55,10 @@ func isolate() error {
 	if err := unix.Mount("", "/", "", unix.MS_REC|unix.MS_PRIVATE, ""); err != nil {
 		return fmt.Errorf("making mounts private: %w", err)
 	}
+	// Drop the host's mounts under /run from this namespace. A test would take them for mounts that prebake has left.
+	if err := detachMountsUnder("/run"); err != nil {
+		return err
+	}
 	// systemd-nspawn keeps locks in /run, and must not find the host's systemd there.
 	if err := unix.Mount("tmpfs", "/run", "tmpfs", 0, "mode=755"); err != nil {
 		return fmt.Errorf("mounting /run: %w", err)
@@ -67,4 +74,18 @@ func isolate() error {
 	}
 	lo.SetUint16(unix.IFF_UP | unix.IFF_LOOPBACK | unix.IFF_RUNNING)
 	return unix.IoctlIfreq(fd, unix.SIOCSIFFLAGS, lo)
+}
+
+// detachMountsUnder unmounts dir and all that is mounted below it, in the calling thread's private namespace.
+func detachMountsUnder(dir string) error {
+	table, err := os.Open("/proc/thread-self/mountinfo")
+	if err != nil {
+		return err
+	}
+	defer table.Close()
+	mounts, err := mountinfo.GetMountsFromReader(table, mountinfo.PrefixFilter(dir))
+	for _, mount := range slices.Backward(mounts) {
+		_ = unix.Unmount(mount.Mountpoint, unix.MNT_DETACH) // it may have gone with a mount above it
+	}
+	return err
 }
