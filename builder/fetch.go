@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"os"
 	"path/filepath"
 
 	"github.com/opencontainers/go-digest"
@@ -14,17 +13,19 @@ import (
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/bundle"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/fetch"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/receipt"
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/request"
 )
 
 // Fetch writes the images of a spec to a bundle at path, compressed if that ends in ".zst".
-// The file appears whole or not at all. The same digests give the same bytes.
+// The file appears whole or not at all, is for its owner alone, and never replaces an input.
+// The same digests give the same bytes.
 func Fetch(ctx context.Context, path string, opts FetchOptions) (*BundleInfo, error) {
-	out, err := bundle.Create(path)
+	out, err := bundle.Create(path, append(request.FetchInputs(opts.Spec), opts.Since)...)
 	if err != nil {
 		return nil, err
 	}
 	defer out.Discard()
-	run, err := startFetch(ctx, opts, path, out)
+	run, err := startFetch(ctx, opts, out)
 	if err != nil {
 		return nil, err
 	}
@@ -52,7 +53,7 @@ func Fetch(ctx context.Context, path string, opts FetchOptions) (*BundleInfo, er
 // After a failure w has a bundle that is cut short, which every reader refuses. It cannot take back a layer
 // that came wrong, so it then fails with [ErrDamagedBundle] even if a second try has put that layer in the cache.
 func FetchTo(ctx context.Context, w io.Writer, opts FetchOptions) error {
-	run, err := startFetch(ctx, opts, "", nil)
+	run, err := startFetch(ctx, opts, nil)
 	if err != nil {
 		return err
 	}
@@ -65,13 +66,13 @@ func FetchTo(ctx context.Context, w io.Writer, opts FetchOptions) error {
 	return err
 }
 
-// startFetch begins the downloads for a bundle. If that goes to a file, out is the one at path.
-func startFetch(ctx context.Context, opts FetchOptions, path string, out *bundle.Output) (*fetch.Run, error) {
+// startFetch begins the downloads for a bundle. out is nil unless the bundle goes to a file.
+func startFetch(ctx context.Context, opts FetchOptions, out *bundle.Output) (*fetch.Run, error) {
 	settled, err := opts.settle()
 	if err != nil {
 		return nil, err
 	}
-	since, err := readSince(ctx, opts.Since, path)
+	since, err := readSince(ctx, opts.Since)
 	if err != nil {
 		return nil, err
 	}
@@ -91,12 +92,9 @@ func startFetch(ctx context.Context, opts FetchOptions, path string, out *bundle
 
 // readSince returns the layers that the bundle or receipt at path has, or nil if path is empty.
 // Those that a delta leaves out count too, since whoever took that delta has them.
-func readSince(ctx context.Context, path, output string) (*fetch.Since, error) {
+func readSince(ctx context.Context, path string) (*fetch.Since, error) {
 	if path == "" {
 		return nil, nil
-	}
-	if sameFile(path, output) {
-		return nil, fmt.Errorf("the delta would replace %q, which it needs as its base: write it to another file", path)
 	}
 	base, err := readCatalogWithSum(ctx, path)
 	if err != nil {
@@ -134,10 +132,4 @@ func countNames(images []BundleImage) int {
 		names += len(image.Names)
 	}
 	return names
-}
-
-func sameFile(a, b string) bool {
-	first, firstErr := os.Stat(a)
-	second, secondErr := os.Stat(b)
-	return firstErr == nil && secondErr == nil && os.SameFile(first, second)
 }

@@ -63,10 +63,9 @@ func TestADeltaAndItsBaseMakeThePlainBundle(t *testing.T) {
 		}
 
 		r.reg.Stop()
-		// The result may take the place of the base.
-		joined, err := Join(t.Context(), base.File, JoinOptions{Delta: delta.File, Bases: []string{base.File}, SHA256: delta.SHA256})
+		joined, err := Join(t.Context(), filepath.Join(t.TempDir(), "joined"+suffix), JoinOptions{Delta: delta.File, Bases: []string{base.File}, SHA256: delta.SHA256})
 		r.check(err)
-		if joined.SHA256 != plain.SHA256 || joined.Delta != nil || !bytes.Equal(r.read(base.File), r.read(plain.File)) {
+		if joined.SHA256 != plain.SHA256 || joined.Delta != nil || !bytes.Equal(r.read(joined.File), r.read(plain.File)) {
 			t.Errorf("joined, it is %+v, and not %+v", joined, plain)
 		}
 	}
@@ -129,7 +128,7 @@ func TestWhatIsNoBaseForADelta(t *testing.T) {
 	plain := r.fetch()
 	r.opts.Since = r.out
 	_, err := Fetch(t.Context(), r.out, r.opts)
-	r.wantError(err, "needs as its base")
+	r.wantError(err, "would replace the input")
 
 	// With nothing to leave out it is a whole bundle, which every release reads.
 	r.opts.Since = fixtureReceipt

@@ -62,7 +62,7 @@ func TestADeltaLeavesOutOtherSystemsAndAttachmentsToo(t *testing.T) {
 	r.wantSignedDeltaOf(whole, whole.File, signer.Rule())
 	to := strictRegistry(t)
 	for _, file := range []string{whole.File, r.out} {
-		_, err := Push(t.Context(), file, to.Host, PushOptions{})
+		_, err := Push(t.Context(), file, to.Host, PushOptions{NoTrust: true})
 		r.check(err)
 	}
 }

@@ -5,6 +5,7 @@ import (
 	"fmt"
 
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/bundle"
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/request"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/spec"
 )
 
@@ -69,7 +70,7 @@ type InspectOptions struct {
 // Inspect describes a bundle and checks every blob in it, and that each layer is the one that its image
 // expects there. The error names each layer that is not.
 func Inspect(ctx context.Context, path string, opts InspectOptions) (*BundleInfo, error) {
-	checkSignatures, err := loadBundleCheck(opts.Trust, opts.Reporting)
+	checkSignatures, err := request.Terms{Trust: opts.Trust, NoTrust: len(opts.Trust) == 0}.Load(opts.logger())
 	if err != nil {
 		return nil, err
 	}

@@ -14,6 +14,7 @@ import (
 
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/bundle"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/install"
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/request"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/spec"
 	"github.com/packerpluginprebake/packer-plugin-prebake/internal/nodepause"
 )
@@ -98,8 +99,8 @@ func namesPause(d bundle.Description) bool {
 	return d.RenamesPause || d.PauseName != spec.DefaultPauseName || slices.ContainsFunc(d.Images, isChosen)
 }
 
-// after returns an opener whose source has passed the check.
-func (check bundleCheck) after(open install.Opener) install.Opener {
+// checked returns an opener whose source has passed the check.
+func checked(check request.Check, open install.Opener) install.Opener {
 	return func(ctx context.Context, opening install.Opening) (*install.Source, error) {
 		source, err := open(ctx, opening)
 		if err != nil {
@@ -121,11 +122,11 @@ func installSource(ctx context.Context, opts InstallOptions, open install.Opener
 	if err != nil {
 		return InstallResult{}, err
 	}
-	check, err := loadBundleCheck(opts.Trust, opts.Reporting)
+	check, err := request.Terms{Trust: opts.Trust, SHA256: opts.SHA256, NoTrust: opts.NoTrust}.Load(opts.logger())
 	if err != nil {
 		return InstallResult{}, err
 	}
-	out, err := install.Install(ctx, target, check.after(open), opts.settle())
+	out, err := install.Install(ctx, target, checked(check, open), opts.settle())
 	if err != nil {
 		return InstallResult{}, err
 	}

@@ -55,7 +55,7 @@ type ReleasedImage struct {
 type FileEdit struct {
 	File string `json:"file"`
 	// Diff is in unified format.
-	Diff string `json:"diff"`
+	Diff string `json:"diff" redact:"lines"`
 }
 
 // VerifyResult says what was proved.

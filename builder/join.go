@@ -20,12 +20,12 @@ type JoinOptions struct {
 }
 
 // Join writes the whole bundle that a delta stands for to path, with the bytes that [Fetch] gives without Since.
-// It needs no network. The file appears whole or not at all, and may take the place of a base.
+// It needs no network. The file appears whole or not at all, and never replaces a base or the delta.
 func Join(ctx context.Context, path string, opts JoinOptions) (*BundleInfo, error) {
 	if len(opts.Bases) == 0 {
 		return nil, errors.New("joining needs a delta and its base")
 	}
-	out, err := bundle.Create(path)
+	out, err := bundle.Create(path, append([]string{opts.Delta}, opts.Bases...)...)
 	if err != nil {
 		return nil, err
 	}

@@ -109,6 +109,8 @@ type InstallOptions struct {
 	// Trust refuses a bundle, before anything on the node changes, unless the signatures that it carries meet these rules.
 	// [spec.LoadTrust] reads them. [Bake] fetches under them if its spec has none.
 	Trust []spec.TrustRule
+	// NoTrust takes a bundle that records signers with neither Trust nor SHA256. Without it, such a bundle is refused.
+	NoTrust bool
 }
 
 func (o InstallOptions) settle() install.Options {

@@ -11,6 +11,7 @@ import (
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/bundle"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/fetch/registry"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/image"
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/request"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/spec"
 )
 
@@ -22,6 +23,10 @@ type PushOptions struct {
 	AWS        AWSCredentials
 	// SHA256 refuses a file with any other checksum.
 	SHA256 string
+	// Trust refuses a bundle unless the signatures that it carries meet these rules. [spec.LoadTrust] reads them.
+	Trust []spec.TrustRule
+	// NoTrust takes a bundle that records signers with neither Trust nor SHA256. Without it, such a bundle is refused.
+	NoTrust bool
 }
 
 // PushResult says where the images of a bundle now are.
@@ -48,7 +53,8 @@ type PushedImage struct {
 func Push(ctx context.Context, path, destination string, opts PushOptions) (*PushResult, error) {
 	host, prefix, hostErr := image.ParseRegistry(destination)
 	settings, settingsErr := spec.Spec{Registries: opts.Registries}.Normalize()
-	if err := errors.Join(hostErr, settingsErr, opts.AWS.Validate()); err != nil {
+	check, trustErr := request.Terms{Trust: opts.Trust, SHA256: opts.SHA256, NoTrust: opts.NoTrust}.Load(opts.logger())
+	if err := errors.Join(hostErr, settingsErr, trustErr, opts.AWS.Validate()); err != nil {
 		return nil, err
 	}
 	f, err := bundle.Open(ctx, path, bundle.OpenOptions{SHA256: opts.SHA256})
@@ -56,6 +62,9 @@ func Push(ctx context.Context, path, destination string, opts PushOptions) (*Pus
 		return nil, err
 	}
 	defer f.Close()
+	if _, err := check(ctx, &f.Bundle); err != nil {
+		return nil, err
+	}
 	targets, err := pushTargets(f.Description, prefix)
 	if err != nil {
 		return nil, err

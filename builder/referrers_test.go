@@ -100,7 +100,7 @@ func TestPushKeepsTheSignaturesThatAreThere(t *testing.T) {
 	to := testregistry.New(t)
 	there := to.Push("app:1", testregistry.Multi(t, "app1"))
 	theirs.Sign(t, to.Host+"/app@"+image.digest)
-	_, err := Push(t.Context(), r.out, to.Host, PushOptions{})
+	_, err := Push(t.Context(), r.out, to.Host, PushOptions{Trust: r.opts.Spec.Trust})
 	r.check(err)
 	r.check(ours.Verify(t, "verify", there))
 	r.check(theirs.Verify(t, "verify", there))
@@ -113,7 +113,7 @@ func TestPushSaysThatANewDigestLosesTheSignature(t *testing.T) {
 	signer.Sign(t, image.pinned)
 	r.only(image.tagged)
 	r.fetch()
-	_, err := Push(t.Context(), r.out, strictRegistry(t).Host, PushOptions{Reporting: r.opts.Reporting})
+	_, err := Push(t.Context(), r.out, strictRegistry(t).Host, PushOptions{Trust: r.opts.Spec.Trust, Reporting: r.opts.Reporting})
 	r.check(err)
 	for _, want := range []string{"changed from " + image.digest, "does not hold for the new digest", "--platform all"} {
 		if !strings.Contains(r.log.String(), want) {

@@ -76,6 +76,9 @@ func lockKeysOf(s spec.Spec, typed []string) ([]string, error) {
 	var errs []error
 	for _, text := range typed {
 		key, err := findLockKey(normal, known, text)
+		if err == nil && s.IncludedLock.Digest(key) != "" {
+			err = fmt.Errorf("updating %q: the lock of an included spec decides its digest: run `prebake lock` for that spec", key)
+		}
 		keys = append(keys, key)
 		errs = append(errs, err)
 	}

@@ -62,5 +62,9 @@ func openRemote(ctx context.Context, opts FetchOptions, held bundle.Held) (b *bu
 	if err != nil {
 		return nil, nil, err
 	}
-	return run.Bundle, run.Close, nil
+	b = new(*run.Bundle)
+	if len(settled.Spec.Trust) > 0 {
+		b.Blobs = bundle.VerifiedFirst(b.Blobs)
+	}
+	return b, run.Close, nil
 }

@@ -1,11 +1,8 @@
 package builder
 
 import (
-	"context"
-
-	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/bundle"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/image"
-	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/trust"
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/request"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/spec"
 )
 
@@ -38,25 +35,6 @@ func publicSigners(signers []image.Signer) []Signer {
 
 // ValidateTrust returns every mistake in rules, and in the files that they name. It uses no network.
 func ValidateTrust(rules []spec.TrustRule) error {
-	_, err := loadBundleCheck(rules, Reporting{})
+	_, err := request.Terms{Trust: rules}.Load(nil)
 	return err
-}
-
-// bundleCheck returns a bundle with the signers that it has verified, or refuses it.
-type bundleCheck func(context.Context, *bundle.Bundle) (*bundle.Bundle, error)
-
-// loadBundleCheck returns a check that uses no network. With no rule it passes every bundle.
-func loadBundleCheck(rules []spec.TrustRule, r Reporting) (bundleCheck, error) {
-	if len(rules) == 0 {
-		return func(_ context.Context, b *bundle.Bundle) (*bundle.Bundle, error) { return b, nil }, nil
-	}
-	normal, err := spec.Spec{Trust: rules}.Normalize()
-	if err != nil {
-		return nil, err
-	}
-	policy, err := trust.Load(normal.Trust, trust.Options{Logger: r.logger()})
-	if err != nil {
-		return nil, err
-	}
-	return policy.VerifyBundle, nil
 }

@@ -84,10 +84,10 @@ func TestLocalArchivesAreHeldToThePolicy(t *testing.T) {
 		_, err = r.inspect(r.out, signer.Rule())
 		r.check(err)
 	}
-	r.opts.Spec.Trust = nil
+	r.opts.Spec.Trust = []spec.TrustRule{{Match: "**", Unsigned: true}}
 	r.fetch()
 	if bytes.Contains(r.read(r.out), []byte("prebake.image.signers")) {
-		t.Error("with no policy, a bundle took over another's word for its signers")
+		t.Error("with no signature checked, a bundle took over another's word for its signers")
 	}
 
 	r.opts.Spec.Trust = []spec.TrustRule{signer.Rule()}

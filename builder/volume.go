@@ -49,6 +49,10 @@ type VolumeOptions struct {
 	SHA256 string
 	// Trust refuses a bundle unless the signatures that it carries meet these rules. [spec.LoadTrust] reads them.
 	Trust []spec.TrustRule
+	// NoTrust takes a bundle that records signers with neither Trust nor SHA256. Without it, such a bundle is refused.
+	NoTrust bool
+	// Inputs are more files that Output must not replace, such as the one that Trust was read from.
+	Inputs []string
 }
 
 // Validate returns every mistake in the options that shows without looking at a file.

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"io"
 	"os"
 	"path/filepath"
@@ -14,6 +13,8 @@ import (
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/bundle"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/receipt"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/volume"
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/request"
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/spec"
 )
 
 // Volume makes a disk that holds a containerd store with the images of the bundle in a file, and proves it.
@@ -21,10 +22,7 @@ import (
 //
 // If it fails, the output file is as it was, or the device is blank again.
 func Volume(ctx context.Context, file string, opts VolumeOptions) (VolumeResult, error) {
-	if sameFile(file, opts.Output) {
-		return VolumeResult{}, fmt.Errorf("%q is the bundle itself: name another file for the volume", opts.Output)
-	}
-	return buildVolume(ctx, opts, func(ctx context.Context) (*bundle.Bundle, func() error, error) {
+	return buildVolume(ctx, opts, file, func(ctx context.Context) (*bundle.Bundle, func() error, error) {
 		f, err := bundle.Open(ctx, file, opts.bundleOptions())
 		if err != nil {
 			return nil, nil, err
@@ -35,7 +33,7 @@ func Volume(ctx context.Context, file string, opts VolumeOptions) (VolumeResult,
 
 // VolumeFrom is [Volume] for a bundle that is read from a stream. It waits for all of it, in a temporary file.
 func VolumeFrom(ctx context.Context, r io.Reader, opts VolumeOptions) (VolumeResult, error) {
-	return buildVolume(ctx, opts, func(ctx context.Context) (*bundle.Bundle, func() error, error) {
+	return buildVolume(ctx, opts, request.FileBehind(r), func(ctx context.Context) (*bundle.Bundle, func() error, error) {
 		f, err := bundle.OpenReader(ctx, "stdin", r, opts.bundleOptions())
 		if err != nil {
 			return nil, nil, err
@@ -53,14 +51,14 @@ func (o VolumeOptions) bundleOptions() bundle.OpenOptions {
 	return bundle.OpenOptions{SpoolDir: spoolDir, SHA256: o.SHA256}
 }
 
-func buildVolume(ctx context.Context, opts VolumeOptions, open volume.Opener) (VolumeResult, error) {
+func buildVolume(ctx context.Context, opts VolumeOptions, bundleFile string, open volume.Opener) (VolumeResult, error) {
 	if err := opts.Validate(); err != nil {
 		return VolumeResult{}, err
 	}
 	if os.Geteuid() != 0 {
 		return VolumeResult{}, errVolumeNeedsRoot
 	}
-	check, err := loadBundleCheck(opts.Trust, opts.Reporting)
+	check, err := request.Terms{Trust: opts.Trust, SHA256: opts.SHA256, NoTrust: opts.NoTrust}.Load(opts.logger())
 	if err != nil {
 		return VolumeResult{}, err
 	}
@@ -70,6 +68,7 @@ func buildVolume(ctx context.Context, opts VolumeOptions, open volume.Opener) (V
 		Check:      check,
 		Output:     opts.Output,
 		Device:     opts.Device,
+		Inputs:     append(spec.Spec{Trust: opts.Trust, ReadFrom: opts.Inputs}.Files(), bundleFile),
 		Layout:     volume.Layout(layout),
 		Size:       opts.Size,
 		Platform:   opts.Platform,

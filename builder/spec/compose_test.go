@@ -2,10 +2,8 @@ package spec
 
 import (
 	"fmt"
-	"log/slog"
 	"os"
 	"path/filepath"
-	"strings"
 	"testing"
 
 	"github.com/google/go-cmp/cmp"
@@ -53,17 +51,14 @@ registries: [{host: example.com, proxy: "http://proxy:1"}]
 	}
 }
 
-func TestOneSpecDoesNotLimitAnothersPlatformsInSilence(t *testing.T) {
+func TestOnlyAnIncludingSpecLimitsAnothersPlatforms(t *testing.T) {
 	inFolder(t,
-		"base.yaml", "images_from: base.txt", "base.txt", "shared:1",
-		"team.yaml", "images_from: team.txt\nimages: [{source: docker.io/shared:1, platforms: amd64}, {source: own:1, platforms: amd64}]",
-		"team.txt", "own:1")
-	var log strings.Builder
-	mustLoad(t, Input{Files: []string{"base.yaml", "team.yaml"}, Logger: slog.New(slog.NewTextHandler(&log, nil))})
-	const want = "base.txt:1: docker.io/library/shared:1 is baked only for the platforms that team.yaml:2 gives it"
-	if !strings.Contains(log.String(), want) || strings.Contains(log.String(), "own:1") {
-		t.Errorf("got %s", &log)
-	}
+		"all.yaml", "images_from: all.txt", "all.txt", "shared:1",
+		"some.yaml", "images_from: some.txt\nimages: [{source: docker.io/shared:1, platforms: amd64}, {source: own:1, platforms: amd64}]",
+		"some.txt", "own:1")
+	mustLoad(t, Input{Files: []string{"all.yaml", "some.yaml"}})
+	_, err := Load(Input{Files: []string{"some.yaml", "all.yaml"}})
+	wantLines(t, err, "all.txt:1: …another spec (some.yaml:2) limits it")
 }
 
 func TestConflictsNameBothFiles(t *testing.T) {

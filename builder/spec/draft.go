@@ -1,6 +1,7 @@
 package spec
 
 import (
+	"cmp"
 	"slices"
 
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/input"
@@ -19,6 +20,10 @@ type draft struct {
 	lockFile   string
 	// sharesLock lets the lock have entries for other sources.
 	sharesLock bool
+	// includedLocks are the locks of included specs. includedLock takes their place in a spec that was loaded before.
+	includedLocks []includedLock
+	includedLock  *Lock
+	readFrom      []string
 }
 
 // add takes what was not written in a file.
@@ -52,7 +57,9 @@ func check(d draft, problems *input.Problems) (Spec, error) {
 		Ignore:     c.ignore(d.ignore),
 		Lock:       d.lock,
 		LockFile:   d.lockFile,
+		ReadFrom:   union(d.readFrom),
 	}
+	s.IncludedLock = cmp.Or(c.includedDigests(s, d.includedLocks), d.includedLock)
 	// A source that could not be read would only show again as a misfit.
 	if problems.Count() == 0 && s.Lock != nil {
 		s.Lock = c.lock(s, d.sharesLock)

@@ -1,7 +1,7 @@
 package spec
 
 import (
-	"fmt"
+	"cmp"
 	"io"
 	"io/fs"
 	"log/slog"
@@ -31,6 +31,10 @@ type specKeys struct {
 
 func (k specKeys) formatVersion() input.Scalar { return k.Version }
 
+func (k specKeys) namesImages() bool {
+	return k.Pause.Line() > 0 || len(k.Images)+len(k.ImagesFrom)+len(k.Manifests)+len(k.ManifestsAll) > 0
+}
+
 // maxSpecFiles bounds the spec files that make one spec.
 const maxSpecFiles = 100
 
@@ -39,22 +43,58 @@ type reader struct {
 	draft    *draft
 	problems *input.Problems
 	stdin    io.Reader
-	// logger may be nil.
-	logger *slog.Logger
-	// specs are the spec files that have been read. One that two others include counts once.
-	specs []specFile
+	logger   *slog.Logger
+	// skipsImages leaves out the images, lists and manifests that spec files name.
+	skipsImages bool
+	// specs are the spec files that have been read. A file that is included twice counts once.
+	specs []*specFile
+	// top is the spec file that includes all the others, or nil.
+	top *specFile
 	// manifests are those that [reader.readManifests] has yet to read.
 	manifests []manifestSource
 }
 
-// specFile is a spec file under the name by which it was reached.
-type specFile struct {
-	name string
-	info fs.FileInfo
+func newReader(stdin io.Reader, logger *slog.Logger) *reader {
+	return &reader{draft: new(draft), problems: new(input.Problems), stdin: stdin, logger: cmp.Or(logger, slog.New(slog.DiscardHandler))}
 }
 
-// read reads a text file. A failure is reported at the line that names the file, if one does.
+// specFile is a spec file under the name by which it was reached.
+type specFile struct {
+	name     string
+	info     fs.FileInfo
+	includes []*specFile
+	rules    []draftRule
+	// namesImages is set if the file itself names a pause image or other images.
+	namesImages bool
+}
+
+// withIncludes returns f and every file that it includes, directly or not, each once. f may be nil.
+func (f *specFile) withIncludes() []*specFile {
+	if f == nil {
+		return nil
+	}
+	files := []*specFile{f}
+	for i := 0; i < len(files); i++ {
+		for _, included := range files[i].includes {
+			if !slices.Contains(files, included) {
+				files = append(files, included)
+			}
+		}
+	}
+	return files
+}
+
+func (f *specFile) bakesAnything() bool {
+	return slices.ContainsFunc(f.withIncludes(), func(part *specFile) bool { return part.namesImages })
+}
+
+// read reads a text file, and records its name. A failure is reported at the line that names the file, if one does.
 func (r *reader) read(name input.Text) (input.File, bool) {
+	r.record(name.Value)
+	if err := checkLink(name.Value); err != nil {
+		r.problems.Add(name.At, err)
+		return input.File{}, false
+	}
 	file, err := input.Read(name.Value, r.stdin, maxFileSize)
 	if err != nil {
 		r.problems.Add(name.At, err)
@@ -62,46 +102,89 @@ func (r *reader) read(name input.Text) (input.File, bool) {
 	return file, err == nil
 }
 
-// readSpec reads a spec file, to which the includes of chain have led.
-func (r *reader) readSpec(name input.Text, chain []specFile) {
-	info, _ := os.Stat(name.Value) // reading it will show why it failed, and stdin needs none
-	isSame := func(other specFile) bool { return os.SameFile(other.info, info) }
+// record adds files to [Spec.ReadFrom]. Standard input may be a file too.
+func (r *reader) record(names ...string) {
+	for _, name := range names {
+		if file, isFile := r.stdin.(*os.File); isFile && name == input.Stdin {
+			name = file.Name()
+		}
+		r.draft.readFrom = append(r.draft.readFrom, name)
+	}
+}
+
+// readSpecs reads spec files as if the last one included the others.
+func (r *reader) readSpecs(names []string) {
+	for _, name := range input.Texts(names...) {
+		before := len(r.specs)
+		file := r.readSpec(name, nil)
+		if len(r.specs) == before {
+			continue // an earlier file includes it
+		}
+		if r.top != nil {
+			file.includes = append(file.includes, r.top)
+		}
+		r.top = file
+	}
+}
+
+// readSpec reads a spec file, which the files of chain include. It returns nil for a file that cannot be included.
+func (r *reader) readSpec(name input.Text, chain []*specFile) *specFile {
+	info, _ := os.Stat(name.Value) // reading the file reports a failure, and stdin needs no identity
+	isSame := func(other *specFile) bool { return os.SameFile(other.info, info) }
 	if start := slices.IndexFunc(chain, isSame); start >= 0 {
 		var names []string
 		for _, link := range chain[start:] {
 			names = append(names, link.name)
 		}
 		r.problems.Addf(name.At, "the includes form a cycle: %s includes %s: drop one of them", strings.Join(names, " includes "), name.Value)
-		return
+		return nil
 	}
-	if slices.ContainsFunc(r.specs, isSame) {
-		return
+	if at := slices.IndexFunc(r.specs, isSame); at >= 0 {
+		return r.specs[at]
 	}
 	if len(r.specs) == maxSpecFiles {
 		r.problems.Addf(name.At, "%s is over the limit of %d spec files", name.Value, maxSpecFiles)
-		return
+		return nil
 	}
-	r.specs = append(r.specs, specFile{name: name.Value, info: info})
+	current := &specFile{name: name.Value, info: info}
+	r.specs = append(r.specs, current)
 
 	file, ok := r.read(name)
 	if !ok {
-		return
+		return current
 	}
 	keys, ok := decodeFile[specKeys](file, "spec", r.problems)
 	if !ok {
-		return
+		return current
 	}
-	for _, included := range r.paths(file, keys.Include) {
-		r.readSpec(included, append(chain, specFile{name: file.Name, info: info}))
+	for _, path := range r.paths(file, keys.Include) {
+		if included := r.readSpec(path, append(chain, current)); included != nil {
+			current.includes = append(current.includes, included)
+		}
 	}
-	r.addKeys(file, keys)
+	current.rules = r.readRules(file, keys.Trust)
+	current.namesImages = keys.namesImages()
+	r.addSettings(file, keys)
+	if !r.skipsImages {
+		r.addImages(current, file, keys)
+	}
+	return current
 }
 
-func (r *reader) addKeys(file input.File, keys specKeys) {
+func (r *reader) addSettings(file input.File, keys specKeys) {
 	r.draft.pause.read(file, keys.Pause, r.problems)
 	if len(keys.Platforms) > 0 {
 		r.draft.platforms = append(r.draft.platforms, input.TextsIn(file, keys.Platforms))
 	}
+	r.draft.ignore = append(r.draft.ignore, input.TextsIn(file, keys.Ignore)...)
+	for _, written := range keys.Registries {
+		if entry, ok := readRegistry(file, written, r.problems); ok {
+			r.draft.registries = append(r.draft.registries, entry)
+		}
+	}
+}
+
+func (r *reader) addImages(owner *specFile, file input.File, keys specKeys) {
 	first := len(r.draft.images)
 	for _, written := range keys.Images {
 		if entry, ok := readImage(file, written, r.problems); ok {
@@ -111,36 +194,28 @@ func (r *reader) addKeys(file input.File, keys specKeys) {
 	for _, list := range r.paths(file, keys.ImagesFrom) {
 		r.readList(list)
 	}
-	r.addManifests(file.Name, r.paths(file, keys.Manifests), r.paths(file, keys.ManifestsAll))
-	r.draft.ignore = append(r.draft.ignore, input.TextsIn(file, keys.Ignore)...)
 	for i := first; i < len(r.draft.images); i++ {
-		r.draft.images[i].spec = file.Name
+		r.draft.images[i].spec = owner
 	}
-	r.addRules(file, keys.Trust)
-	for _, written := range keys.Registries {
-		if entry, ok := readRegistry(file, written, r.problems); ok {
-			r.draft.registries = append(r.draft.registries, entry)
-		}
-	}
+	r.addManifests(owner, r.paths(file, keys.Manifests), r.paths(file, keys.ManifestsAll))
 }
 
-// warnOfNarrowing tells where one spec limits the platforms of an image that another wants for all.
-func (r *reader) warnOfNarrowing() {
-	if r.logger == nil {
-		return
-	}
-	narrowing := map[image.Source]draftImage{}
+// checkNarrowing refuses a spec that limits the platforms of an image which another spec wants for all platforms.
+// Only a spec that includes the other may do that.
+func (r *reader) checkNarrowing() {
+	narrowing := map[image.Source][]draftImage{}
 	for _, entry := range r.draft.images {
 		if source, err := image.ParseSource(entry.source.Value); err == nil && len(entry.platforms) > 0 {
-			narrowing[source] = entry
+			narrowing[source] = append(narrowing[source], entry)
 		}
 	}
 	for _, entry := range r.draft.images {
 		source, _ := image.ParseSource(entry.source.Value) // the checks report a mistake
-		other, isNarrowed := narrowing[source]
-		if isNarrowed && len(entry.platforms) == 0 && entry.spec != other.spec {
-			r.logger.Warn(fmt.Sprintf("%s: %s is baked only for the platforms that %s gives it: list its platforms here too, if you need others",
-				entry.source.At, source, other.source.At))
+		others := narrowing[source]
+		mayNarrow := func(other draftImage) bool { return slices.Contains(other.spec.withIncludes(), entry.spec) }
+		if len(others) > 0 && !slices.ContainsFunc(others, mayNarrow) {
+			r.problems.Addf(entry.source.At, "%s is wanted for all platforms here, but another spec%s limits it to some: list its platforms here too",
+				source, others[0].source.At.Aside())
 		}
 	}
 }

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"errors"
 	"strconv"
+	"strings"
 
 	"go.yaml.in/yaml/v3"
 
@@ -38,12 +39,28 @@ func decodeFile[T versioned](file input.File, kind string, problems *input.Probl
 			problems.Addf(stated.At, "version must be %d, not %.50q", version, stated.Value)
 		}
 	}
+	before := problems.Count()
+	checkBlanks(file, doc.Root, problems)
+	hasBlanks := problems.Count() > before
 	keys, _ = written.Open(file, "the "+kind, problems)
-	if line := written.Blank("trust"); line > 0 { // as when its rules are commented out
-		problems.Add(file.At(line), errNoTrustRule)
-		return keys, false
+	return keys, !hasBlanks
+}
+
+// checkBlanks refuses each key or list entry that has no value. That is what an unset variable leaves in a generated
+// file, and to take it for absent would drop a rule, an include or a choice of image in silence.
+func checkBlanks(file input.File, node *yaml.Node, problems *input.Problems) {
+	for i, child := range node.Content {
+		isBlank := child.Kind == yaml.ScalarNode && (child.ShortTag() == "!!null" || strings.TrimSpace(child.Value) == "")
+		switch {
+		case !isBlank:
+			checkBlanks(file, child, problems)
+		case node.Kind == yaml.SequenceNode:
+			problems.Addf(file.At(child.Line), "this entry of the list is blank: fill it in, or remove it")
+		case node.Kind == yaml.MappingNode && i%2 == 1:
+			key := node.Content[i-1]
+			problems.Addf(file.At(key.Line), "%.100q has no value: give it one, or remove the key", key.Value)
+		}
 	}
-	return keys, true
 }
 
 func onlyDocument(file input.File, kind string, problems *input.Problems) (input.Document, bool) {

@@ -58,7 +58,7 @@ type draftImage struct {
 	// stated holds the settings, which need no check and so no place.
 	stated Image
 	// spec is the spec file that has the entry, or names the list or the manifests that have it.
-	spec string
+	spec *specFile
 }
 
 func draftImageOf(i Image) draftImage {

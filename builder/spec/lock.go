@@ -50,6 +50,9 @@ type lockedKeys struct {
 
 // ReadLock reads a lock file.
 func ReadLock(name string) (*Lock, error) {
+	if err := checkLink(name); err != nil {
+		return nil, err
+	}
 	file, err := input.Read(name, nil, maxFileSize)
 	if err != nil {
 		return nil, err
@@ -76,9 +79,12 @@ func parseLock(file input.File) (*Lock, error) {
 }
 
 func (r *reader) readLock(name string) *Lock {
-	file, err := input.Read(name, nil, maxFileSize)
-	if err != nil {
-		r.problems.AddProblem(err)
+	if name == input.Stdin {
+		r.problems.Addf(input.Place{}, "a lock cannot come from standard input: name a file")
+		return nil
+	}
+	file, ok := r.read(input.Text{Value: name})
+	if !ok {
 		return nil
 	}
 	return decodeLock(file, r.problems)
@@ -133,12 +139,14 @@ func (l *Lock) digests() map[string]string {
 
 // Marshal returns l as a lock file. The same entries give the same bytes, in whatever order they are.
 func (l *Lock) Marshal() ([]byte, error) {
-	sorted := slices.SortedFunc(slices.Values(l.entries()), func(a, b Locked) int { return cmp.Compare(a.Source, b.Source) })
+	sorted := slices.SortedFunc(slices.Values(l.entries()), compareLocked)
 	return marshal("# Written by `prebake lock`. Keep it in version control.\n", struct {
 		Version int `yaml:"version"`
 		Lock    `yaml:",inline"`
 	}{version, Lock{Images: slices.Compact(sorted)}})
 }
+
+func compareLocked(a, b Locked) int { return cmp.Compare(a.Source, b.Source) }
 
 // Save writes l to a file, whole or not at all.
 func (l *Lock) Save(name string) error {
@@ -185,7 +193,13 @@ func (s Spec) LockKey(imageSource string) string {
 	return src.String()
 }
 
-// lock holds the lock to the sources of s, and to no others. A source with a digest needs no entry,
+// LockedDigest returns the digest that the locks fix for one of the sources of s, or "".
+func (s Spec) LockedDigest(imageSource string) string {
+	key := s.LockKey(imageSource)
+	return cmp.Or(s.IncludedLock.Digest(key), s.Lock.Digest(key))
+}
+
+// lock checks that the lock lists the sources of s, and no others. A source with a digest needs no entry,
 // and stands for the entry of its tag if they agree. A shared lock may have others, and is returned without them.
 func (c checker) lock(s Spec, isShared bool) *Lock {
 	const remedy = "run `prebake lock` to bring it up to date, with --no-update to move no tag"
@@ -204,6 +218,11 @@ func (c checker) lock(s Spec, isShared bool) *Lock {
 		}
 		if source.Digest != "" && locked[source.Tagged()] == source.Digest.String() {
 			used[source.Tagged()] = true
+		}
+	}
+	for _, decided := range s.IncludedLock.entries() {
+		if own := locked[decided.Source]; own != "" && own != decided.Digest {
+			c.problems.Addf(at, "it locks %q at %s, but the lock of the included spec has %s: %s", decided.Source, own, decided.Digest, remedy)
 		}
 	}
 	hasOthers := false

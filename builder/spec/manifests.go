@@ -178,18 +178,18 @@ func warnOf(found discover.Result, takesMentions bool, logger *slog.Logger) {
 // manifestSource is a file or folder of manifests from which a spec takes images.
 type manifestSource struct {
 	name input.Text
-	// spec is the spec file that names the manifests. It is empty for a flag or a setting.
-	spec          string
+	// spec is the spec file that names the manifests. It is nil for a flag or a setting.
+	spec          *specFile
 	takesMentions bool
 }
 
 // addManifests queues manifests for [reader.readManifests]. Mentions are taken only from those in all.
-func (r *reader) addManifests(specFile string, podsOnly, all []input.Text) {
+func (r *reader) addManifests(owner *specFile, podsOnly, all []input.Text) {
 	for _, name := range podsOnly {
-		r.manifests = append(r.manifests, manifestSource{name: name, spec: specFile})
+		r.manifests = append(r.manifests, manifestSource{name: name, spec: owner})
 	}
 	for _, name := range all {
-		r.manifests = append(r.manifests, manifestSource{name: name, spec: specFile, takesMentions: true})
+		r.manifests = append(r.manifests, manifestSource{name: name, spec: owner, takesMentions: true})
 	}
 }
 

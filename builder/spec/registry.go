@@ -137,7 +137,7 @@ var roleARN = regexp.MustCompile(`^arn:aws[a-z-]*:iam::\d{12}:role/\S+$`)
 
 // registryMistakes says which of a registry's settings do not go together.
 func registryMistakes(r Registry) []string {
-	var mistakes []string
+	mistakes := contentMistakes(r.CAFile, r.CertFile, r.KeyFile)
 	if (r.CertFile == "") != (r.KeyFile == "") {
 		mistakes = append(mistakes, "cert_file and key_file go together")
 	}

@@ -46,6 +46,10 @@ type Spec struct {
 	Lock *Lock `yaml:"-"`
 	// LockFile is where the lock is or would be kept. A lock names local sources relative to it.
 	LockFile string `yaml:"-"`
+	// IncludedLock holds the digests that the locks of included specs decide. Lock must agree with it.
+	IncludedLock *Lock `yaml:"-"`
+	// ReadFrom names the files that [Load] has read.
+	ReadFrom []string `yaml:"-"`
 }
 
 // Pause is the sandbox image. It is always pinned and unpacked.
@@ -88,13 +92,25 @@ type Registry struct {
 // Normalize returns s with its defaults filled in, its names in full, and its images merged and sorted,
 // or every mistake in it. It leaves Platforms empty if it was. It reads no file.
 func (s Spec) Normalize() (Spec, error) {
-	d := draft{pause: draftPauseOf(s.Pause), lock: s.Lock, lockFile: s.LockFile, trust: draftRulesOf(s.Trust), ignore: input.Texts(s.Ignore...)}
+	d := draft{
+		pause:        draftPauseOf(s.Pause),
+		trust:        draftRulesOf(s.Trust),
+		ignore:       input.Texts(s.Ignore...),
+		lock:         s.Lock,
+		lockFile:     s.LockFile,
+		includedLock: s.IncludedLock,
+		readFrom:     s.ReadFrom,
+	}
 	d.add(s.Platforms, s.Images, s.Registries)
 	return check(d, new(input.Problems))
 }
 
 // Marshal returns s as a spec file, without its lock. Relative paths stay as they are.
+// It fails if the trust rules are of several policies, as [MarshalTrust] does.
 func (s Spec) Marshal() ([]byte, error) {
+	if len(Policies(s.Trust)) > 1 {
+		return nil, errSeveralPolicies
+	}
 	return marshal("", struct {
 		Version int `yaml:"version"`
 		Spec    `yaml:",inline"`

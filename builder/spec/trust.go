@@ -1,6 +1,6 @@
 package spec
 
-import "github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/input"
+import "errors"
 
 // TrustRule says who must have signed the images of some repositories. Of a list of rules the first
 // that matches decides, and an image that matches none is refused.
@@ -17,6 +17,9 @@ type TrustRule struct {
 	SignatureRepository string `yaml:"signature_repository,omitempty"`
 	// Unsigned lets the images pass unchecked.
 	Unsigned bool `yaml:"unsigned,omitempty"`
+	// Policy numbers the list that the rule belongs to. An image must pass every list.
+	// [Load] gives the rules of each file a number of their own.
+	Policy int `yaml:"-"`
 }
 
 // Keyless accepts cosign's signatures by a certificate from Sigstore.
@@ -39,20 +42,21 @@ type Notation struct {
 	TrustStore string `yaml:"trust_store"`
 }
 
-// LoadTrust returns the rules of a trust file, or the one rule that cosignKeys stand for: every image
+// LoadTrust returns the rules of a trust file or a spec file, or the one rule that cosignKeys stand for: every image
 // must be signed by one of them. It returns nil if neither is given. It reads none of the files that rules name.
 func LoadTrust(file string, cosignKeys []string) ([]TrustRule, error) {
-	r := reader{draft: new(draft), problems: new(input.Problems)}
-	r.overrideTrust(file, cosignKeys)
-	rules := checker{problems: r.problems}.trust(r.draft.trust)
-	if err := r.problems.Err(); err != nil {
-		return nil, err
-	}
-	return rules, nil
+	s, err := Load(Input{TrustFile: file, CosignKeys: cosignKeys, SettingsOnly: true})
+	return s.Trust, err
 }
 
-// MarshalTrust returns rules as a trust file. Relative paths stay as they are.
+var errSeveralPolicies = errors.New("the trust rules come from several files, and one file cannot hold them: write each of spec.Policies to a file of its own")
+
+// MarshalTrust returns the rules of one policy as a trust file. Relative paths stay as they are.
+// To write several [Policies], give each a file, and include them all from a file with no rules.
 func MarshalTrust(rules []TrustRule) ([]byte, error) {
+	if len(Policies(rules)) > 1 {
+		return nil, errSeveralPolicies
+	}
 	return marshal("", struct {
 		Trust []TrustRule `yaml:"trust"`
 	}{rules})

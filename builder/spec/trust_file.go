@@ -3,7 +3,6 @@ package spec
 import (
 	"errors"
 	"path/filepath"
-	"reflect"
 	"regexp"
 	"slices"
 
@@ -15,14 +14,6 @@ import (
 const maxTrustRules = 1000
 
 var errNoTrustRule = errors.New(`"trust" has no rule, so it would refuse every image: add one, or drop the key`)
-
-// trustKeys is a trust file. It is a spec file too, so a spec can include it.
-type trustKeys struct {
-	Version input.Scalar                        `yaml:"version"`
-	Trust   input.List[input.Mapping[ruleKeys]] `yaml:"trust"`
-}
-
-func (k trustKeys) formatVersion() input.Scalar { return k.Version }
 
 // ruleKeys is one of "trust".
 type ruleKeys struct {
@@ -63,41 +54,43 @@ func draftRulesOf(rules []TrustRule) []draftRule {
 
 // overrideTrust puts what a flag or a setting says in the place of the spec files' rules.
 func (r *reader) overrideTrust(file string, cosignKeys []string) {
+	if len(r.draft.trust) > 0 && (file != "" || len(cosignKeys) > 0) {
+		r.logger.Info("the given key or trust file replaces the trust rules of " + r.top.name)
+	}
 	switch {
 	case file != "" && len(cosignKeys) > 0:
 		r.problems.Addf(input.Place{}, "a trust file leaves no use for a cosign key beside it: give the key a rule in %s", file)
 	case file != "":
-		r.draft.trust = nil
-		r.readTrustFile(file)
+		r.draft.trust = r.readTrustFile(file)
 	case len(cosignKeys) > 0:
 		r.draft.trust = draftRulesOf([]TrustRule{{Match: "**", CosignKeys: cosignKeys}})
 	}
 }
 
-func (r *reader) readTrustFile(name string) {
-	file, ok := r.read(input.Text{Value: name})
-	if !ok {
-		return
+// readTrustFile reads a spec file for its trust rules alone.
+func (r *reader) readTrustFile(name string) []draftRule {
+	before := r.problems.Count()
+	own := reader{draft: new(draft), problems: r.problems, stdin: r.stdin, logger: r.logger, skipsImages: true}
+	own.readSpecs([]string{name})
+	r.record(own.draft.readFrom...)
+	rules := own.top.policies()
+	if len(rules) == 0 && r.problems.Count() == before {
+		r.problems.Addf(input.Place{File: name}, `the trust file has no rule: list them under "trust"`)
 	}
-	keys, ok := decodeFile[trustKeys](file, "trust file", r.problems)
-	if !ok {
-		return
-	}
-	if keys.Trust == nil {
-		r.problems.Addf(file.At(0), `the trust file has no rule: list them under "trust"`)
-	}
-	r.addRules(file, keys.Trust)
+	return rules
 }
 
-func (r *reader) addRules(file input.File, list input.List[input.Mapping[ruleKeys]]) {
+func (r *reader) readRules(file input.File, list input.List[input.Mapping[ruleKeys]]) []draftRule {
 	if list != nil && len(list) == 0 {
 		r.problems.Add(file.At(0), errNoTrustRule)
 	}
+	var rules []draftRule
 	for _, written := range list {
 		if rule, ok := readRule(file, written, r.problems); ok {
-			r.draft.trust = append(r.draft.trust, rule)
+			rules = append(rules, rule)
 		}
 	}
+	return rules
 }
 
 func readRule(file input.File, written input.Mapping[ruleKeys], problems *input.Problems) (draftRule, bool) {
@@ -124,14 +117,14 @@ func readRule(file input.File, written input.Mapping[ruleKeys], problems *input.
 	return draftRule{TrustRule: rule, at: file.At(written.Line())}, ruleOK && keylessOK && notationOK
 }
 
-// trust returns the rules in the order in which they were read: those of an included file come first.
+// trust checks each rule, and that some image can reach it.
 func (c checker) trust(drafts []draftRule) []TrustRule {
 	if len(drafts) > maxTrustRules {
 		c.problems.Addf(drafts[maxTrustRules].at, "there are more trust rules than the limit of %d", maxTrustRules)
 		return nil
 	}
 	var rules []TrustRule
-	var earlier []checkedRule
+	earlier := map[int]image.Patterns{}
 	for _, d := range drafts {
 		if d.Match == "" {
 			c.problems.Addf(d.at, `this trust rule has no "match": write match: "**" for every image`)
@@ -146,34 +139,13 @@ func (c checker) trust(drafts []draftRule) []TrustRule {
 		for _, mistake := range ruleMistakes(d.TrustRule) {
 			c.problems.Addf(d.at, "trust rule %q: %s", d.Match, mistake)
 		}
-		rule := checkedRule{d, pattern}
-		c.checkReachable(rule, earlier)
-		earlier = append(earlier, rule)
+		if earlier[d.Policy].Cover(pattern) {
+			c.problems.Addf(d.at, "trust rule %q would never apply, since the rules above it match all of its images first: move it up, or drop it", d.Match)
+		}
+		earlier[d.Policy] = append(earlier[d.Policy], pattern)
 		rules = append(rules, d.TrustRule)
 	}
 	return rules
-}
-
-type checkedRule struct {
-	draftRule
-	pattern image.Pattern
-}
-
-// checkReachable refuses a rule that one of another file hides, since the order of files is easy to overlook.
-func (c checker) checkReachable(rule checkedRule, earlier []checkedRule) {
-	for _, other := range earlier {
-		hides := other.at.File != rule.at.File && other.pattern.Covers(rule.pattern)
-		if hides && !sameSigners(other.TrustRule, rule.TrustRule) {
-			c.problems.Addf(rule.at, "trust rule %q would never apply, since %q%s matches first: drop one, or keep both in one file",
-				rule.Match, other.Match, other.at.Aside())
-			return
-		}
-	}
-}
-
-func sameSigners(a, b TrustRule) bool {
-	a.Match = b.Match
-	return reflect.DeepEqual(a, b)
 }
 
 func ruleMistakes(r TrustRule) []string {
@@ -190,6 +162,7 @@ func ruleMistakes(r TrustRule) []string {
 	if slices.Contains(r.CosignKeys, "") {
 		mistakes = append(mistakes, "the file name of a cosign key is empty")
 	}
+	mistakes = append(mistakes, contentMistakes(r.files()...)...)
 	if r.SignatureRepository != "" {
 		if _, err := image.ParseRepository(r.SignatureRepository); err != nil {
 			mistakes = append(mistakes, "signature_repository: "+err.Error())

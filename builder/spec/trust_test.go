@@ -44,9 +44,9 @@ func TestMistakesInATrustFile(t *testing.T) {
 	for content, want := range map[string]string{
 		"":                          "empty",
 		"version: 1":                "has no rule",
-		"trust:":                    "has no rule",
+		"trust:":                    "has no value",
 		"trust: []":                 "has no rule",
-		"images: [a:1]":             "images",
+		"images: [a:1]":             "has no rule",
 		"trust: [{unsigned: true}]": `no "match"`,
 
 		"trust: [{match: '**'}]":                                     "exactly one of",
@@ -70,20 +70,22 @@ func TestMistakesInATrustFile(t *testing.T) {
 	}
 }
 
-func TestASpecsTrustKeyWithNoRuleIsRefused(t *testing.T) {
-	for _, content := range []string{"trust: []", "trust:\n#  - match: '**'\nimages: [a:1]"} {
+func TestABlankValueIsRefused(t *testing.T) {
+	for _, content := range []string{
+		"trust:\n#  - match: '**'\nimages: [a:1]", "include:", "include: ''", "pause:", "pause: ~", "pause: {source: ' '}", "platforms:",
+		"images:\n  -\n  - a:1", "images: [{source: a:1, pin: }]", "registries: [{host: a.io, ca_file: ''}]",
+		"trust: [{match: '**', unsigned: true, cosign_keys: }]",
+	} {
 		inFolder(t, "prebake.yaml", content)
-		if _, err := Load(Input{File: "prebake.yaml"}); err == nil || !strings.Contains(err.Error(), "has no rule") {
+		_, err := Load(Input{File: "prebake.yaml"})
+		if err == nil || !strings.Contains(err.Error(), "has no value") && !strings.Contains(err.Error(), "is blank") {
 			t.Errorf("%q: got %v", content, err)
 		}
 	}
 }
 
-func TestAnIncludedRuleCannotHideOneUnnoticed(t *testing.T) {
-	inFolder(t,
-		"base.yaml", "trust: [{match: '**', unsigned: true}]",
-		"prebake.yaml", "include: base.yaml\ntrust: [{match: example.com/**, cosign_keys: a.pub}]")
-	if _, err := Load(Input{File: "prebake.yaml"}); err == nil || !strings.Contains(err.Error(), "would never apply") {
-		t.Errorf("got %v", err)
-	}
+func TestARuleThatNoImageCanReachIsRefused(t *testing.T) {
+	inFolder(t, "prebake.yaml", "trust:\n- {match: '**', unsigned: true}\n- {match: example.com/**, cosign_keys: a.pub}")
+	_, err := Load(Input{File: "prebake.yaml"})
+	wantLines(t, err, "prebake.yaml:3: …would never apply")
 }

@@ -1,4 +1,4 @@
-// Package logline logs for people: each message as a plain line.
+// Package logline logs for people: each message as one plain line, with no secret or control character in it.
 package logline
 
 import (
@@ -7,6 +7,8 @@ import (
 	"io"
 	"log/slog"
 	"sync"
+
+	"github.com/packerpluginprebake/packer-plugin-prebake/internal/redact"
 )
 
 // New returns a logger that writes to w.
@@ -30,6 +32,6 @@ func (h *lineHandler) Handle(_ context.Context, r slog.Record) error {
 	}
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	_, err := fmt.Fprintln(h.w, prefix+r.Message)
+	_, err := fmt.Fprintln(h.w, prefix+redact.Line(r.Message))
 	return err
 }

@@ -6,7 +6,8 @@ package datasource
 import (
 	"context"
 	"errors"
-	"log/slog"
+	"fmt"
+	"log"
 	"strings"
 
 	"github.com/hashicorp/hcl/v2/hcldec"
@@ -15,6 +16,8 @@ import (
 
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/spec"
+	"github.com/packerpluginprebake/packer-plugin-prebake/internal/logline"
+	"github.com/packerpluginprebake/packer-plugin-prebake/internal/redact"
 	"github.com/packerpluginprebake/packer-plugin-prebake/packer/internal/settings"
 )
 
@@ -51,14 +54,19 @@ func (*Images) OutputSpec() hcldec.ObjectSpec { return new(Output).FlatMapstruct
 func (d *Images) Configure(raws ...any) error {
 	d.config = Config{}
 	_, err := settings.Decode(&d.config, raws)
-	return errors.Join(err, d.config.Validate(d.config.Platforms...))
+	return redact.Error(errors.Join(err, d.config.Validate(d.config.Platforms...)))
 }
 
 // Execute asks the registries. Packer gives it no context: it ends the plugin instead.
 func (d *Images) Execute() (cty.Value, error) {
+	value, err := d.resolve()
+	return value, redact.Error(err)
+}
+
+func (d *Images) resolve() (cty.Value, error) {
 	none := cty.NullVal(cty.EmptyObject)
 	in := d.config.Input(d.config.Platforms...)
-	in.Logger = slog.Default() // a data source has no UI, so this is for PACKER_LOG
+	in.Logger = logline.New(log.Writer()) // a data source has no UI, so this is for PACKER_LOG
 	s, err := spec.Load(in)
 	if err != nil {
 		return none, err
@@ -68,6 +76,9 @@ func (d *Images) Execute() (cty.Value, error) {
 	result, err := builder.Lock(context.Background(), opts)
 	if err != nil {
 		return none, err
+	}
+	if err := settings.HandOverTrust(s); err != nil {
+		return none, fmt.Errorf("passing the trust rules on to the provisioner: %w", err)
 	}
 
 	// An AMI's name cannot hold the colon of "sha256:".

@@ -21,6 +21,7 @@ type FlatConfig struct {
 	ManifestsAll       []string                `mapstructure:"manifests_all" cty:"manifests_all" hcl:"manifests_all"`
 	SpecFile           *string                 `mapstructure:"spec_file" cty:"spec_file" hcl:"spec_file"`
 	SpecFiles          []string                `mapstructure:"spec_files" cty:"spec_files" hcl:"spec_files"`
+	NoSpec             *bool                   `mapstructure:"no_spec" cty:"no_spec" hcl:"no_spec"`
 	LockFile           *string                 `mapstructure:"lock_file" cty:"lock_file" hcl:"lock_file"`
 	NoLock             *bool                   `mapstructure:"no_lock" cty:"no_lock" hcl:"no_lock"`
 	Locked             *bool                   `mapstructure:"locked" cty:"locked" hcl:"locked"`
@@ -60,6 +61,7 @@ func (*FlatConfig) HCL2Spec() map[string]hcldec.Spec {
 		"manifests_all":         &hcldec.AttrSpec{Name: "manifests_all", Type: cty.List(cty.String), Required: false},
 		"spec_file":             &hcldec.AttrSpec{Name: "spec_file", Type: cty.String, Required: false},
 		"spec_files":            &hcldec.AttrSpec{Name: "spec_files", Type: cty.List(cty.String), Required: false},
+		"no_spec":               &hcldec.AttrSpec{Name: "no_spec", Type: cty.Bool, Required: false},
 		"lock_file":             &hcldec.AttrSpec{Name: "lock_file", Type: cty.String, Required: false},
 		"no_lock":               &hcldec.AttrSpec{Name: "no_lock", Type: cty.Bool, Required: false},
 		"locked":                &hcldec.AttrSpec{Name: "locked", Type: cty.Bool, Required: false},

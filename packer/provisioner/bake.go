@@ -14,6 +14,7 @@ import (
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/spec"
 	"github.com/packerpluginprebake/packer-plugin-prebake/packer/internal/guest"
 	"github.com/packerpluginprebake/packer-plugin-prebake/packer/internal/guestbin"
+	"github.com/packerpluginprebake/packer-plugin-prebake/packer/internal/settings"
 )
 
 const (
@@ -53,7 +54,15 @@ func (b *bake) run(ctx context.Context) (outcome, error) {
 
 // spec returns what to bake, for the guest's platform.
 func (b *bake) spec() (spec.Spec, error) {
-	in := b.Input(cmp.Or(b.Platform, "linux/"+b.guest.Arch))
+	s, err := b.loadSpec()
+	if err != nil || b.Trust != "" || len(b.CosignKey) > 0 {
+		return s, err
+	}
+	return settings.WithHandedOverTrust(s)
+}
+
+func (b *bake) loadSpec() (spec.Spec, error) {
+	in := b.input(cmp.Or(b.Platform, "linux/"+b.guest.Arch))
 	in.Logger = b.out.reporting().Logger
 	if len(b.Digests) == 0 {
 		return spec.Load(in)

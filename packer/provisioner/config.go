@@ -22,6 +22,8 @@ type Config struct {
 	Bundle string `mapstructure:"bundle"`
 	// The SHA-256 that `bundle` must have.
 	BundleSHA256 string `mapstructure:"bundle_sha256"`
+	// Take a `bundle` that records signers with neither a trust rule nor `bundle_sha256`, and check no signature.
+	NoTrust bool `mapstructure:"no_trust"`
 	// Who downloads the images: `host` (the default) or `guest`.
 	FetchOn string `mapstructure:"fetch_on"`
 	// With `fetch_on = "guest"`, lend it the host's Docker credentials for the registries that it needs.
@@ -49,7 +51,7 @@ type Config struct {
 	Snapshotter []string `mapstructure:"snapshotter" guest:"flag"`
 	// Make `/var/run/dockershim.sock` a link to containerd's socket after every boot.
 	DockershimSocket bool `mapstructure:"dockershim_socket" guest:"flag"`
-	// Show the config's diff and the planned imports, and change nothing. Packer still goes on to make its image.
+	// Show the config's diff and the planned imports, change nothing, and then fail the build, so that Packer makes no unbaked image.
 	DryRun bool `mapstructure:"dry_run" guest:"flag"`
 	// A file on the host to save the node's receipt in. Give each source its own, with `${source.name}`.
 	ReportFile string `mapstructure:"report_file"`

@@ -21,6 +21,7 @@ type FlatConfig struct {
 	ManifestsAll             []string                `mapstructure:"manifests_all" cty:"manifests_all" hcl:"manifests_all"`
 	SpecFile                 *string                 `mapstructure:"spec_file" cty:"spec_file" hcl:"spec_file"`
 	SpecFiles                []string                `mapstructure:"spec_files" cty:"spec_files" hcl:"spec_files"`
+	NoSpec                   *bool                   `mapstructure:"no_spec" cty:"no_spec" hcl:"no_spec"`
 	LockFile                 *string                 `mapstructure:"lock_file" cty:"lock_file" hcl:"lock_file"`
 	NoLock                   *bool                   `mapstructure:"no_lock" cty:"no_lock" hcl:"no_lock"`
 	Locked                   *bool                   `mapstructure:"locked" cty:"locked" hcl:"locked"`
@@ -39,6 +40,7 @@ type FlatConfig struct {
 	Platform                 *string                 `mapstructure:"platform" cty:"platform" hcl:"platform"`
 	Bundle                   *string                 `mapstructure:"bundle" cty:"bundle" hcl:"bundle"`
 	BundleSHA256             *string                 `mapstructure:"bundle_sha256" cty:"bundle_sha256" hcl:"bundle_sha256"`
+	NoTrust                  *bool                   `mapstructure:"no_trust" cty:"no_trust" hcl:"no_trust"`
 	FetchOn                  *string                 `mapstructure:"fetch_on" cty:"fetch_on" hcl:"fetch_on"`
 	ForwardDockerCredentials *bool                   `mapstructure:"forward_docker_credentials" cty:"forward_docker_credentials" hcl:"forward_docker_credentials"`
 	ContainerdConfig         *string                 `mapstructure:"config" guest:"flag" cty:"config" hcl:"config"`
@@ -87,6 +89,7 @@ func (*FlatConfig) HCL2Spec() map[string]hcldec.Spec {
 		"manifests_all":              &hcldec.AttrSpec{Name: "manifests_all", Type: cty.List(cty.String), Required: false},
 		"spec_file":                  &hcldec.AttrSpec{Name: "spec_file", Type: cty.String, Required: false},
 		"spec_files":                 &hcldec.AttrSpec{Name: "spec_files", Type: cty.List(cty.String), Required: false},
+		"no_spec":                    &hcldec.AttrSpec{Name: "no_spec", Type: cty.Bool, Required: false},
 		"lock_file":                  &hcldec.AttrSpec{Name: "lock_file", Type: cty.String, Required: false},
 		"no_lock":                    &hcldec.AttrSpec{Name: "no_lock", Type: cty.Bool, Required: false},
 		"locked":                     &hcldec.AttrSpec{Name: "locked", Type: cty.Bool, Required: false},
@@ -105,6 +108,7 @@ func (*FlatConfig) HCL2Spec() map[string]hcldec.Spec {
 		"platform":                   &hcldec.AttrSpec{Name: "platform", Type: cty.String, Required: false},
 		"bundle":                     &hcldec.AttrSpec{Name: "bundle", Type: cty.String, Required: false},
 		"bundle_sha256":              &hcldec.AttrSpec{Name: "bundle_sha256", Type: cty.String, Required: false},
+		"no_trust":                   &hcldec.AttrSpec{Name: "no_trust", Type: cty.Bool, Required: false},
 		"fetch_on":                   &hcldec.AttrSpec{Name: "fetch_on", Type: cty.String, Required: false},
 		"forward_docker_credentials": &hcldec.AttrSpec{Name: "forward_docker_credentials", Type: cty.Bool, Required: false},
 		"config":                     &hcldec.AttrSpec{Name: "config", Type: cty.String, Required: false},

@@ -2,7 +2,9 @@ package provisioner
 
 import (
 	"encoding/gob"
+	"fmt"
 	"io"
+	"os"
 	"slices"
 	"strings"
 	"testing"
@@ -112,5 +114,54 @@ func TestLegacyJSONTakesStrings(t *testing.T) {
 	images := p.config.Input().Images
 	if len(images) != 3 || images[0].Source != "a:1" || *images[2].Pin || images[2].Unpack != nil || !p.config.NoGuard || p.config.DryRun {
 		t.Errorf("got %+v", p.config)
+	}
+}
+
+func TestAnEmptySettingThatWouldDropACheckIsRefused(t *testing.T) {
+	for _, name := range []string{"trust", "cosign_key", "bundle", "bundle_sha256", "spec_file", "lock_file", "root", "device", "group"} {
+		empty := `""`
+		if name == "cosign_key" {
+			empty = "[]"
+		}
+		fromHCL := prepare(t, new(Provisioner), name+" = "+empty)
+		fromJSON := new(Provisioner).Prepare(map[string]any{name: "{{user `unset`}}"}, map[string]any{"packer_user_variables": map[string]string{"unset": ""}})
+		for _, err := range []error{fromHCL, fromJSON} {
+			if err == nil || !strings.Contains(err.Error(), name+" is empty") {
+				t.Errorf("%s: got %v", name, err)
+			}
+		}
+		if err := prepare(t, new(Provisioner), name+" = null\naws_profile = \"\"\naws_access_key_id = \"\""); err != nil {
+			t.Errorf("%s = null: %v", name, err)
+		}
+	}
+}
+
+func TestARecordReplacesNoInput(t *testing.T) {
+	t.Chdir(t.TempDir())
+	files := map[string]string{"prebake.yaml": "include: base.yaml", "base.yaml": "images_from: images.txt", "images.txt": "a:1", "prebake.lock": "version: 1", "guest": "-"}
+	for name, content := range files {
+		if err := os.WriteFile(name, []byte(content), 0o644); err != nil {
+			t.Fatal(err)
+		}
+	}
+	for name := range files {
+		for _, setting := range []string{"report_file", "inventory_file"} {
+			err := prepare(t, new(Provisioner), fmt.Sprintf("guest_binary = \"guest\"\n%s = %q", setting, name))
+			if err == nil || !strings.Contains(err.Error(), "would replace") {
+				t.Errorf("%s = %q: got %v", setting, name, err)
+			}
+		}
+	}
+}
+
+func TestAKeyInThePlaceOfItsPathIsNotPrinted(t *testing.T) {
+	const key = `"-----BEGIN EC PRIVATE KEY-----\nHUNTER\n-----END EC PRIVATE KEY-----\n"`
+	for _, settings := range []string{
+		"registry {\nhost = \"a.io\"\ncert_file = \"a\"\nkey_file = " + key + "\n}",
+		"cosign_key = [" + key + "]", "trust = " + key, "bundle = " + key, "spec_file = " + key, "guest_binary = " + key,
+	} {
+		if err := prepare(t, new(Provisioner), settings); err == nil || strings.Contains(err.Error(), "HUNTER") {
+			t.Errorf("%s: got %v", settings, err)
+		}
 	}
 }

@@ -36,7 +36,7 @@ func (b *bake) deliver(ctx context.Context, r route, send func(route) (outcome, 
 		if err == nil || ctx.Err() != nil {
 			return done, err
 		}
-		next, why := b.plainerRoute(r, err)
+		next, why := plainerRoute(r, err)
 		if next == r {
 			return outcome{}, err
 		}
@@ -46,7 +46,7 @@ func (b *bake) deliver(ctx context.Context, r route, send func(route) (outcome, 
 }
 
 // plainerRoute returns the route to take after r has failed, and the reason. It returns r if no other would do better.
-func (c *Config) plainerRoute(r route, err error) (route, string) {
+func plainerRoute(r route, err error) (route, string) {
 	failed, onGuest := errors.AsType[*guestError](err)
 	if !onGuest {
 		if r.stream && errors.Is(err, builder.ErrDamagedBundle) {
@@ -59,30 +59,38 @@ func (c *Config) plainerRoute(r route, err error) (route, string) {
 		return route{stream: r.stream}, "The guest may lack a layer that its receipt lists: trying again with every layer"
 	case builder.ErrorKind(builder.ErrDiskFull):
 		return route{delta: r.delta}, "The staging folder may have the room that the stream lacked: trying again with a file"
-	case "":
-		if c.GuestBinary != "" {
-			return route{}, "guest_binary may be too old for a stream or a delta: trying again with a whole file"
-		}
 	}
 	return r, ""
 }
 
-// terms are what the guest holds a bundle to. Either may be empty.
+// terms are the conditions on which the guest takes a bundle. Any may be empty.
 type terms struct {
-	sha256 string
-	trust  []spec.TrustRule
+	sha256  string
+	trust   []spec.TrustRule
+	noTrust bool
 }
 
-// installUpload uploads a bundle and installs it. If the terms have no checksum, the guest checks that of what was sent.
+// installCommand returns the command that installs the bundle in file. The plugin has settled the spec already,
+// so a prebake.yaml in the login's folder on the guest plays no part.
+func (b *bake) installCommand(file string, held terms) invocation {
+	args := []string{b.bundleCommand(), file, "--no-spec"}
+	if held.sha256 != "" {
+		args = append(args, "--sha256="+held.sha256)
+	}
+	if held.noTrust {
+		args = append(args, "--no-trust")
+	}
+	return invocation{args: args, env: b.GuestEnvironment, trust: held.trust}
+}
+
+// installUpload uploads a bundle and installs it. The guest checks every blob, so it refuses an upload that was cut short.
 func (b *bake) installUpload(ctx context.Context, bundle io.Reader, length int64, held terms) (outcome, error) {
 	return b.withStaging(ctx, length, func(staged staging) (outcome, error) {
 		b.out.sayf("Uploading the images (%s)", size(length))
-		sentSum, err := staged.files.Send(ctx, bundleName, b.out.meter(sendStep, bundle, length), length)
-		if err != nil {
+		if err := staged.files.Send(ctx, bundleName, b.out.meter(sendStep, bundle, length), length); err != nil {
 			return outcome{}, err
 		}
-		args := []string{b.bundleCommand(), "--sha256=" + cmp.Or(held.sha256, sentSum), staged.files.Path(bundleName)}
-		return b.runProgram(ctx, staged, invocation{args: args, env: b.GuestEnvironment, trust: held.trust})
+		return b.runProgram(ctx, staged, b.installCommand(staged.files.Path(bundleName), held))
 	})
 }
 
@@ -91,17 +99,14 @@ func (b *bake) installStream(ctx context.Context, held terms, write func(context
 	bundle := startStream(ctx, write) // now, so that layers download while the program is uploaded
 	defer bundle.close()
 
-	args := []string{b.bundleCommand(), "-"}
-	if held.sha256 != "" {
-		args = append(args, "--sha256="+held.sha256)
-	}
 	return b.withStaging(ctx, 0, func(staged staging) (outcome, error) {
 		if err := bundle.awaitStart(); err != nil {
 			return outcome{}, err
 		}
 		b.out.sayf("Streaming the images")
-		input := b.out.meter(sendStep, bundle, unknownSize)
-		done, err := b.runProgram(ctx, staged, invocation{args: args, env: b.GuestEnvironment, trust: held.trust, input: input})
+		command := b.installCommand("-", held)
+		command.input = b.out.meter(sendStep, bundle, unknownSize)
+		done, err := b.runProgram(ctx, staged, command)
 		// The guest can only say that the stream was cut. The writer knows why.
 		return done, cmp.Or(bundle.failure(), err)
 	})

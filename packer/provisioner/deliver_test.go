@@ -17,19 +17,16 @@ func TestOnlyAFailureOfTheRouteIsTriedAgain(t *testing.T) {
 	onGuest := func(kind string) error { return fmt.Errorf("wrapped: %w", &guestError{kind: kind}) }
 	best := route{stream: true, delta: true}
 	for name, c := range map[string]struct {
-		err         error
-		guestBinary string
-		want        []route
+		err  error
+		want []route
 	}{
 		"a layer that the guest lacks": {err: onGuest("not_found"), want: []route{best, {stream: true}}},
 		"a full disk":                  {err: onGuest("disk_full"), want: []route{best, {delta: true}}},
 		"a killed program":             {err: onGuest(""), want: []route{best}},
-		"an old guest_binary":          {err: onGuest(""), guestBinary: "old", want: []route{best, {}}},
-		"a new guest_binary":           {err: onGuest("other"), guestBinary: "new", want: []route{best}},
 		"a wrong download":             {err: builder.ErrDamagedBundle, want: []route{best, {delta: true}}},
 		"an image that does not exist": {err: builder.ErrNotFound, want: []route{best}},
 	} {
-		b := &bake{Config: Config{GuestBinary: c.guestBinary}, out: newOutput(&packersdk.BasicUi{Writer: io.Discard})}
+		b := &bake{out: newOutput(&packersdk.BasicUi{Writer: io.Discard})}
 		var tried []route
 		_, err := b.deliver(t.Context(), best, func(r route) (outcome, error) {
 			tried = append(tried, r)

@@ -43,8 +43,8 @@ func (c *Config) remedy(kind string) string {
 		return "Give the guest a larger disk: on EC2, raise volume_size in launch_block_device_mappings."
 	case kind == builder.ErrorKind(builder.ErrUnauthorized) && c.FetchOn == fetchOnGuest:
 		return `The guest has only its own credentials: set forward_docker_credentials or aws_access_key_id, or drop fetch_on = "guest".`
-	case kind == "usage" && c.GuestBinary != "":
-		return "guest_binary may be older than the plugin: name one of the plugin's version, or drop it."
+	case kind == builder.ErrorKind(builder.ErrUntrusted) && c.Bundle != "":
+		return "In Packer, the settings that vouch for a bundle are cosign_key, trust, bundle_sha256 and no_trust."
 	default:
 		return ""
 	}

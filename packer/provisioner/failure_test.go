@@ -7,13 +7,12 @@ import (
 )
 
 func TestTheGuestsFailureComesFromItsJSON(t *testing.T) {
-	config := Config{FetchOn: "guest", GuestBinary: "old"}
+	config := Config{FetchOn: "guest"}
 	for stdout, want := range map[string]string{
 		`{"error": {"kind": "other", "message": "two\nlines"}}`:     "two\nlines",
 		`{"error": {"kind": "of_a_later_release", "message": "a"}}`: "a",
 		`{"error": {"kind": "disk_full", "message": "a"}}`:          "a\nGive the guest a larger disk",
 		`{"error": {"kind": "unauthorized", "message": "a"}}`:       "a\nThe guest has only its own credentials",
-		`{"error": {"kind": "usage", "message": "a"}}`:              "a\nguest_binary may be older",
 		`{"error": {"kind": "other", "mess`:                         "exit status 137",
 		`{}`:                                                        "exit status 137",
 		``:                                                          "exit status 137",

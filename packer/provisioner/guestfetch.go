@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"maps"
 	"os"
+	"slices"
 	"strings"
 
 	"github.com/distribution/reference"
@@ -73,6 +74,10 @@ func specFiles(s spec.Spec, pathOf func(name string) string) (map[string][]byte,
 	if err != nil {
 		return nil, err
 	}
+	s.Trust = nil // the rules go in files of their own, with their keys
+	if s.Lock == nil {
+		s = withIncludedDigests(s)
+	}
 	files[spec.DefaultFile], err = s.Marshal()
 	if err != nil {
 		return nil, err
@@ -81,6 +86,22 @@ func specFiles(s spec.Spec, pathOf func(name string) string) (map[string][]byte,
 		files[spec.DefaultLockFile], err = s.Lock.Marshal()
 	}
 	return files, err
+}
+
+// withIncludedDigests writes the digests that included specs have locked into the sources, since the guest gets no includes.
+func withIncludedDigests(s spec.Spec) spec.Spec {
+	pinned := func(source string) string {
+		if digest := s.LockedDigest(source); digest != "" && !strings.Contains(source, "@") {
+			return source + "@" + digest
+		}
+		return source
+	}
+	s.Pause.Source = pinned(s.Pause.Source)
+	s.Images = slices.Clone(s.Images)
+	for i := range s.Images {
+		s.Images[i].Source = pinned(s.Images[i].Source)
+	}
+	return s
 }
 
 // registryHosts lists whom a fetch of s may ask.

@@ -88,12 +88,14 @@ func (b *bake) fetchAndUpload(ctx context.Context, opts builder.FetchOptions, fi
 	defer bundle.Close()
 	// Packer may kill a cancelled plugin before it has tidied up. Windows refuses this, and waits for the folder's removal.
 	_ = os.Remove(file)
-	return b.installUpload(ctx, bundle, fetched.Size, terms{trust: opts.Spec.Trust})
+	return b.installUpload(ctx, bundle, fetched.Size, terms{sha256: fetched.SHA256, trust: opts.Spec.Trust})
 }
 
 // installUsersBundle installs the file that the bundle setting names.
 func (b *bake) installUsersBundle(ctx context.Context) (outcome, error) {
-	rules, err := spec.LoadTrust(b.Trust, b.CosignKey)
+	in := b.input()
+	in.Logger = b.out.reporting().Logger
+	s, err := spec.Load(in)
 	if err != nil {
 		return outcome{}, err
 	}
@@ -115,7 +117,10 @@ func (b *bake) installUsersBundle(ctx context.Context) (outcome, error) {
 		}
 	}
 
-	held := terms{sha256: wantSum, trust: rules}
+	held := terms{sha256: wantSum, noTrust: b.NoTrust}
+	if !b.NoTrust {
+		held.trust = s.Trust
+	}
 	return b.deliver(ctx, route{stream: b.mayStream(ctx)}, func(r route) (outcome, error) {
 		if !r.stream {
 			return b.installUpload(ctx, content(), info.Size(), held)

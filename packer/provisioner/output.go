@@ -1,10 +1,8 @@
 package provisioner
 
 import (
-	"context"
 	"fmt"
 	"io"
-	"log/slog"
 	"strings"
 	"sync"
 	"time"
@@ -13,6 +11,8 @@ import (
 	packersdk "github.com/hashicorp/packer-plugin-sdk/packer"
 
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder"
+	"github.com/packerpluginprebake/packer-plugin-prebake/internal/logline"
+	"github.com/packerpluginprebake/packer-plugin-prebake/internal/redact"
 )
 
 // progressInterval keeps a short step silent, and a long one to a few lines a minute.
@@ -28,8 +28,15 @@ type output struct {
 }
 
 func newOutput(ui packersdk.Ui) *output {
-	return &output{ui: ui, reported: map[string]time.Time{}}
+	return &output{ui: redactedUI{ui}, reported: map[string]time.Time{}}
 }
+
+// redactedUI keeps secrets and control characters out of Packer's output and log.
+type redactedUI struct{ packersdk.Ui }
+
+func (u redactedUI) Say(text string)     { u.Ui.Say(redact.Message(text)) }
+func (u redactedUI) Message(text string) { u.Ui.Message(redact.Message(text)) }
+func (u redactedUI) Error(text string)   { u.Ui.Error(redact.Message(text)) }
 
 func (o *output) sayf(format string, args ...any) { o.ui.Say(fmt.Sprintf(format, args...)) }
 
@@ -65,22 +72,13 @@ func (o *output) progress(p builder.Progress) {
 }
 
 func (o *output) reporting() builder.Reporting {
-	return builder.Reporting{Logger: slog.New(logHandler{o}), Progress: o.progress}
+	return builder.Reporting{Logger: logline.New(o), Progress: o.progress}
 }
 
-type logHandler struct{ *output }
-
-func (logHandler) Enabled(_ context.Context, level slog.Level) bool { return level >= slog.LevelInfo }
-func (h logHandler) WithAttrs([]slog.Attr) slog.Handler             { return h }
-func (h logHandler) WithGroup(string) slog.Handler                  { return h }
-
-func (h logHandler) Handle(_ context.Context, r slog.Record) error {
-	if r.Level >= slog.LevelWarn {
-		h.warn(r.Message)
-	} else {
-		h.ui.Message(r.Message)
-	}
-	return nil
+// Write shows one line of the host's log, as [output.line] shows the guest's.
+func (o *output) Write(line []byte) (int, error) {
+	o.line(strings.TrimSuffix(string(line), "\n"))
+	return len(line), nil
 }
 
 // unknownSize is the total of a stream.
@@ -108,6 +106,7 @@ func size(bytes int64) string { return units.HumanSizeWithPrecision(float64(byte
 
 // summary ends the output with what was baked and what was proved.
 func (o *output) summary(r builder.InstallResult) {
+	redact.Fields(&r, redact.Value)
 	verb := "Baked"
 	if r.DryRun {
 		verb = "Would bake"

@@ -13,6 +13,7 @@ import (
 	packersdk "github.com/hashicorp/packer-plugin-sdk/packer"
 	"github.com/hashicorp/packer-plugin-sdk/template/interpolate"
 
+	"github.com/packerpluginprebake/packer-plugin-prebake/internal/redact"
 	"github.com/packerpluginprebake/packer-plugin-prebake/packer/internal/guest"
 	"github.com/packerpluginprebake/packer-plugin-prebake/packer/internal/guestbin"
 	"github.com/packerpluginprebake/packer-plugin-prebake/packer/internal/settings"
@@ -33,11 +34,18 @@ func (p *Provisioner) Prepare(raws ...any) error {
 	var config Config
 	legacy, err := settings.Decode(&config, raws)
 	*p = Provisioner{config: config, legacy: legacy}
-	return errors.Join(err, config.validate())
+	return redact.Error(errors.Join(err, config.validate()))
 }
 
 // Provision bakes the guest.
 func (p *Provisioner) Provision(ctx context.Context, ui packersdk.Ui, comm packersdk.Communicator, build map[string]any) error {
+	return redact.Error(p.provision(ctx, ui, comm, build))
+}
+
+// errDryRun ends a build after a dry run. Packer has no other way for a provisioner to keep it from making the image.
+var errDryRun = errors.New("dry_run is set, so nothing was baked, and the build stops here")
+
+func (p *Provisioner) provision(ctx context.Context, ui packersdk.Ui, comm packersdk.Communicator, build map[string]any) error {
 	config, err := p.configFor(build)
 	if err != nil {
 		return err
@@ -67,6 +75,9 @@ func (p *Provisioner) Provision(ctx context.Context, ui packersdk.Ui, comm packe
 		}
 	}
 	out.summary(baked.result)
+	if config.DryRun {
+		return errDryRun
+	}
 	return nil
 }
 
@@ -86,7 +97,7 @@ func (p *Provisioner) configFor(build map[string]any) (Config, error) {
 	config := p.config
 	config.InventoryFile = inventoryFile
 	config.ReportFile = reportFile
-	return config, nil
+	return config, config.validate()
 }
 
 // saveReport replaces the file in one step, so that builds that share it cannot mix their receipts.

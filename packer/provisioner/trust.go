@@ -51,9 +51,19 @@ func packTrust(rules []spec.TrustRule) (trustFolder, error) {
 			return nil, err
 		}
 	}
-	text, err := spec.MarshalTrust(rules)
-	folder[trustFileName] = text
-	return folder, err
+	// A file with no rules of its own demands that every policy it includes is passed.
+	top := "include:\n"
+	for _, policy := range spec.Policies(rules) {
+		text, err := spec.MarshalTrust(policy)
+		if err != nil {
+			return nil, err
+		}
+		name := folder.newName()
+		folder[name] = text
+		top += "  - " + name + "\n"
+	}
+	folder[trustFileName] = []byte(top)
+	return folder, nil
 }
 
 // addRule changes nothing that the rule shares with its original, which the fetch and a second try still need.

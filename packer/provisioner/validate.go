@@ -14,6 +14,7 @@ import (
 
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/spec"
+	"github.com/packerpluginprebake/packer-plugin-prebake/internal/overwrite"
 	"github.com/packerpluginprebake/packer-plugin-prebake/packer/internal/guest"
 	"github.com/packerpluginprebake/packer-plugin-prebake/packer/internal/settings"
 )
@@ -26,15 +27,16 @@ var (
 // validate returns every mistake. A value that is not yet known counts as set, and is not looked into.
 func (c *Config) validate() error {
 	packersdk.LogSecretFilter.Set(settings.Known(c.BecomePassword))
+	known, err := c.LoadKnown(c.input(c.platforms()...))
 	return errors.Join(
-		c.Validate(c.platforms()...),
+		err,
 		c.checkNode(),
 		c.checkVolume(),
 		c.checkBundle(),
-		c.checkFetchOn(),
+		c.checkFetchOn(known),
 		c.checkDigests(),
 		c.checkGuest(),
-		c.checkReportFile(),
+		c.checkReportFiles(known),
 	)
 }
 
@@ -63,6 +65,9 @@ func (c *Config) checkBundle() error {
 	if sum != "" && c.Bundle == "" {
 		errs = append(errs, errors.New("bundle_sha256 needs bundle"))
 	}
+	if c.NoTrust && (c.Bundle == "" || c.Trust != "" || len(c.CosignKey) > 0) {
+		errs = append(errs, errors.New("no_trust is only for a bundle, and contradicts trust and cosign_key"))
+	}
 	if settings.Known(c.Bundle) != "" && c.namesImages() {
 		errs = append(errs, errors.New("bundle says by itself what to bake: drop it, or drop the settings that name images, locks and platforms"))
 	}
@@ -78,7 +83,7 @@ func parseChecksum(text string) string {
 	return strings.ToLower(match[1])
 }
 
-func (c *Config) checkFetchOn() error {
+func (c *Config) checkFetchOn(known spec.Spec) error {
 	switch side := settings.Known(c.FetchOn); side {
 	case "", fetchOnHost:
 		return nil
@@ -86,12 +91,7 @@ func (c *Config) checkFetchOn() error {
 		if settings.Known(c.Bundle) != "" {
 			return errors.New(`bundle leaves nothing to fetch: drop it, or drop fetch_on = "guest"`)
 		}
-		in := c.Input()
-		in.IgnoreLock = true
-		in.RequireLock = false
-		in.Stdin = strings.NewReader("")
-		s, _ := spec.Load(in) // Validate reports its mistakes
-		_, err := registryHosts(s)
+		_, err := registryHosts(known)
 		return err
 	default:
 		return fmt.Errorf("unknown fetch_on %q: use host or guest", side)
@@ -123,17 +123,25 @@ func (c *Config) checkGuest() error {
 	return errors.Join(errs...)
 }
 
-func (c *Config) checkReportFile() error {
-	if info, err := os.Stat(c.ReportFile); err == nil && info.IsDir() {
-		return fmt.Errorf("report_file %q is a folder: name a file", c.ReportFile)
+func (c *Config) checkReportFiles(known spec.Spec) error {
+	inputs := append(known.Files(), known.LockFile, c.LockFile, c.Bundle, c.GuestBinary)
+	if err := overwrite.Check(c.ReportFile, inputs); err != nil {
+		return fmt.Errorf("report_file %q: %w", c.ReportFile, err)
 	}
-	if info, err := os.Stat(c.InventoryFile); err == nil && info.IsDir() {
-		return fmt.Errorf("inventory_file %q is a folder: name a file", c.InventoryFile)
+	if err := overwrite.Check(c.InventoryFile, inputs); err != nil {
+		return fmt.Errorf("inventory_file %q: %w", c.InventoryFile, err)
 	}
 	if name := settings.Known(c.InventoryFile); name != "" && filepath.Clean(name) == filepath.Clean(c.ReportFile) {
 		return errors.New("inventory_file would replace report_file: give each its own name")
 	}
 	return nil
+}
+
+// input returns the settings as package spec takes them. A bundle says by itself what to bake, so it needs only the trust rules.
+func (c *Config) input(platforms ...string) spec.Input {
+	in := c.Input(platforms...)
+	in.SettingsOnly = c.Bundle != ""
+	return in
 }
 
 func (c *Config) platforms() []string {
@@ -147,7 +155,7 @@ func (c *Config) namesImages() bool {
 	in := c.Input(c.platforms()...)
 	namesPause := in.AdoptPause || in.PauseImage != "" || in.PauseName != ""
 	namesOthers := in.File != "" || len(in.Images) > 0 || len(slices.Concat(in.Files, in.ImagesFrom, in.Manifests, in.ManifestsAll)) > 0
-	namesDigests := in.LockFile != "" || len(c.Digests) > 0
+	namesDigests := in.LockFile != "" || in.RequireLock || len(c.Digests) > 0
 	namesPlatform := len(in.Platforms) > 0 && !c.fillsVolume() // a volume takes one of a bundle's
 	return namesPause || namesOthers || namesDigests || namesPlatform
 }

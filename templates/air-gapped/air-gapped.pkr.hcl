@@ -1,5 +1,5 @@
 # Bakes a bundle with no registry in reach of Packer or the instance. Where there is a network, run:
-#   prebake fetch -f prebake.yaml --platform linux/amd64 -o images.tar.zst
+#   prebake fetch --locked -f prebake.yaml --platform linux/amd64 -o images.tar.zst
 # and carry over the file, the checksum that it prints, and both plugins.
 
 packer {

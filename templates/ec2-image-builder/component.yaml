@@ -1,4 +1,4 @@
-# An EC2 Image Builder component. Put the linux prebake program and your prebake.yaml in S3 first.
+# An EC2 Image Builder component. Put the linux prebake program, your prebake.yaml and its prebake.lock in S3 first.
 # The instance profile must be able to read them, and to pull the images.
 name: prebake
 description: Bakes container images into containerd, and proves that a sandbox starts.
@@ -11,6 +11,9 @@ parameters:
   - Spec:
       type: string
       description: S3 URI of prebake.yaml.
+  - Lock:
+      type: string
+      description: S3 URI of prebake.lock.
 
 phases:
   - name: build
@@ -27,6 +30,8 @@ phases:
             destination: /var/lib/prebake-staging/prebake
           - source: "{{ Spec }}"
             destination: /var/lib/prebake-staging/prebake.yaml
+          - source: "{{ Lock }}"
+            destination: /var/lib/prebake-staging/prebake.lock
       - name: MakeExecutable
         action: SetFilePermissions
         inputs:
@@ -36,7 +41,7 @@ phases:
         action: ExecuteBinary
         inputs:
           path: /var/lib/prebake-staging/prebake
-          arguments: [bake, -f, /var/lib/prebake-staging/prebake.yaml]
+          arguments: [bake, --locked, -f, /var/lib/prebake-staging/prebake.yaml]
       - name: Clean
         action: DeleteFolder
         inputs:

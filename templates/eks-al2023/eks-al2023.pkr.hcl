@@ -1,4 +1,4 @@
-# An EKS node on Amazon Linux 2023. Build with: packer init . && packer build -var arch=arm64 .
+# An EKS node on Amazon Linux 2023. Build with: prebake lock && packer init . && packer build -var arch=arm64 .
 
 packer {
   required_plugins {
@@ -33,6 +33,7 @@ variable "kubernetes_version" {
 data "prebake-images" "node" {
   platforms = ["linux/${var.arch}"]
   spec_file = "${path.root}/prebake.yaml"
+  locked    = true # commit the prebake.lock that `prebake lock` writes
 }
 
 locals {

@@ -45,6 +45,6 @@ func TestFromASignedImageToItsInventory(t *testing.T) {
 	}
 	d.run("prebake inventory images.tar", 0, `"bomFormat": "CycloneDX"`, "pkg:oci/app@sha256", signer.Identity())
 	d.run("prebake export images.tar -o scan >/dev/null; set -- scan/*.tar; echo $# archives", 0, "6 archives")
-	d.run(`prebake push images.tar "$MIRROR"
+	d.run(`prebake push --trust trust.yaml images.tar "$MIRROR"
 		prebake fetch --cosign-key cosign.pub --no-lock --pause-image "$MIRROR/pause:1" "$MIRROR/app:1" -o mirrored.tar`, 0, signer.Identity())
 }

@@ -57,7 +57,8 @@ func TestOnlySignedImagesAreInstalled(t *testing.T) {
 	r.Must("test ! -e /var/lib/prebake")
 
 	// With no policy, the bundle's own word for its signers does not reach the receipt.
-	r.Must(install + bundle)
+	r.refuses(install+bundle, "nothing would check that")
+	r.Must(install + "--no-trust " + bundle)
 	if inventory := r.Must("prebake inventory"); strings.Contains(inventory, signer.Identity()) || !strings.Contains(inventory, `"never"`) {
 		t.Errorf("nothing was verified, but the inventory is\n%s", inventory)
 	}

@@ -95,6 +95,6 @@ func TestVolumeOfAFixedSizeIsRefusedHoweverSmallTheLayersLook(t *testing.T) {
 	r.fetchImage(tinyFiles(t, 47_000))
 	r.refusesVolume("--size 320MiB -o out/data.img large.tar", "filling a disk", "320MiB is too small", "make it 1GiB", `"disk_full"`)
 	device := r.newLoop("blank", "320M")
-	r.refusesVolume("--device "+device+" large.tar", "filling a disk", "320MiB is too small", "make it 1GiB", `"disk_full"`)
-	r.equal("signatures", r.sh("wipefs "+device), "")
+	r.refusesVolume("--device "+device+" large.tar", "320MiB is too small", "make it 1GiB", `"disk_full"`)
+	r.equal("the blocks written to the device", r.sh("sync "+device+"; stat -c %b blank"), "0")
 }

@@ -197,7 +197,13 @@ func TestVolumeLeavesNothingWhenItFails(t *testing.T) {
 	})
 	t.Run("bad input", func(t *testing.T) {
 		r := newRunner(t, "2.4")
-		r.refusesVolume("-o bundle.tar bundle.tar", "the bundle itself")
+		r.write("trust.yaml", "trust: [{match: '**', unsigned: true}]")
+		for _, command := range []string{
+			"volume -o bundle.tar bundle.tar", "volume -o bundle.tar - <bundle.tar", "volume -o trust.yaml --trust trust.yaml bundle.tar",
+			"fetch --adopt-pause -o " + r.newLoop("disk", "1M"),
+		} {
+			r.contains(r.try("prebake "+command).Stderr, "name another file")
+		}
 		r.refusesVolume("-o out/data.img - < <(head -c 100000 bundle.tar)", `"damaged_bundle"`)
 		r.refusesVolume("--cosign-key "+testsign.NewCosign(t, testsign.Bundle).PublicKey+" "+args, "sign")
 		r.refusesVolume("-o out bundle.tar", "not a regular file")

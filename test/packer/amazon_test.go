@@ -157,6 +157,7 @@ func listTheClustersImages(r *rig, _ moto) []string {
 
 	images := regexp.MustCompile(ecrHost+`[^"]+`).FindAllString(read(r.t, daemonSets), -1)
 	r.pushAll(images)
+	r.prebake("lock", "--platform", "linux/amd64")
 	return images
 }
 

@@ -91,7 +91,7 @@ func TestRootBakesATreeOnTheGuest(t *testing.T) {
 func TestADryRunChangesNothing(t *testing.T) {
 	r := bootedRig(t)
 	config := r.ReadFile(testnode.ConfigFile)
-	succeeds(t, r.packer.Build(r.template("", "dry_run = true")), "Would bake 1 image", "+++", "localhost/kubernetes/pause:latest")
+	fails(t, r.packer.Build(r.template("", "dry_run = true")), "the build stops here", "Would bake 1 image", "+++", "localhost/kubernetes/pause:latest")
 	r.wantNoStaging()
 	r.wantUnbaked()
 	if r.ReadFile(testnode.ConfigFile) != config || r.Must("ctr -n k8s.io images ls -q") != "" {

@@ -121,7 +121,7 @@ func TestAHardenedGuest(t *testing.T) {
 
 	large, _ := noise(t, "large", 2*megabyte)
 	r.pushApp(large)
-	succeeds(t, r.packer.Build(r.template("", fmt.Sprintf("dry_run = true\nimages = [%q]", r.app))), "Would bake 2 images")
+	fails(t, r.packer.Build(r.template("", fmt.Sprintf("dry_run = true\nimages = [%q]", r.app))), "Would bake 2 images")
 
 	succeeds(t, r.packer.Build(r.template("", "")), "Proved: a sandbox starts")
 	// A file takes its group from a setgid folder as it takes its SELinux label: only if it is made there.

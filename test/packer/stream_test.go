@@ -222,10 +222,16 @@ func wantNoLargeFile(t *testing.T, dir string) {
 	}
 }
 
-func TestTheReleasedProgramStillServesAsGuestBinary(t *testing.T) {
+func TestAGuestBinaryOfAnotherVersionIsRefused(t *testing.T) {
 	r := bootedRig(t)
-	template := r.template("", fmt.Sprintf("images = [%q]\nguest_binary = %q", r.app, testnode.ReleasedCLI(t)))
-	succeeds(t, r.packer.Build(template), "trying again with a whole file", "Baked 2 images")
-	succeeds(t, r.packer.Build(template), "Nothing to change")
-	r.wantPodOffline(r.app)
+	other := filepath.Join(t.TempDir(), "prebake")
+	program, err := os.ReadFile(testnode.PlainCLI(t))
+	if err != nil {
+		t.Fatal(err)
+	}
+	if err := os.WriteFile(other, append(program, "prebake-version:0.0.9:"...), 0o755); err != nil {
+		t.Fatal(err)
+	}
+	fails(t, r.packer.Build(r.template("", fmt.Sprintf("guest_binary = %q", other))), "and this plugin is")
+	r.wantUnbaked()
 }

@@ -45,6 +45,10 @@ func TestTemplatesValidate(t *testing.T) {
 			succeeds(t, r.packer.Run("fmt", "-check", "-diff", file))
 			text := r.copyTemplate(file)
 			r.packer.Write("images.tar.zst", "")
+			if strings.Contains(text, "spec_file") {
+				fails(t, r.packer.Run("validate", "."), "a lock is required")
+				r.packer.Write("prebake.lock", "version: 1")
+			}
 			r.packer.Env = append(r.packer.Env, "PKR_VAR_region=us-west-2", "PKR_VAR_source_ami=ami-1", "PKR_VAR_subnet_id=subnet-1",
 				"PKR_VAR_boot_mode=uefi", "PKR_VAR_bundle_sha256="+strings.Repeat("a", 64))
 			succeeds(t, r.packer.Run("validate", "."))
@@ -121,7 +125,9 @@ func TestTheImageBuilderComponent(t *testing.T) {
 		t.Fatalf("want a build phase and a test phase, got %d", len(component.Phases))
 	}
 	r := bootedRig(t)
+	r.prebake("lock", "--pause-image", r.pause)
 	bucket := map[string]string{
+		"{{ Lock }}":    r.hostFile("prebake.lock"),
 		"{{ Program }}": read(t, testnode.CLI(t)),
 		"{{ Spec }}":    fmt.Sprintf("version: 1\npause: {source: %q}\n", r.pause),
 	}

@@ -24,12 +24,14 @@ import (
 )
 
 const (
-	payloadMediaType = "application/vnd.dev.cosign.simplesigning.v1+json"
-	bundleMediaType  = "application/vnd.dev.sigstore.bundle.v0.3+json"
+	payloadMediaType   = "application/vnd.dev.cosign.simplesigning.v1+json"
+	bundleMediaType    = "application/vnd.dev.sigstore.bundle.v0.3+json"
+	statementType      = "application/vnd.in-toto+json"
+	signaturePredicate = "https://sigstore.dev/cosign/sign/v1"
 )
 
 // Keyless signs with certificates from a Sigstore of its own, which has an authority, a transparency log and
-// a timestamp service. cosign would need those as servers, so its formats are written here.
+// a timestamp service, but no certificate log. cosign would need those as servers, so its formats are written here.
 type Keyless struct {
 	Format        Format
 	Email, Issuer string
@@ -44,7 +46,7 @@ func NewKeyless(t testing.TB, format Format) Keyless {
 	sigstore, err := ca.NewVirtualSigstore()
 	check(t, err)
 	trusted, err := root.NewTrustedRoot(root.TrustedRootMediaType01, sigstore.FulcioCertificateAuthorities(),
-		withRawIDs(t, sigstore.CTLogs()), sigstore.TimestampingAuthorities(), withRawIDs(t, sigstore.RekorLogs()))
+		nil, sigstore.TimestampingAuthorities(), withRawIDs(t, sigstore.RekorLogs()))
 	check(t, err)
 	data, err := trusted.MarshalJSON()
 	check(t, err)
@@ -82,7 +84,7 @@ func (k Keyless) Sign(t testing.TB, reference string) {
 		Attach(t, reference, ".sig", k.signPayload(t, reference, "cosign container image signature"))
 		return
 	}
-	Attach(t, reference, "", k.signStatement(t, statement(t, reference, "https://sigstore.dev/cosign/sign/v1")))
+	Attach(t, reference, "", k.signStatement(t, statement(t, reference, signaturePredicate)))
 }
 
 // Attest implements [Signer].
@@ -150,20 +152,25 @@ func (k Keyless) signStatement(t testing.TB, statement []byte) Layer {
 	check(t, err)
 	certificate, entry := evidence(t, entity)
 
-	material := &protobundle.VerificationMaterial{
-		Content: &protobundle.VerificationMaterial_Certificate{Certificate: &protocommon.X509Certificate{RawBytes: certificate}},
-		TimestampVerificationData: &protobundle.TimestampVerificationData{
-			Rfc3161Timestamps: []*protocommon.RFC3161SignedTimestamp{{SignedTimestamp: timestamps[0]}},
-		},
-	}
+	material := new(protobundle.VerificationMaterial)
 	material.TlogEntries = append(material.TlogEntries, entry.TransparencyLogEntry())
+	return bundleLayer(t, material, certificate, timestamps[0], statement, content.Signature())
+}
+
+// bundleLayer adds a certificate and a timestamp to material, and returns the Sigstore bundle of a signed statement.
+func bundleLayer(t testing.TB, material *protobundle.VerificationMaterial, certificate, timestamp, statement, signature []byte) Layer {
+	t.Helper()
+	material.Content = &protobundle.VerificationMaterial_Certificate{Certificate: &protocommon.X509Certificate{RawBytes: certificate}}
+	material.TimestampVerificationData = &protobundle.TimestampVerificationData{
+		Rfc3161Timestamps: []*protocommon.RFC3161SignedTimestamp{{SignedTimestamp: timestamp}},
+	}
 	signed, err := sigstorebundle.NewBundle(&protobundle.Bundle{
 		MediaType:            bundleMediaType,
 		VerificationMaterial: material,
 		Content: &protobundle.Bundle_DsseEnvelope{DsseEnvelope: &protodsse.Envelope{
 			Payload:     statement,
-			PayloadType: "application/vnd.in-toto+json",
-			Signatures:  []*protodsse.Signature{{Sig: content.Signature()}},
+			PayloadType: statementType,
+			Signatures:  []*protodsse.Signature{{Sig: signature}},
 		}},
 	})
 	check(t, err)

@@ -5,10 +5,13 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
+	"unicode"
 
 	"github.com/containerd/platforms"
 	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
 
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/failure"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/image"
 )
 
@@ -146,6 +149,9 @@ func (d Description) validateImage(image Image) error {
 	if image.Pause && !slices.Contains(image.Names, d.PauseName) {
 		return fmt.Errorf("pause image %q lacks the name %q", image.Source, d.PauseName)
 	}
+	if !image.Pause && slices.Contains(image.Names, d.PauseName) {
+		return fmt.Errorf("%q claims the name %q, which is that of the node's pause image", image.Source, d.PauseName)
+	}
 	if image.Pause && len(image.Platforms) > 0 {
 		return fmt.Errorf("pause image %q is not for every platform", image.Source)
 	}
@@ -159,7 +165,27 @@ func (d Description) validateImage(image Image) error {
 			return err
 		}
 	}
-	return nil
+	return d.checkSource(image)
+}
+
+// checkSource refuses a source that is not the image's. People read the source to see what a bundle holds,
+// and no signature covers it. It must be one of the image's names, or the name of the file that the image came from.
+func (d Description) checkSource(entry Image) error {
+	source, err := image.ParseSource(entry.Source)
+	isName := func(name string) bool { return slices.Contains(entry.Names, name) }
+	// An image that came from another bundle loses a tag which this bundle reserves for pause.
+	lostToPause := source.Tagged() == d.PauseName && isName(source.Repository+"@"+entry.Target.Digest.String())
+	tagFits := source.Tag == "" || isName(source.Tagged()) || lostToPause
+	digestFits := source.Digest == "" || isName(source.Repository+"@"+source.Digest.String())
+	if err == nil && tagFits && digestFits && !strings.ContainsFunc(entry.Source, unicode.IsControl) {
+		return nil
+	}
+	return failure.DamagedBundle.Mark(fmt.Errorf("the image %q states the source %.300q, which is not one of its names: fetch the bundle again", entry.Names[0], entry.Source))
+}
+
+// RecordsSigners reports whether the bundle was made under a trust policy that asked for a signature.
+func (d Description) RecordsSigners() bool {
+	return slices.ContainsFunc(d.Images, func(image Image) bool { return len(image.RecordedSigners) > 0 })
 }
 
 func checkName(name string) error {

@@ -70,12 +70,13 @@ func TestWriteIgnoresOrder(t *testing.T) {
 
 func TestWriteRefusesABadDescription(t *testing.T) {
 	for want, change := range map[string]func(*Bundle){
-		"claim the name":        func(b *Bundle) { b.Images[1].Names = b.Images[0].Names[:1] },
-		"not written in full":   func(b *Bundle) { b.Images[1].Names = []string{"app:1"} },
-		"has no name":           func(b *Bundle) { b.Images[1].Names = nil },
-		"lacks the name":        func(b *Bundle) { b.Images[1].Pause = true },
-		"over the limit":        func(b *Bundle) { b.Images = make([]Image, MaxImages+1) },
-		"no image for platform": func(b *Bundle) { b.Platforms[0].Architecture = "arm64" },
+		"claim the name":         func(b *Bundle) { b.Images = append(b.Images, b.Images[1]) },
+		"the node's pause image": func(b *Bundle) { b.Images[0].Pause = false },
+		"not written in full":    func(b *Bundle) { b.Images[1].Names = []string{"app:1"} },
+		"has no name":            func(b *Bundle) { b.Images[1].Names = nil },
+		"lacks the name":         func(b *Bundle) { b.Images[1].Pause = true },
+		"over the limit":         func(b *Bundle) { b.Images = make([]Image, MaxImages+1) },
+		"no image for platform":  func(b *Bundle) { b.Platforms[0].Architecture = "arm64" },
 	} {
 		b := sample()
 		change(b)
@@ -182,7 +183,7 @@ func TestBombs(t *testing.T) {
 	for name, data := range map[string][]byte{
 		"a huge member":            slices.Concat(headerOf(1<<40), zeros),
 		"after the end":            slices.Concat(zstdOf(t, plain), zeros),
-		"behind credit from noise": slices.Concat(zstdOf(t, plain), zstdOf(t, padding), zeros),
+		"behind credit from noise": slices.Concat(headerOf(1<<30), zstdOf(t, padding), zeros),
 	} {
 		t.Run(name, func(t *testing.T) {
 			_, err := Open(t.Context(), saved(t, data), OpenOptions{SpoolDir: t.TempDir()})

@@ -24,8 +24,9 @@ type Output struct {
 	compress bool
 }
 
-// Create starts a file, which is compressed if its name ends in ".zst". The caller must call [Output.Discard] in the end.
-func Create(path string) (*Output, error) {
+// Create starts a file, which is compressed if its name ends in ".zst". It refuses to replace any of the inputs.
+// The caller must call [Output.Discard] in the end.
+func Create(path string, inputs ...string) (*Output, error) {
 	if path == "" {
 		return nil, errors.New("the bundle needs a file name, such as images.tar")
 	}
@@ -36,7 +37,7 @@ func Create(path string) (*Output, error) {
 	case ".zst", ".tzst":
 		out.compress = true
 	}
-	file, err := outfile.Create(path)
+	file, err := outfile.CreatePrivate(path, inputs...)
 	if err != nil {
 		return nil, err
 	}

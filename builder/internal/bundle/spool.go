@@ -85,7 +85,10 @@ func listOrSpool(ctx context.Context, f *os.File, size int64, spoolDir string) (
 		return at
 	}
 	t := &Tar{file: f}
-	return t, t.scan(ctx, r, position, math.MaxInt64)
+	if err := t.scan(ctx, r, position, math.MaxInt64); err != nil {
+		return nil, err
+	}
+	return t, checkPadding(&meter{ctx: ctx, r: r})
 }
 
 func openStream(ctx context.Context, r io.Reader, opts OpenOptions) (*Tar, error) {
@@ -167,7 +170,7 @@ func (t *Tar) fill(ctx context.Context, file io.Writer, src io.Reader, memberLim
 		return failure.MarkFullDisk(err)
 	}
 	// The compressor's own checksum follows the tar's last block.
-	if _, err := io.Copy(io.Discard, out); err != nil {
+	if err := checkPadding(out); err != nil {
 		return err
 	}
 	return failure.MarkFullDisk(w.Flush())

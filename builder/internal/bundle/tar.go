@@ -2,6 +2,7 @@ package bundle
 
 import (
 	"archive/tar"
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -40,6 +41,7 @@ type member struct {
 
 var (
 	errTruncated = fmt.Errorf("it is truncated or %w: copy it again", ErrCorrupt)
+	errTrailing  = failure.DamagedBundle.Mark(errors.New("more data follows the end of its archive, as when two are joined with cat: pass one at a time"))
 	errNotTar    = failure.DamagedBundle.Mark(errors.New("it is not a tar archive, plain or compressed, or it is truncated"))
 )
 
@@ -75,6 +77,21 @@ func (t *Tar) scan(ctx context.Context, r io.Reader, position func() int64, limi
 		}
 		end = position() + hdr.Size
 	}
+}
+
+// checkPadding reads what follows the end of a tar, which may only be zeros.
+func checkPadding(rest io.Reader) error {
+	_, err := io.Copy(zerosOnly{}, rest)
+	return err
+}
+
+type zerosOnly struct{}
+
+func (zerosOnly) Write(p []byte) (int, error) {
+	if len(bytes.TrimLeft(p, "\x00")) > 0 {
+		return 0, errTrailing
+	}
+	return len(p), nil
 }
 
 func (t *Tar) add(hdr *tar.Header, offset int64) error {

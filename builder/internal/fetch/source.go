@@ -132,7 +132,7 @@ func (s *session) resolve(ctx context.Context, sources []*Source) error {
 }
 
 func (s *session) openOrigin(ctx context.Context, source *Source) (origin, error) {
-	locked := digest.Digest(s.Spec.Lock.Digest(s.Spec.LockKey(source.entry.Source)))
+	locked := digest.Digest(s.Spec.LockedDigest(source.entry.Source))
 	if source.Local() {
 		return s.openArchive(ctx, source.Source, locked)
 	}

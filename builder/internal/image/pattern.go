@@ -56,12 +56,6 @@ func (p Pattern) Matches(repository string) bool { return p.regexp.MatchString(r
 // String returns the pattern in full.
 func (p Pattern) String() string { return p.text }
 
-// Covers reports whether p matches every repository that other does.
-func (p Pattern) Covers(other Pattern) bool {
-	// No pattern holds a "~", so only a wildcard can match one, and only "**" a slash between two.
-	return p.Matches(strings.NewReplacer("**", "~/~", "*", "~").Replace(other.text))
-}
-
 // Patterns is a list of patterns, such as a spec's ignore key holds.
 type Patterns []Pattern
 
@@ -72,4 +66,22 @@ func (ps Patterns) MatchImage(name string) bool {
 	}
 	source, err := ParseName(name)
 	return err == nil && slices.ContainsFunc(ps, func(p Pattern) bool { return p.Matches(source.Repository) })
+}
+
+// Cover reports whether the patterns together match every repository that other matches.
+func (ps Patterns) Cover(other Pattern) bool {
+	slashes := 0
+	for _, p := range ps {
+		slashes = max(slashes, strings.Count(p.text, "/"))
+	}
+	// No pattern holds a "~", so only a wildcard can match one. Each "**" is tried with ever more path segments,
+	// up to more than any of the patterns spells out.
+	for segments := 1; segments <= slashes+2; segments++ {
+		sample := strings.NewReplacer("**", strings.Repeat("/~", segments)[1:], "*", "~").Replace(other.text)
+		isRepository := strings.Contains(sample, "/")
+		if isRepository && !slices.ContainsFunc(ps, func(p Pattern) bool { return p.Matches(sample) }) {
+			return false
+		}
+	}
+	return true
 }

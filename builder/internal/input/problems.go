@@ -8,6 +8,8 @@ import (
 	"strings"
 
 	"github.com/agext/levenshtein"
+
+	"github.com/packerpluginprebake/packer-plugin-prebake/internal/redact"
 )
 
 // Place is where something was written. The zero value is a flag or a setting.
@@ -52,11 +54,12 @@ type Problem struct {
 	Err error
 }
 
+// Error hides secrets, because a problem quotes what the user wrote, and a library's caller may log it.
 func (p Problem) Error() string {
 	if p.At.File == "" {
-		return p.Err.Error()
+		return redact.Line(p.Err.Error())
 	}
-	return p.At.String() + ": " + p.Err.Error()
+	return redact.Line(p.At.String() + ": " + p.Err.Error())
 }
 
 func (p Problem) Unwrap() error { return p.Err }

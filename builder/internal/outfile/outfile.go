@@ -8,8 +8,10 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"strconv"
 
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/failure"
+	"github.com/packerpluginprebake/packer-plugin-prebake/internal/overwrite"
 )
 
 // File is a file that takes its name at [File.Commit]. Until then an earlier file of that name stays as it is.
@@ -24,27 +26,45 @@ type File struct {
 	reserved []*Stretch
 }
 
-// Create starts a file. The caller must call [File.Discard] in the end.
-func Create(path string) (*File, error) {
-	f, err := create(path)
+// Create starts a file. It refuses to replace any of the inputs, or anything else that [overwrite.Check] protects.
+// The caller must call [File.Discard] in the end.
+func Create(path string, inputs ...string) (*File, error) {
+	return create(path, inputs, publicMode)
+}
+
+// CreatePrivate is like [Create], for a file that only its owner may read. Use it for every file that holds images,
+// because they may have come from a private registry. Under sudo, the owner is the user who ran sudo.
+func CreatePrivate(path string, inputs ...string) (*File, error) {
+	return create(path, inputs, privateMode)
+}
+
+// The modes of a new file, before the umask.
+const (
+	publicMode  fs.FileMode = 0o666
+	privateMode fs.FileMode = 0o600
+)
+
+func create(path string, inputs []string, mode fs.FileMode) (*File, error) {
+	if err := overwrite.Check(path, inputs); err != nil {
+		return nil, writeError(path, err)
+	}
+	f, err := open(path, mode)
 	if err != nil {
 		return nil, writeError(path, err)
 	}
 	return f, nil
 }
 
-func create(path string) (*File, error) {
+func open(path string, mode fs.FileMode) (*File, error) {
 	old, err := os.Stat(path)
 	switch {
 	case err != nil:
-		return createRegular(path, nil)
-	case old.IsDir():
-		return nil, errors.New("it is a folder: name a file")
+		return createRegular(path, nil, mode)
 	case isStdout(old):
 		// Even if it is a regular file: whoever opened that would not see one that took its place.
 		return &File{path: path, file: os.Stdout}, nil
 	case old.Mode().IsRegular():
-		return createRegular(path, old)
+		return createRegular(path, old, mode)
 	}
 	file, err := os.OpenFile(path, os.O_WRONLY, 0)
 	return &File{path: path, file: file}, err
@@ -55,19 +75,30 @@ func isStdout(info fs.FileInfo) bool {
 	return err == nil && os.SameFile(info, stdout)
 }
 
-func createRegular(path string, old fs.FileInfo) (*File, error) {
+func createRegular(path string, old fs.FileInfo, mode fs.FileMode) (*File, error) {
 	target, err := filepath.EvalSymlinks(path)
 	if err != nil {
 		target = path
 	}
-	p, err := newPartial(target)
+	p, err := newPartial(target, mode)
 	if err != nil {
 		return nil, fmt.Errorf("in folder %q: %w", filepath.Dir(target), withoutPath(err))
 	}
-	if old != nil {
+	if mode == privateMode {
+		giveToSudoUser(p.file)
+	} else if old != nil {
 		_ = p.file.Chmod(old.Mode().Perm()) // some file systems have no modes
 	}
 	return &File{path: path, file: p.file, partial: p}, nil
+}
+
+// giveToSudoUser lets the user who ran "sudo prebake" read the result without sudo.
+func giveToSudoUser(file *os.File) {
+	user, userErr := strconv.Atoi(os.Getenv("SUDO_UID"))
+	group, groupErr := strconv.Atoi(os.Getenv("SUDO_GID"))
+	if userErr == nil && groupErr == nil && os.Geteuid() == 0 {
+		_ = file.Chown(user, group) // some file systems have no owners
+	}
 }
 
 func writeError(path string, err error) error {

@@ -55,10 +55,10 @@ func TestAFileAppearsWholeOrNotAtAll(t *testing.T) {
 
 func TestTheNextRunRemovesOnlyAbandonedFiles(t *testing.T) {
 	dir := t.TempDir()
-	killed, err := newNamedPartial(filepath.Join(dir, "killed"))
+	killed, err := newNamedPartial(filepath.Join(dir, "killed"), publicMode)
 	must(t, err)
 	must(t, killed.file.Close())
-	running, err := newNamedPartial(filepath.Join(dir, "running"))
+	running, err := newNamedPartial(filepath.Join(dir, "running"), publicMode)
 	must(t, err)
 	must(t, os.WriteFile(filepath.Join(dir, "another.partial"), nil, 0o644))
 

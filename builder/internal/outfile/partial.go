@@ -22,21 +22,21 @@ type partial struct {
 	unnamed bool
 }
 
-func newPartial(target string) (*partial, error) {
+func newPartial(target string, mode fs.FileMode) (*partial, error) {
 	dir := filepath.Dir(target)
 	removeAbandoned(dir)
-	file, err := createUnnamed(dir)
+	file, err := createUnnamed(dir, mode)
 	if err != nil {
-		return newNamedPartial(target)
+		return newNamedPartial(target, mode)
 	}
 	lock(file)
 	return &partial{file: file, target: target, hidden: hiddenName(dir), unnamed: true}, nil
 }
 
-func newNamedPartial(target string) (*partial, error) {
+func newNamedPartial(target string, mode fs.FileMode) (*partial, error) {
 	for {
 		hidden := hiddenName(filepath.Dir(target))
-		file, err := os.OpenFile(hidden, os.O_RDWR|os.O_CREATE|os.O_EXCL, 0o666)
+		file, err := os.OpenFile(hidden, os.O_RDWR|os.O_CREATE|os.O_EXCL, mode)
 		if err != nil {
 			return nil, err
 		}

@@ -15,8 +15,8 @@ func StartWriteback(f *os.File, offset, length int64) {
 }
 
 // createUnnamed fails if the file system has no such files, or if link could not name it later.
-func createUnnamed(dir string) (*os.File, error) {
-	f, err := os.OpenFile(dir, os.O_RDWR|unix.O_TMPFILE, 0o666)
+func createUnnamed(dir string, mode os.FileMode) (*os.File, error) {
+	f, err := os.OpenFile(dir, os.O_RDWR|unix.O_TMPFILE, mode)
 	if err != nil {
 		return nil, err
 	}

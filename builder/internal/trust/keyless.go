@@ -3,12 +3,8 @@ package trust
 import (
 	"bytes"
 	"context"
-	"crypto/x509"
-	"crypto/x509/pkix"
-	"encoding/asn1"
 	"errors"
 	"fmt"
-	"slices"
 
 	sigstorebundle "github.com/sigstore/sigstore-go/pkg/bundle"
 	"github.com/sigstore/sigstore-go/pkg/root"
@@ -87,8 +83,8 @@ func (k *keyless) verifyPayload(s subject, candidate signature) (image.Signer, e
 
 var errNoCertificate = errors.New("it was made with a key, and the rule asks for a certificate")
 
-// verifierFor asks for a signed time at which the certificate was valid, and for an entry in a
-// transparency log if the root lists any. A private Sigstore may run no log.
+// verifierFor demands a signed time at which the certificate was valid. If the root lists a transparency log, it demands
+// an entry in it, and if the root lists a certificate log, that log's receipt. A private Sigstore may run neither log.
 func (k *keyless) verifierFor(entity *sigstorebundle.Bundle) (*verify.Verifier, error) {
 	content, err := entity.VerificationContent()
 	if err != nil {
@@ -101,16 +97,10 @@ func (k *keyless) verifierFor(entity *sigstorebundle.Bundle) (*verify.Verifier, 
 	if len(k.root.RekorLogs()) > 0 {
 		checks = append(checks, verify.WithTransparencyLog(1))
 	}
-	if len(k.root.CTLogs()) > 0 && hasCertificateTimestamp(content.Certificate()) {
+	if len(k.root.CTLogs()) > 0 {
 		checks = append(checks, verify.WithSignedCertificateTimestamps(1))
 	}
 	return verify.NewVerifier(k.root, checks...)
-}
-
-// hasCertificateTimestamp reports whether the authority put a certificate log's receipt in the certificate (RFC 6962, 3.3).
-func hasCertificateTimestamp(certificate *x509.Certificate) bool {
-	timestampList := asn1.ObjectIdentifier{1, 3, 6, 1, 4, 1, 11129, 2, 4, 2}
-	return slices.ContainsFunc(certificate.Extensions, func(e pkix.Extension) bool { return e.Id.Equal(timestampList) })
 }
 
 func certified(result *verify.VerificationResult) image.Signer {

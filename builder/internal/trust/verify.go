@@ -93,8 +93,10 @@ func (p *Policy) verify(ctx context.Context, store SignatureStore, entry bundle.
 		}
 		signer.Rule = d.rule.pattern.String()
 		signer.Signature = used.Manifest.Digest
-		verdict.Signers = append(verdict.Signers, signer)
-		verdict.Used = append(verdict.Used, used)
+		if !slices.Contains(verdict.Signers, signer) { // two files may have the same rule
+			verdict.Signers = append(verdict.Signers, signer)
+			verdict.Used = append(verdict.Used, used)
+		}
 	}
 	return verdict, nil
 }

@@ -35,24 +35,10 @@ func (o *bundleOutput) prepare(cmd *cobra.Command) error {
 	return nil
 }
 
-// spare refuses an output that is one of the command's inputs.
-func (o *bundleOutput) spare(inputs []string) error {
-	for _, name := range inputs {
-		if info, err := os.Stat(name); err == nil && info.Mode().IsRegular() && o.is(info) {
-			return usageError{fmt.Errorf("-o would replace %q, which says what to fetch: name another file, such as images.tar", name)}
-		}
-	}
-	return nil
-}
-
 func (o *bundleOutput) isStdout() bool {
-	stdout, err := os.Stdout.Stat()
-	return err == nil && o.is(stdout)
-}
-
-func (o *bundleOutput) is(file os.FileInfo) bool {
+	stdout, stdoutErr := os.Stdout.Stat()
 	named, err := os.Stat(o.path)
-	return err == nil && os.SameFile(named, file)
+	return err == nil && stdoutErr == nil && os.SameFile(named, stdout)
 }
 
 func printChecksum(w io.Writer, info *builder.BundleInfo) {

@@ -32,9 +32,6 @@ The result is the bundle's checksum, as sha256sum prints it. With -o /dev/stdout
 			if err != nil {
 				return err
 			}
-			if err := output.spare(flags.files(opts.Spec)); err != nil {
-				return err
-			}
 			opts.Since = since
 			opts.Referrers = referrers
 			opts.NoCache = noCache

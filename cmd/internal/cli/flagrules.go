@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
@@ -14,7 +15,7 @@ import (
 func checkFlagValues(cmd *cobra.Command) error {
 	var errs []error
 	cmd.Flags().Visit(func(flag *pflag.Flag) {
-		if slices.Contains(valuesOf(flag), "") && !mayBeEmpty(cmd, flag) {
+		if slices.ContainsFunc(valuesOf(flag), isBlank) && !slices.Contains(mayBeEmpty, flag.Name) {
 			errs = append(errs, fmt.Errorf("--%s is empty: give it a value, or leave it out", flag.Name))
 		}
 		if single, ok := flag.Value.(*countedValue); ok && single.count > 1 {
@@ -31,25 +32,21 @@ func valuesOf(flag *pflag.Flag) []string {
 	return []string{flag.Value.String()}
 }
 
-// mayBeEmpty reports whether the first release took an empty value for the default, as scripts may rely on.
-func mayBeEmpty(cmd *cobra.Command, flag *pflag.Flag) bool {
-	if flag.Name == "file" {
-		return cmd.Name() == "push"
-	}
-	return slices.Contains([]string{"address", "cache-dir", "config", "flavor", "root", "verify"}, flag.Name)
-}
+func isBlank(value string) bool { return strings.TrimSpace(value) == "" }
 
-// singleFlags are those that people may expect to add up. For any other, the last value counts.
-var singleFlags = []string{"against", "device", "group", "platform", "since", "trust"}
+// mayBeEmpty are the flags whose default is detected on the machine, so that an empty value drops no check and names no other target.
+var mayBeEmpty = []string{"address", "cache-dir", "config", "flavor", "verify"}
 
-// countSingleFlags lets [checkFlagValues] see a second value. A flag of such a name that does add up stays as it is.
+// countSingleFlags lets [checkFlagValues] see a second value of any flag that takes only one.
 func countSingleFlags(cmd *cobra.Command) {
 	cmd.Flags().VisitAll(func(flag *pflag.Flag) {
-		_, repeats := flag.Value.(pflag.SliceValue)
-		if !repeats && slices.Contains(singleFlags, flag.Name) {
+		if _, repeats := flag.Value.(pflag.SliceValue); !repeats && flag.Value.Type() == "string" {
 			flag.Value = &countedValue{Value: flag.Value}
 		}
 	})
+	for _, sub := range cmd.Commands() {
+		countSingleFlags(sub)
+	}
 }
 
 // countedValue counts how often a flag is set. It refuses nothing itself, since shell completion sets each flag twice.

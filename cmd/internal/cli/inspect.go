@@ -12,20 +12,20 @@ import (
 
 func newInspect() *cobra.Command {
 	var opts builder.InspectOptions
-	var trust trustFlags
+	var settings settingsFlags
 	cmd := &cobra.Command{
 		Use:   "inspect FILE",
 		Short: "List a bundle and check every blob",
-		Long:  "Inspect lists the images of a bundle with their names, and checks every blob against its digest,\nand every layer against its image's config. Of a delta it says which base that needs.\nWith --cosign-key or --trust it also checks the signatures that the bundle carries, with no network.",
+		Long:  "Inspect lists the images of a bundle with their names, and checks every blob against its digest,\nand every layer against its image's config. Of a delta it says which base that needs.\nWith a key, a trust file or the trust rules of the folder's spec, it also checks the signatures that the bundle carries, with no network.",
 		Example: `  prebake inspect images.tar.zst
   prebake inspect --json images.tar | jq -r '.images[].names[]'`,
 		Args: cobra.ExactArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			rules, err := trust.rules(cmd)
+			s, err := settings.load(cmd)
 			if err != nil {
 				return err
 			}
-			opts.Trust = rules
+			opts.Trust = s.Trust
 			var stop func()
 			opts.Reporting, stop = newReporting(cmd)
 			info, err := builder.Inspect(cmd.Context(), args[0], opts)
@@ -37,7 +37,8 @@ func newInspect() *cobra.Command {
 		},
 	}
 	cmd.Flags().StringVar(&opts.SHA256, "sha256", "", "refuse a file whose checksum is not `SUM`")
-	trust.register(cmd)
+	settings.register(cmd)
+	settings.registerTrust(cmd)
 	addJSONFlag(cmd)
 	return cmd
 }

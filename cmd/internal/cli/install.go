@@ -12,7 +12,7 @@ import (
 
 func newInstall() *cobra.Command {
 	var opts builder.InstallOptions
-	var trust trustFlags
+	var settings settingsFlags
 	cmd := &cobra.Command{
 		Use:   "install [flags] FILE",
 		Short: "Install a bundle on this machine, then verify",
@@ -31,11 +31,12 @@ and config are as they were. FILE may be a delta, and - reads it from stdin.`,
 			if err := checkInstallFlags(opts); err != nil {
 				return err
 			}
-			rules, err := trust.rules(cmd)
+			s, err := settings.load(cmd)
 			if err != nil {
 				return err
 			}
-			opts.Trust = rules
+			opts.Trust = s.Trust
+			opts.NoTrust = settings.noTrust
 			var stop func()
 			opts.Reporting, stop = newReporting(cmd)
 			result, err := installFile(cmd, args[0], opts)
@@ -47,8 +48,8 @@ and config are as they were. FILE may be a delta, and - reads it from stdin.`,
 		},
 	}
 	addInstallFlags(cmd, &opts)
-	trust.register(cmd)
-	cmd.Flags().StringVar(&opts.SHA256, "sha256", "", "refuse a file whose checksum is not `SUM`")
+	settings.register(cmd)
+	settings.registerBundleTerms(cmd, &opts.SHA256)
 	return cmd
 }
 

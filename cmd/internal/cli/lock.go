@@ -7,12 +7,12 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"slices"
 
 	"github.com/spf13/cobra"
 
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/spec"
+	"github.com/packerpluginprebake/packer-plugin-prebake/internal/overwrite"
 )
 
 type lockReport struct {
@@ -30,7 +30,7 @@ type lockFlags struct {
 }
 
 func newLock() *cobra.Command {
-	flags := lockFlags{specFlags: specFlags{input: spec.Input{IgnoreLock: true}}}
+	var flags lockFlags
 	cmd := &cobra.Command{
 		Use:   "lock [IMAGE...]",
 		Short: "Resolve tags to digests in prebake.lock",
@@ -39,7 +39,7 @@ use those digests, even after a tag has moved.
 
 With --update it moves only that source, and with --no-update none. Both still add and drop entries to match the spec.
 With an IMAGE and no -f, it adds or moves that image, and the lock's other entries stay. It adds the pause image
-if that is lacking. If this folder has both prebake.yaml and prebake.lock, and there is no --lock-file, it obeys that spec.
+if that is lacking. In a folder with several specs, each has a lock of its own name: gpu.yaml has gpu.lock.
 
 With --check it writes nothing, says which tags have moved, and exits 1 if any has.`,
 		Example: `  prebake lock -f prebake.yaml
@@ -71,27 +71,33 @@ With --check it writes nothing, says which tags have moved, and exits 1 if any h
 
 // relockOptions reads the spec and the lock as it is, and decides what moves.
 func (f lockFlags) relockOptions(cmd *cobra.Command, args []string) (builder.RelockOptions, error) {
-	opts := builder.RelockOptions{Update: f.update, UpdateAll: len(f.update) == 0 && !f.noUpdate}
-	in := f.input
-	opts.KeepOthers = len(args) > 0 && len(slices.Concat(in.Files, in.ImagesFrom, in.Manifests, in.ManifestsAll)) == 0
-	// This folder's lock is that of its spec, which says how to reach the images, and which pause goes with them.
-	if opts.KeepOthers && in.LockFile == "" && fileExists(spec.DefaultFile) && fileExists(spec.DefaultLockFile) {
-		f.input.Files = []string{spec.DefaultFile}
+	fetch, err := f.fetchOptions()
+	if err != nil {
+		return builder.RelockOptions{}, err
 	}
-	if opts.KeepOthers && opts.UpdateAll {
-		opts.UpdateAll = false
-		opts.Update = slices.Clone(args)
-		if in.PauseImage != "" {
-			opts.Update = append(opts.Update, in.PauseImage)
+	locking, err := loadInput(cmd, f.inputWith(cmd, args), spec.LoadForLocking)
+	if err != nil {
+		return builder.RelockOptions{}, err
+	}
+	fetch.Spec = locking.Spec
+	movesAll := len(f.update) == 0 && !f.noUpdate
+	opts := builder.RelockOptions{FetchOptions: fetch, Update: f.update, UpdateAll: movesAll && !locking.Partial, KeepOthers: locking.Partial}
+	if movesAll && locking.Partial {
+		for _, image := range fetch.Spec.Images {
+			opts.Update = append(opts.Update, image.Source)
+		}
+		if f.input.PauseImage != "" {
+			opts.Update = append(opts.Update, f.input.PauseImage)
 		}
 	}
-	var err error
-	opts.FetchOptions, err = f.options(cmd, args)
+	opts.Previous, err = f.readPrevious(locking.PreviousFile, opts.UpdateAll)
 	if err != nil {
 		return opts, err
 	}
-	opts.Previous, err = f.readPrevious(opts.Spec.LockFile, opts.UpdateAll)
-	return opts, err
+	if err := overwrite.Check(fetch.Spec.LockFile, fetch.Spec.Files()); err != nil && !f.check {
+		return opts, fmt.Errorf("writing %q: %w", fetch.Spec.LockFile, err)
+	}
+	return opts, nil
 }
 
 // readPrevious returns the lock as it is, or nil if the command can do without it.
@@ -156,9 +162,4 @@ func (f lockFlags) print(w io.Writer, r lockReport) {
 	default:
 		fmt.Fprintf(w, "Wrote %s.\n", r.File)
 	}
-}
-
-func fileExists(name string) bool {
-	_, err := os.Stat(name)
-	return err == nil
 }

@@ -21,6 +21,7 @@ var notNodeOptions = []string{
 	"Logger", "Progress", // stderr
 	"GuardBinary", // the running program
 	"SHA256",      // only install has a file
+	"NoTrust",     // only install has a bundle that records signers
 	"Trust",       // bake has it from the spec's flags
 }
 
@@ -30,6 +31,8 @@ var notGuestFlags = map[string]string{
 	"sha256":     "bundle_sha256",
 	"trust":      "trust",
 	"cosign-key": "cosign_key",
+	"no-trust":   "no_trust",
+	"no-spec":    "no_spec",
 }
 
 // fieldsSetBy gives one of the shared flags a value, and returns the options that this changes.

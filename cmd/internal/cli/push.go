@@ -3,18 +3,15 @@ package cli
 import (
 	"fmt"
 	"io"
-	"slices"
 
 	"github.com/spf13/cobra"
 
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder"
-	"github.com/packerpluginprebake/packer-plugin-prebake/builder/spec"
 )
 
 func newPush() *cobra.Command {
 	var opts builder.PushOptions
-	var files []string
-	var plainHTTP []string
+	var settings settingsFlags
 	cmd := &cobra.Command{
 		Use:   "push FILE REGISTRY[/PREFIX]",
 		Short: "Copy a bundle into a registry",
@@ -27,12 +24,13 @@ The index is then cut down to what is there, and the result says so.`,
   prebake push -f prebake.yaml images.tar registry.example.com`,
 		Args: cobra.ExactArgs(2),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			files = slices.DeleteFunc(files, func(name string) bool { return name == "" })
-			s, err := loadSpec(cmd, spec.Input{Files: files, Stdin: cmd.InOrStdin(), Registries: plainHTTPRegistries(plainHTTP), IgnoreLock: true})
+			s, err := settings.load(cmd)
 			if err != nil {
 				return err
 			}
 			opts.Registries = s.Registries
+			opts.Trust = s.Trust
+			opts.NoTrust = settings.noTrust
 			var stop func()
 			opts.Reporting, stop = newReporting(cmd)
 			result, err := builder.Push(cmd.Context(), args[0], args[1], opts)
@@ -43,9 +41,9 @@ The index is then cut down to what is there, and the result says so.`,
 			return report(cmd, result, printPush)
 		},
 	}
-	cmd.Flags().StringArrayVarP(&files, "file", "f", nil, "spec `FILE` whose registry settings to use (repeats)")
-	cmd.Flags().StringVar(&opts.SHA256, "sha256", "", "refuse a file whose checksum is not `SUM`")
-	addPlainHTTPFlag(cmd, &plainHTTP)
+	settings.registerFile(cmd, "whose trust rules and registry settings to use")
+	settings.registerBundleTerms(cmd, &opts.SHA256)
+	settings.registerPlainHTTP(cmd)
 	addJSONFlag(cmd)
 	return cmd
 }

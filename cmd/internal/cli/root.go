@@ -19,37 +19,31 @@ Results go to stdout, progress and logs to stderr. With --json, a failure is an 
 {"error": {"kind": "not_found", "message": "..."}}.
 Exit status: 0 done or healthy, 1 failed or unhealthy, 2 wrong usage.
 
+The prebake.yaml in the working folder supplies trust rules and registry settings to every command,
+unless -f names another spec or --no-spec is given.
+
 An empty value, as an unset shell variable gives, is wrong usage. Only --address, --cache-dir, --config,
---flavor, --root, --verify and push's --file take it for their default.`,
+--flavor and --verify take it for their default.`,
 		Version:           version.String(),
 		SilenceErrors:     true,
 		SilenceUsage:      true,
 		DisableAutoGenTag: true,
 	}
-	root.AddCommand(
-		newFetch(),
-		newInstall(),
-		newBake(),
-		newVerify(),
-		newDoctor(),
-		newList(),
-		newRepair(),
-		newForget(),
-		newUninstall(),
-		newLock(),
-		newInspect(),
-		newJoin(),
-		newPush(),
-		newInventory(),
-		newExport(),
-		newVolume(),
-		newImages(),
-		newCoverage(),
-		newDiff(),
-		newCache(),
-	)
-	for _, cmd := range root.Commands() {
-		countSingleFlags(cmd)
-	}
+	addGroup(root, "Decide what to bake (anywhere, with no network):", newImages(), newCoverage(), newDiff())
+	addGroup(root, "Talk to registries (on a machine with a network):", newLock(), newFetch(), newPush(), newCache())
+	addGroup(root, "Work on a bundle (anywhere, with no network):", newInspect(), newJoin(), newInventory(), newExport())
+	addGroup(root, "Build a disk (on any Linux machine, as root):", newVolume())
+	addGroup(root, "Bake a node (on that node, as root):", newBake(), newInstall(), newVerify(), newForget(), newUninstall())
+	addGroup(root, "Check and repair a node (on that node, as root):", newDoctor(), newList(), newRepair())
+	countSingleFlags(root)
 	return root
+}
+
+// addGroup adds commands under one heading of the help text.
+func addGroup(root *cobra.Command, title string, commands ...*cobra.Command) {
+	root.AddGroup(&cobra.Group{ID: title, Title: title})
+	for _, cmd := range commands {
+		cmd.GroupID = title
+		root.AddCommand(cmd)
+	}
 }

@@ -13,6 +13,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder"
+	"github.com/packerpluginprebake/packer-plugin-prebake/internal/overwrite"
+	"github.com/packerpluginprebake/packer-plugin-prebake/internal/redact"
 )
 
 // usageError is a mistake in the command line itself.
@@ -62,7 +64,7 @@ func Run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.
 		err = usageError{err}
 		asJSON = asJSON || slices.Contains(args, "--json") // cobra reads no flag after the first mistake
 	}
-	failed := failureOf(ctx, err)
+	failed := failureOf(ctx, redact.Error(err))
 	if asJSON {
 		printJSON(out, jsonResult.Bytes(), failed)
 	}
@@ -89,7 +91,7 @@ func failureOf(ctx context.Context, err error) *failure {
 	switch {
 	case err == nil || errors.Is(err, errReported):
 		return nil
-	case errors.As(err, new(usageError)):
+	case errors.As(err, new(usageError)), errors.Is(err, overwrite.ErrRefused):
 		return &failure{Kind: kindUsage, Message: err.Error()}
 	case ctx.Err() != nil:
 		return &failure{Kind: kindInterrupted, Message: "interrupted: " + err.Error()}

@@ -4,7 +4,6 @@ import (
 	"encoding/json"
 	"fmt"
 	"os"
-	"path/filepath"
 	"strings"
 	"testing"
 
@@ -102,16 +101,10 @@ func TestLockingOneImageMovesPauseOnlyIfItIsNamed(t *testing.T) {
 	g.run(g.in("lock --pause-image ~/pause:1 ~/a:1"), 0)
 	g.wantLock("a:1 pause:1")
 
-	// The default pause image is on the internet, so this stops short of looking it up.
-	for _, lockFile := range []string{"", spec.DefaultLockFile} {
-		cmd := newLock()
-		cmd.SetContext(t.Context())
-		flags := lockFlags{specFlags: specFlags{input: spec.Input{IgnoreLock: true, LockFile: lockFile}}}
-		opts, err := flags.relockOptions(cmd, []string{g.in("~/a:1")})
-		if err != nil || opts.UpdateAll || strings.Join(opts.Update, " ") != g.in("~/a:1") {
-			t.Errorf("with the lock %q it moves all: %t, and %q: %v", lockFile, opts.UpdateAll, opts.Update, err)
-		}
-	}
+	g.write("prebake.yaml", g.in("pause: ~/pause:1"))
+	g.move("a:1", "pause:1")
+	g.run(g.in("lock ~/a:1"), 0)
+	g.wantLock("a:1 (pause:1)")
 }
 
 func TestDiffTellsLocalFilesOfOneNameApart(t *testing.T) {
@@ -220,20 +213,6 @@ func TestABundleAsASourceKeepsSourcesAndSettings(t *testing.T) {
 	g.run("diff --exit-code base.tar again.tar", 0)
 	g.run("inspect again.tar", 0, g.in("~/a:1"), g.in("~/gpu:1"))
 	g.run("diff base.tar pinned.tar", 0, "Images: 1 changed.", g.in("- changed `~/a:1`"), "gained `pin`")
-}
-
-func TestALockBesideAnEarlierSpecIsNotPassedOverInSilence(t *testing.T) {
-	g := newTags(t, "pause:1")
-	if err := os.Mkdir("app", 0o755); err != nil {
-		t.Fatal(err)
-	}
-	g.write("app/prebake.yaml", g.in("pause: ~/pause:1"))
-	g.write("more.yaml", "version: 1")
-	g.run("lock -f app/prebake.yaml", 0)
-	g.write("team.yaml", "include: [app/prebake.yaml]")
-	for _, files := range []string{"-f app/prebake.yaml -f more.yaml", "-f team.yaml"} {
-		g.run("fetch -o images.tar "+files, 0, "no lock is used", filepath.Join("app", "prebake.lock"))
-	}
 }
 
 func TestDiffNamesTheImagesOfALocalFile(t *testing.T) {

@@ -16,7 +16,7 @@ import (
 
 func newVolume() *cobra.Command {
 	opts := builder.VolumeOptions{Layout: builder.LayoutBottlerocket}
-	var trust trustFlags
+	var settings settingsFlags
 	cmd := &cobra.Command{
 		Use:   "volume [flags] (-o FILE | --device DEVICE) BUNDLE",
 		Short: "Make a data volume that holds a bundle's images, ready for containerd",
@@ -35,11 +35,13 @@ BUNDLE may be -, for stdin.`,
 			if err := opts.Validate(); err != nil {
 				return usageError{err}
 			}
-			rules, err := trust.rules(cmd)
+			s, err := settings.load(cmd)
 			if err != nil {
 				return err
 			}
-			opts.Trust = rules
+			opts.Trust = s.Trust
+			opts.NoTrust = settings.noTrust
+			opts.Inputs = s.Files()
 			var stop func()
 			opts.Reporting, stop = newReporting(cmd)
 			result, err := buildVolume(cmd, args[0], opts)
@@ -58,8 +60,8 @@ BUNDLE may be -, for stdin.`,
 	f.Var(diskSize{&opts.Size}, "size", "the `SIZE` of the image, such as 20GiB (default: the fewest GiB that stay 20% free)")
 	f.StringVar(&opts.Platform, "platform", "", "the `PLATFORM` of the nodes (default: the bundle's only one, else this machine's)")
 	f.StringVar(&opts.Containerd, "containerd", "", "the containerd `PROGRAM` that writes the store (default: the one on PATH)")
-	f.StringVar(&opts.SHA256, "sha256", "", "refuse a bundle whose checksum is not `SUM`")
-	trust.register(cmd)
+	settings.register(cmd)
+	settings.registerBundleTerms(cmd, &opts.SHA256)
 	addJSONFlag(cmd)
 	return cmd
 }

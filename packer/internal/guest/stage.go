@@ -134,11 +134,9 @@ func (s *Stage) Remove(ctx context.Context) error {
 	return nil
 }
 
-// Send uploads size bytes and returns the SHA-256 that they had on the host. The caller must have it
-// checked on the guest, because Packer can report success for a truncated upload.
-func (s *Stage) Send(ctx context.Context, name string, content io.Reader, size int64) (string, error) {
-	hash := sha256.New()
-	source := &uploadSource{ctx: ctx, r: io.TeeReader(content, hash), left: size}
+// Send uploads size bytes. The guest must check what has arrived, because Packer can report success for a truncated upload.
+func (s *Stage) Send(ctx context.Context, name string, content io.Reader, size int64) error {
+	source := &uploadSource{ctx: ctx, r: content, left: size}
 	// With a size scp streams, instead of first making a copy on the host.
 	var info fs.FileInfo = uploadInfo{name, size}
 	err := s.g.comm.Upload(s.Path(name), source, &info)
@@ -147,22 +145,22 @@ func (s *Stage) Send(ctx context.Context, name string, content io.Reader, size i
 		err = sourceErr
 	}
 	if err != nil {
-		return "", fmt.Errorf("uploading %s: %w", s.Path(name), err)
+		return fmt.Errorf("uploading %s: %w", s.Path(name), err)
 	}
-	return hex.EncodeToString(hash.Sum(nil)), nil
+	return nil
 }
 
 // Put is like [Stage.Send], and checks the checksum itself.
 func (s *Stage) Put(ctx context.Context, name string, content io.Reader, size int64) error {
-	sum, err := s.Send(ctx, name, content, size)
-	if err != nil {
+	hash := sha256.New()
+	if err := s.Send(ctx, name, io.TeeReader(content, hash), size); err != nil {
 		return err
 	}
 	out, err := s.g.output(ctx, command{line: "sha256sum " + s.Path(name)})
 	if err != nil {
 		return fmt.Errorf("checking %s: %w", s.Path(name), err)
 	}
-	if !strings.Contains(out, sum) {
+	if !strings.Contains(out, hex.EncodeToString(hash.Sum(nil))) {
 		return fmt.Errorf("checking %s: the upload arrived damaged, with another checksum: see that the guest's disk is not full, and build again", s.Path(name))
 	}
 	return nil

@@ -34,9 +34,8 @@ type Binary struct {
 // else one of this version beside the plugin or on PATH.
 func Find(file, arch string) (Binary, error) {
 	if file != "" {
-		// What is not a Go program, such as a wrapper, is the user's affair.
-		if info, err := buildinfo.ReadFile(file); err == nil && platform(info) != "linux/"+arch {
-			return Binary{}, fmt.Errorf("guest_binary %q is for %s, but the guest is linux/%s", file, platform(info), arch)
+		if err := checkNamed(file, arch); err != nil {
+			return Binary{}, err
 		}
 		return fromFile(file)
 	}
@@ -47,8 +46,32 @@ func Find(file, arch string) (Binary, error) {
 	if self, err := os.Executable(); err == nil {
 		dirs = append([]string{filepath.Dir(self)}, dirs...)
 	}
-	own, _ := debug.ReadBuildInfo()
-	return search(dirs, arch, own.Main.Version)
+	return search(dirs, arch, pluginModuleVersion())
+}
+
+func pluginModuleVersion() string {
+	own, _ := debug.ReadBuildInfo() // every program that is built from a module has it
+	return own.Main.Version
+}
+
+// checkNamed refuses a guest_binary for another platform, or of another version than the plugin.
+// It does not judge a file that is no Go program, such as a wrapper script.
+func checkNamed(file, arch string) error {
+	info, err := buildinfo.ReadFile(file)
+	if err != nil {
+		return nil //nolint:nilerr // it is no Go program
+	}
+	if platform(info) != "linux/"+arch {
+		return fmt.Errorf("guest_binary %q is for %s, but the guest is linux/%s", file, platform(info), arch)
+	}
+	if info.Path != cliPackage {
+		return nil
+	}
+	has, err := versionOf(file, info, pluginModuleVersion())
+	if err == nil && has != version.String() {
+		return fmt.Errorf("guest_binary %q is prebake %s, and this plugin is %s: name a program of the plugin's version, or drop guest_binary", file, has, version.String())
+	}
+	return err
 }
 
 func fromFile(file string) (Binary, error) {

@@ -18,7 +18,11 @@ import (
 // Only there is "{{" special: in HCL a user's text stays as it is.
 func Decode[T any](target *T, raws []any) (legacy bool, err error) {
 	legacy = !slices.ContainsFunc(raws, func(raw any) bool { _, hcl := raw.(cty.Value); return hcl })
-	return legacy, config.Decode(target, &config.DecodeOpts{Interpolate: legacy}, raws...)
+	stated := statedSettings(raws)
+	if err := config.Decode(target, &config.DecodeOpts{Interpolate: legacy}, raws...); err != nil {
+		return legacy, err
+	}
+	return legacy, checkNotEmpty(target, stated)
 }
 
 // Unknown reports whether any of texts holds a value that Packer will know only later.
@@ -43,6 +47,8 @@ func (s Spec) Input(platforms ...string) spec.Input {
 	in := spec.Input{
 		File:         Known(s.SpecFile),
 		Files:        allKnown(s.SpecFiles),
+		Discover:     !Unknown(append([]string{s.SpecFile}, s.SpecFiles...)...),
+		IgnoreSpec:   s.NoSpec,
 		LockFile:     Known(s.LockFile),
 		IgnoreLock:   s.NoLock,
 		RequireLock:  s.Locked,
@@ -77,17 +83,22 @@ func (s Spec) Input(platforms ...string) spec.Input {
 	return in
 }
 
-// Validate returns every mistake that shows without a network, and hides the secrets from the log.
-// It does not ask whether a lock fits: a list that is not yet known looks like an empty one.
+// Validate returns the mistakes that [Spec.LoadKnown] finds in the settings.
 func (s Spec) Validate(platforms ...string) error {
+	_, err := s.LoadKnown(s.Input(platforms...))
+	return err
+}
+
+// LoadKnown returns the spec as far as it is known, and every mistake that shows without a network. It hides the secrets
+// from the log. It does not check that a lock fits: a list that is not yet known looks like an empty one.
+func (s Spec) LoadKnown(in spec.Input) (spec.Spec, error) {
 	packersdk.LogSecretFilter.Set(Known(s.AWSSecretAccessKey), Known(s.AWSSessionToken))
-	in := s.Input(platforms...)
 	in.IgnoreLock = true
 	in.RequireLock = false
 	var errs []error
 	if slices.Contains(in.ImagesFrom, "-") {
 		errs = append(errs, errors.New(`images_from cannot be "-": a plugin has no standard input`))
-		in.ImagesFrom = slices.DeleteFunc(in.ImagesFrom, func(name string) bool { return name == "-" })
+		in.ImagesFrom = slices.DeleteFunc(slices.Clone(in.ImagesFrom), func(name string) bool { return name == "-" })
 	}
 	loaded, err := spec.Load(in)
 	errs = append(errs, err, builder.ValidateTrust(loaded.Trust))
@@ -95,7 +106,7 @@ func (s Spec) Validate(platforms ...string) error {
 		_, err = spec.ReadLock(in.LockFile)
 		errs = append(errs, err)
 	}
-	if s.Locked && s.LockFile == "" && err == nil && !Unknown(append([]string{s.SpecFile}, s.SpecFiles...)...) {
+	if s.Locked && s.LockFile == "" && err == nil && in.Discover {
 		errs = append(errs, requireLock(loaded.LockFile))
 	}
 	if s.NoLock && s.LockFile != "" {
@@ -104,7 +115,10 @@ func (s Spec) Validate(platforms ...string) error {
 	if s.NoLock && s.Locked {
 		errs = append(errs, errors.New("no_lock contradicts locked: drop one or the other"))
 	}
-	return errors.Join(append(errs, s.FetchOptions(spec.Spec{}).Validate())...)
+	if s.NoSpec && (s.SpecFile != "" || len(s.SpecFiles) > 0) {
+		errs = append(errs, errors.New("no_spec contradicts spec_file: drop one or the other"))
+	}
+	return loaded, errors.Join(append(errs, s.FetchOptions(spec.Spec{}).Validate())...)
 }
 
 func requireLock(file string) error {

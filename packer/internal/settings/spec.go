@@ -31,11 +31,14 @@ type Spec struct {
 	Manifests []string `mapstructure:"manifests"`
 	// As `manifests`, with the images that flags, variables, ConfigMaps and custom resources name too.
 	ManifestsAll []string `mapstructure:"manifests_all"`
-	// A `prebake.yaml`. Other settings add images to it, and replace its pause settings.
+	// A `prebake.yaml`. Other settings add images to it, and replace its pause settings. The default is the one in
+	// Packer's working folder, whose images are then replaced by any that other settings name.
 	SpecFile string `mapstructure:"spec_file"`
-	// More spec files, after `spec_file`. They add up as if one included the others.
+	// More spec files, after `spec_file`. They add up as if the last one included the others.
 	SpecFiles []string `mapstructure:"spec_files"`
-	// A lock file to obey. The default is the `prebake.lock` beside the last spec file, if there is one.
+	// Ignore the `prebake.yaml` in Packer's working folder.
+	NoSpec bool `mapstructure:"no_spec"`
+	// A lock file to obey. The default is [the one that the CLI would obey](images.md#lock) in Packer's working folder.
 	LockFile string `mapstructure:"lock_file"`
 	// Use no lock file, and take the tags as they are now.
 	NoLock bool `mapstructure:"no_lock"`

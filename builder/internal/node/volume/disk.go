@@ -50,7 +50,7 @@ func openTarget(ctx context.Context, opts Options, programs tools) (target, erro
 	if opts.Device != "" {
 		return openDevice(ctx, opts.Device, opts.Layout, programs.wipefs)
 	}
-	return createImageFile(opts.Output, opts.Size)
+	return createImageFile(opts.Output, opts.Size, opts.Inputs)
 }
 
 // imageFile is a sparse file that takes its name when it is committed.
@@ -62,11 +62,11 @@ type imageFile struct {
 	file *os.File
 }
 
-func createImageFile(path string, size int64) (target, error) {
+func createImageFile(path string, size int64, inputs []string) (target, error) {
 	if info, err := os.Stat(path); err == nil && !info.Mode().IsRegular() {
 		return nil, fmt.Errorf("%q is not a regular file: name one, or fill a blank device with --device", path)
 	}
-	out, err := outfile.Create(path)
+	out, err := outfile.CreatePrivate(path, inputs...)
 	if err != nil {
 		return nil, err
 	}

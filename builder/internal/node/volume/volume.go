@@ -28,7 +28,9 @@ type Options struct {
 	Check func(context.Context, *bundle.Bundle) (*bundle.Bundle, error)
 	// Output is the image file to write. Device is the blank device to fill instead.
 	Output, Device string
-	Layout         Layout
+	// Inputs are the files that Output must not replace.
+	Inputs []string
+	Layout Layout
 	// Size is that of Output in bytes, or 0 to work it out.
 	Size int64
 	// Platform is one of the bundle's, or "" for its only one, or else this machine's.

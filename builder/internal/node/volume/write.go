@@ -38,19 +38,26 @@ func (w writer) write(ctx context.Context) (*disk, Usage, error) {
 	return d, usage, w.out.explain(err)
 }
 
-// fillTarget goes by a guess at the store's size where it can, since to measure is to inflate each layer once more.
+// fillTarget uses a guess at the store's size where it can, since measuring inflates each layer once more.
+// It never guesses for a device: a file can be thrown away, but a device that is too small must be refused before it is written.
 func (w writer) fillTarget(ctx context.Context) (*disk, Usage, error) {
 	sizes := newLayerSizes(w.from)
-	guess, err := w.measure(ctx, sizes.guess)
-	if err != nil {
-		return nil, Usage{}, err
-	}
-	if w.out.checkRoom(guessMargin*guess) != nil {
+	fillExactly := func() (*disk, Usage, error) {
 		store, err := w.measure(ctx, sizes.exact)
 		if err != nil {
 			return nil, Usage{}, err
 		}
 		return w.fillFor(ctx, store)
+	}
+	if w.Device != "" {
+		return fillExactly()
+	}
+	guess, err := w.measure(ctx, sizes.guess)
+	if err != nil {
+		return nil, Usage{}, err
+	}
+	if w.out.checkRoom(guessMargin*guess) != nil {
+		return fillExactly()
 	}
 
 	d, usage, err := w.fillFor(ctx, guess)
