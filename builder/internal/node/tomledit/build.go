@@ -3,7 +3,6 @@ package tomledit
 import (
 	"slices"
 	"strings"
-	"unicode/utf8"
 
 	"github.com/pelletier/go-toml/v2/unstable"
 )
@@ -13,17 +12,6 @@ type builder struct {
 	doc    *Document
 	text   []byte // doc.src as the parser gets it; offsets are the same
 	breaks []int  // the offset of each line feed
-}
-
-func (b *builder) maskInvalidUTF8() {
-	for i := 0; i < len(b.text); {
-		r, size := utf8.DecodeRune(b.text[i:])
-		if r == utf8.RuneError && size == 1 {
-			b.note(NotUTF8, i)
-			b.text[i] = '?'
-		}
-		i += size
-	}
 }
 
 // note records the first use of a quirk.

@@ -133,7 +133,6 @@ type QuirkKind int
 // The quirks that Parse accepts.
 const (
 	ByteOrderMark       QuirkKind = iota // of UTF-8
-	NotUTF8                              // such as a comment in Latin-1
 	InlineLineBreak                      // TOML 1.1
 	InlineTrailingComma                  // TOML 1.1
 	ShortEscape                          // TOML 1.1: \e and \xHH

@@ -119,7 +119,7 @@ func TestSyntaxErrorPosition(t *testing.T) {
 		"a = 'éé' b\n":              {1, 10},
 		utf8BOM + "a = \n":          {1, 5},
 		"[t]\n\n  k = nope\n":       {3, 7},
-		"a\x00 \x00=\x00 \x001\x00": {1, 1},
+		"a\x00 \x00=\x00 \x001\x00": {1, 2},
 	} {
 		_, err := Parse([]byte(src))
 		if bad, ok := errors.AsType[*SyntaxError](err); !ok || bad.Position != want {
@@ -139,11 +139,15 @@ func TestSyntaxErrorQuotesNoValue(t *testing.T) {
 
 func TestStrayCharactersAreNamed(t *testing.T) {
 	for src, want := range map[string]string{
-		"k =\u00a01":        "1:4: the invisible character U+00A0",
-		"\n\ufeffk = 1":     "2:1: the invisible character U+FEFF",
-		"k = \u201cx\u201d": "1:5: U+201C",
-		"k = 1\rj = 2\r":    "1:6: a carriage return with no line feed",
-		"# c\rj = 2\r":      "1:4: a carriage return with no line feed",
+		"# caf\xe9\nk = 1":        "1:6: the file is not in UTF-8",
+		"\xff\xfek\x00=\x001\x00": "1:1: the file is not in UTF-8",
+		"\x00k\x00=\x001":         "1:1: the file is not in UTF-8",
+		"#\x00 \x00c\x00":         "1:2: the file is not in UTF-8",
+		"k =\u00a01":              "1:4: the invisible character U+00A0",
+		"\n\ufeffk = 1":           "2:1: the invisible character U+FEFF",
+		"k = \u201cx\u201d":       "1:5: U+201C",
+		"k = 1\rj = 2\r":          "1:6: a carriage return with no line feed",
+		"# c\rj = 2\r":            "1:4: a carriage return with no line feed",
 	} {
 		if _, err := Parse([]byte(src)); err == nil || !strings.HasPrefix(err.Error(), want) {
 			t.Errorf("Parse(%q) = %v, want %s", src, err, want)

@@ -14,14 +14,11 @@ import (
 
 const utf8BOM = "\xef\xbb\xbf"
 
-// Parse reads a file of TOML 1.1, which may have quirks. Its error is a *SyntaxError.
+// Parse reads a file of TOML 1.1 in UTF-8, and notes the syntax in it that older parsers reject. Its error is a *SyntaxError.
 func Parse(data []byte) (*Document, error) {
 	first := Position{Line: 1, Column: 1}
 	if len(data) > MaxSize {
 		return nil, &SyntaxError{first, fmt.Sprintf("the file is over the limit of %d MiB", MaxSize>>20)}
-	}
-	if isWide(data) {
-		return nil, &SyntaxError{first, "the file is in UTF-16 or UTF-32: save it as UTF-8"}
 	}
 	d := &Document{Root: &Value{form: headed, Line: 1}}
 	if rest, ok := bytes.CutPrefix(data, []byte(utf8BOM)); ok {
@@ -30,8 +27,7 @@ func Parse(data []byte) (*Document, error) {
 		d.Quirks = append(d.Quirks, Quirk{ByteOrderMark, first})
 	}
 	d.src = string(data)
-	b := builder{doc: d, text: bytes.Clone(data)}
-	b.maskInvalidUTF8()
+	b := builder{doc: d, text: data}
 	if err := checkLimits(b.text); err != nil {
 		return nil, err
 	}
@@ -53,13 +49,6 @@ func ParseValue(source string) (*Value, error) {
 		return nil, errors.New("more than one TOML value")
 	}
 	return v, nil
-}
-
-// isWide reports whether data is UTF-16 or UTF-32, which has a zero byte in each character of ASCII.
-func isWide(data []byte) bool {
-	const widestCharacter = 4
-	hasMark := bytes.HasPrefix(data, []byte("\xff\xfe")) || bytes.HasPrefix(data, []byte("\xfe\xff"))
-	return hasMark || bytes.IndexByte(data[:min(len(data), widestCharacter)], 0) >= 0
 }
 
 // validate runs the decoder, because the parser alone lets a key be defined twice.
@@ -84,11 +73,14 @@ func validate(text []byte) error {
 	return bad
 }
 
-// strayCharacter explains an error at a character that editors and web pages slip in. The decoder would name only its first byte.
+// strayCharacter explains a syntax error that is caused by a character which editors and web pages slip in,
+// or by another encoding. The decoder would name only the first byte.
 func strayCharacter(rest []byte) string {
-	switch r, _ := utf8.DecodeRune(rest); {
+	switch r, size := utf8.DecodeRune(rest); {
 	case r == '\r' && !bytes.HasPrefix(rest, []byte("\r\n")):
 		return "a carriage return with no line feed: save the file with LF or CRLF line breaks"
+	case r == 0, r == utf8.RuneError && size == 1:
+		return "the file is not in UTF-8: save it as UTF-8"
 	case r < utf8.RuneSelf || r == utf8.RuneError:
 		return ""
 	case unicode.IsSpace(r) || !unicode.IsGraphic(r):

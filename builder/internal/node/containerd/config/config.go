@@ -40,10 +40,14 @@ type Config struct {
 	// RuntimeSnapshotter is the default runtime's own snapshotter, which its sandboxes use
 	// instead of Snapshotter. Its Value is "" if the runtime names none.
 	RuntimeSnapshotter Setting
+	// RuntimeSnapshotters lists the snapshotters that any runtime names as its own, sorted.
+	RuntimeSnapshotters []string
 	// CRIDisabled is the first entry of disabled_plugins that turns CRI off. Its Value is "" if CRI is on.
 	CRIDisabled Setting
 	// SystemdCgroup is that option of the default runtime.
 	SystemdCgroup bool
+	// RootPaths has the root_path of each of the snapshotters overlayfs and native that sets one.
+	RootPaths map[string]string
 	// Overridden lists the sandbox images that are written in a loaded file but take no effect,
 	// even those that equal SandboxImage.
 	Overridden []Setting
@@ -121,6 +125,9 @@ func (c *Config) decode() error {
 
 	var snapshotter, runtimes *node
 	criIDs := []string{criPlugin, criImages, criRuntime}
+	// 1.x has one table for all of CRI. 2.x has one for images and one for runtimes.
+	// https://github.com/containerd/containerd/blob/v1.7.32/pkg/cri/config/config.go
+	// https://github.com/containerd/containerd/blob/v2.4.2/internal/cri/config/config.go
 	if r.Major < 2 {
 		criIDs = []string{c.criID()}
 		cri := plugin(c.criID())
@@ -134,23 +141,43 @@ func (c *Config) decode() error {
 		runtimes = d.table(plugin(criRuntime), "containerd")
 	}
 	address := all.address
+	// From 2.3 the socket is a setting of a plugin.
+	// https://github.com/containerd/containerd/blob/v2.4.2/plugins/server/grpc/plugin.go
 	if r.AtLeast(2, 3, 0) {
 		address = d.text(plugin(grpcServer), "address")
 	}
 
 	c.SandboxImage = c.sandbox.or(r.defaultSandboxImage())
+	// 1.x keeps an empty name, where 2.x falls back to its default.
+	// https://github.com/containerd/containerd/blob/v1.7.32/pkg/cri/config/config.go
 	if r.Major < 2 && c.sandbox != nil {
-		c.SandboxImage = c.sandbox.setting() // 1.x does not fall back from an empty name
+		c.SandboxImage = c.sandbox.setting()
 	}
 	c.Snapshotter = snapshotter.or("overlayfs")
 	c.Root = all.root.or("/var/lib/containerd")
 	c.State = all.state.or("/run/containerd")
 	c.Address = address.or("/run/containerd/containerd.sock")
 
+	c.RootPaths = map[string]string{}
+	for _, name := range []string{"overlayfs", "native"} {
+		table := cmp.Or(plugin("io.containerd.snapshotter.v1."+name), plugin(name)) // version 1 uses the short name
+		if moved := d.text(table, "root_path").text(); moved != "" {
+			c.RootPaths[name] = path.Join("/", moved)
+		}
+	}
+
 	runtime := defaultRuntime(d, runtimes)
 	c.SystemdCgroup = d.isTrue(d.table(runtime, "options"), "SystemdCgroup")
+	// A runtime can have its own snapshotter from 1.7.
+	// https://github.com/containerd/containerd/blob/v1.7.32/pkg/cri/config/config.go
 	if r.AtLeast(1, 7, 0) {
 		c.RuntimeSnapshotter = d.text(runtime, "snapshotter").or("")
+		for _, name := range d.table(runtimes, "runtimes").names() {
+			if own := d.text(runtimes.get("runtimes", name), "snapshotter").text(); own != "" {
+				c.RuntimeSnapshotters = append(c.RuntimeSnapshotters, own)
+			}
+		}
+		c.RuntimeSnapshotters = slices.Compact(slices.Sorted(slices.Values(c.RuntimeSnapshotters)))
 	}
 	for _, ref := range all.disabled {
 		if slices.Contains(criIDs, ref.name) {
@@ -163,6 +190,8 @@ func (c *Config) decode() error {
 
 // defaultRuntime finds the runtime of pods that name none in CRI's "containerd" table.
 func defaultRuntime(d *decoder, containerd *node) *node {
+	// Only 1.x reads the deprecated table default_runtime.
+	// https://github.com/containerd/containerd/blob/v1.7.32/pkg/cri/config/config.go
 	if d.release.Major < 2 {
 		if old := d.table(containerd, "default_runtime"); d.text(old, "runtime_type").text() != "" {
 			return old

@@ -38,6 +38,9 @@ func (d *decoder) expect(n *node, kind tomledit.Kind) *node {
 
 // field finds name in a table. 1.x takes the first of four spellings that is there.
 // 2.x ignores case and decodes every spelling in turn, so that the last one wins.
+// The difference comes from their TOML libraries, go-toml v1 and v2.
+// https://github.com/containerd/containerd/blob/v1.7.32/go.mod
+// https://github.com/containerd/containerd/blob/v2.4.2/go.mod
 func (d *decoder) field(table *node, name string, kind tomledit.Kind) *node {
 	if d.release.Major < 2 {
 		for _, k := range []string{name, strings.ToLower(name), strings.ToUpper(name), strings.ToLower(name[:1]) + name[1:]} {

@@ -81,14 +81,15 @@ func pluginRefs(entries []*node) []pluginRef {
 
 // cannotParse names a quirk and its remedy if r's TOML library rejects it, and returns "" otherwise.
 // 1.x has a lax library, 2.0 to 2.3 hold to TOML 1.0, and 2.4 reads TOML 1.1.
+// https://github.com/containerd/containerd/blob/v1.7.32/go.mod
+// https://github.com/containerd/containerd/blob/v2.2.10/go.mod
+// https://github.com/containerd/containerd/blob/v2.4.2/go.mod
 func (r Release) cannotParse(quirk tomledit.QuirkKind) string {
 	lax := r.Major < 2
 	toml11 := r.AtLeast(2, 4, 0)
 	switch {
 	case quirk == tomledit.ByteOrderMark && !lax:
 		return "a byte order mark: save the file as UTF-8 without one"
-	case quirk == tomledit.NotUTF8 && !lax:
-		return "this character's encoding: save the file as UTF-8"
 	case quirk == tomledit.InlineLineBreak && !lax && !toml11:
 		return "a line break in an inline table: put the table on one line"
 	case quirk == tomledit.InlineTrailingComma && !toml11:

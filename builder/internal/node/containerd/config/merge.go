@@ -18,8 +18,12 @@ const (
 // merge combines files into what the daemon hands to its plugins.
 func merge(files []*file, r Release) (layer, error) {
 	switch {
+	// 2.3 migrates each file before it merges them.
+	// https://github.com/containerd/containerd/commit/0d7fee062
 	case r.AtLeast(2, 3, 0):
 		return migrateThenMerge(files, r)
+	// 2.0 merges the tables of a plugin key by key.
+	// https://github.com/containerd/containerd/commit/a21e379b6
 	case r.AtLeast(2, 0, 0):
 		return mergeThenMigrate(files, r)
 	default:
@@ -60,10 +64,14 @@ func replacePlugins(files []*file, r Release) (layer, error) {
 	if all.version < 2 {
 		return all, nil
 	}
+	// Before 1.6.32 and 1.7.17, ValidateV2 accepted any later version.
+	// https://github.com/containerd/containerd/blob/v1.7.32/services/server/config/config.go
 	if all.version > 2 && r.HasBackport(32, 17) {
 		return all, all.tooNew(r)
 	}
 	isFull := func(id string) bool {
+		// ValidateV2 of 1.7 also requires this prefix.
+		// https://github.com/containerd/containerd/blob/v1.7.32/services/server/config/config.go
 		if r.AtLeast(1, 7, 0) && !strings.HasPrefix(id, "io.containerd.") {
 			return false
 		}
@@ -114,6 +122,8 @@ func migrateThenMerge(files []*file, r Release) (layer, error) {
 		if first == nil || first.version == 0 {
 			first = f
 		}
+		// 2.3.0 began to refuse a newer import, and 2.3.5 took that back.
+		// https://github.com/containerd/containerd/commit/1125b053f
 		if next.version > first.version && !r.AtLeast(2, 3, 5) {
 			return all, next.versionAt.errorf("containerd %s refuses version %d after version %d in %s: give them the same version, or use 2.3.5 or later",
 				r, next.version, first.version, first.name)

@@ -130,6 +130,8 @@ func (c *Config) newSandboxKey() (file string, key []string) {
 	if main.plugins != nil {
 		plugins = main.plugins.key // a second spelling could hide this one
 	}
+	// 1.x replaces the whole table of a plugin in mergeConfig.
+	// https://github.com/containerd/containerd/blob/v1.7.32/services/server/config/config.go
 	if r.Major < 2 {
 		// Only the last CRI table counts, so a new one would wipe it or be wiped.
 		if cri := c.merged.plugins.get(c.criID()); cri != nil {
@@ -137,6 +139,8 @@ func (c *Config) newSandboxKey() (file string, key []string) {
 		}
 		return main.name, slices.Concat(plugins, []string{c.criID(), "sandbox_image"})
 	}
+	// Before 2.3, only the last version among all files decides whether old keys are migrated.
+	// https://github.com/containerd/containerd/commit/0d7fee062
 	migratesMain := r.AtLeast(2, 3, 0) || c.merged.version == 2
 	if main.version == 2 && migratesMain {
 		return main.name, slices.Concat(plugins, []string{criPlugin, "sandbox_image"})

@@ -6,6 +6,8 @@ import "path/filepath"
 func (c *Config) RegistryHostsDirs() []string {
 	release := c.source.release
 	plugin := criImages
+	// In 1.x the registries are part of the one table for all of CRI.
+	// https://github.com/containerd/containerd/blob/v1.7.32/pkg/cri/config/config.go
 	if release.Major < 2 {
 		plugin = c.criID()
 	}

@@ -41,6 +41,8 @@ func (r Release) HasBackport(patch16, patch17 int) bool {
 }
 
 // newestVersion returns the highest config version that r knows.
+// https://github.com/containerd/containerd/blob/v2.2.10/version/version.go
+// https://github.com/containerd/containerd/blob/v2.4.2/version/version.go
 func (r Release) newestVersion() int {
 	switch {
 	case r.AtLeast(2, 3, 0):
@@ -52,6 +54,9 @@ func (r Release) newestVersion() int {
 	}
 }
 
+// defaultSandboxImage returns the image that r uses if its config names none. Each release has it in one of these files:
+// https://github.com/containerd/containerd/blob/v1.7.32/pkg/cri/config/config_unix.go
+// https://github.com/containerd/containerd/blob/v2.4.2/internal/cri/config/config.go
 func (r Release) defaultSandboxImage() string {
 	switch {
 	case r.AtLeast(2, 3, 0):

@@ -135,6 +135,8 @@ func (s source) files() ([]*file, error) {
 func (s source) expand(entry, dir string) ([]string, error) {
 	isGlob := strings.Contains(entry, "*")
 	// Older releases start a relative glob at their working directory, which systemd makes "/".
+	// See resolveImports, from 1.6.29 and 1.7.16:
+	// https://github.com/containerd/containerd/blob/v1.7.32/services/server/config/config.go
 	startsAtRoot := isGlob && !s.release.HasBackport(29, 16)
 	if path.IsAbs(entry) || startsAtRoot {
 		dir = "/"
