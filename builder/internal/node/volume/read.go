@@ -23,7 +23,7 @@ func ReadReceipt(file *os.File, layout Layout) (*receipt.Receipt, error) {
 	if err != nil {
 		return nil, fmt.Errorf("a volume cannot be read from a pipe: %w", err)
 	}
-	d := &disk{file: file, size: size, sectorSize: 512}
+	d := &disk{file: file, size: size, sectorSize: sectorSizeOf(file)}
 	part, err := findFileSystem(d, layout)
 	if err != nil {
 		return nil, err
@@ -39,6 +39,19 @@ func ReadReceipt(file *os.File, layout Layout) (*receipt.Receipt, error) {
 		return nil, err
 	}
 	return receipt.Parse(receiptName, text)
+}
+
+// sectorSizeOf returns the sector size that a disk's partition table was written for, which an image file does not record.
+// The table's header is in the second sector. A disk with no table can be read with the smallest size.
+func sectorSizeOf(file *os.File) int {
+	const smallest, largest, signature = 512, 64 << 10, "EFI PART"
+	for size := smallest; size <= largest; size *= 2 {
+		found := make([]byte, len(signature))
+		if _, err := file.ReadAt(found, int64(size)); err == nil && string(found) == signature {
+			return size
+		}
+	}
+	return smallest
 }
 
 func readReceiptFile(name string) ([]byte, error) {
