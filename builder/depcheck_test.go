@@ -41,7 +41,7 @@ func TestImportsStayOnTheirSide(t *testing.T) {
 			name:      "the guard's program, which starts with containerd,",
 			packages:  []string{"./internal/cmd/prebake-guard"},
 			needed:    "containerd/v2/client",
-			forbidden: `/builder(/internal/(fetch|trust|inventory).*)?$|aws-sdk-go|go-containerregistry|sigstore|notaryproject|cyclonedx|cobra`,
+			forbidden: `/builder(/internal/(fetch|trust|inventory).*)?$|aws-sdk-go|go-containerregistry|sigstore|notaryproject|cyclonedx|cobra|prometheus`,
 		},
 		{
 			name:      "fetch",
