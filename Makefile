@@ -19,17 +19,24 @@ SETS ?= Large|Many|Guard|Names|ColdDisk|Tenfold
 ROUNDS ?= 5
 ONLY ?=
 
+# The seed that testnode.CommitSeed gives the tests.
+SAMPLE = 0x$$( (git rev-parse HEAD 2>/dev/null || echo 1) | cut -c1-8)
+
 .DEFAULT_GOAL := build
-.PHONY: help test test-race test-versions test-cluster test-vm test-damage test-power lint bench
+.PHONY: help test test-unit test-race test-versions test-cluster test-vm test-damage test-power lint bench
 
 help: ## List the targets
 	@sed -n 's/^\([a-z-]*\):.*## \(.*\)/\1|\2/p' $(MAKEFILE_LIST) | awk -F'|' '{ printf "%-13s %s\n", $$1, $$2 }'
 
 test: ## Run the unit tests and, as root, the end-to-end tests
 	@if [ "$$(id -u)" = 0 ] && [ "$$(uname)" = Linux ]; then test/tools/get all >/dev/null || [ "$$CI" != true ]; fi
+	@echo "The damages, power cuts and generated layers of this commit come from the seed $(SAMPLE)."
 	$(GO_TEST) -count=1 -p=2 -parallel=3 -timeout=60m ./...
 	@if [ "$$(id -u)" != 0 ] || [ "$$(uname)" != Linux ]; then \
 		echo "Left out: the end-to-end tier, which boots nodes with real containerd, Packer and kubelet. It needs root on Linux: sudo env PATH=\"\$$PATH\" make test"; fi
+
+test-unit: ## Run the unit tests, which need no root, no tool and no network
+	$(GO_TEST) -short ./builder/... ./cmd/... ./packer/...
 
 test-race: ## Run the unit tests, and the end-to-end tests in which things happen at once, with Go's race detector (needs root and gcc)
 	$(GO_RACE) -skip='^$(SERIAL)$$' ./builder/... ./cmd/internal/cli ./packer/...

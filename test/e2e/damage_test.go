@@ -3,14 +3,17 @@
 package e2e_test
 
 import (
+	"archive/tar"
 	"fmt"
 	"math/rand/v2"
+	"os"
 	"slices"
 	"strings"
 	"sync/atomic"
 	"testing"
 
 	v1 "github.com/google/go-containerregistry/pkg/v1"
+	"github.com/google/go-containerregistry/pkg/v1/mutate"
 
 	"github.com/packerpluginprebake/packer-plugin-prebake/test/testnode"
 )
@@ -24,7 +27,7 @@ func TestDamage(t *testing.T) {
 	matrix := damageMatrix()
 	ways := []way{withPrebake, asAL2023}
 	if !*full {
-		matrix = sampleDamage(matrix)
+		matrix = sampleDamage(sampler(t, 0), matrix)
 		ways = []way{withPrebake}
 	}
 	for _, way := range ways {
@@ -97,6 +100,10 @@ const (
 	// older puts back, for a part of the whole store, a copy from just before the image was baked;
 	// for a part of an image, that of the image's previous release.
 	older harm = "older"
+	// ownersLost is a copy with cp -r. xattrsLost is a copy such as rsync -a makes, which keeps owners, modes and times,
+	// and loses extended attributes, opaque folders and hard links.
+	ownersLost harm = "owners-lost"
+	xattrsLost harm = "xattrs-lost"
 )
 
 type subject string
@@ -133,6 +140,12 @@ func allDamage() []damage {
 			all = append(all, damage{part, harm, ofPause}, damage{part, harm, ofApp})
 		}
 	}
+	for _, harm := range []harm{ownersLost, xattrsLost} {
+		all = append(all, damage{snapshotterFolder, harm, ""})
+		for _, part := range []part{snapshotFolder, snapshotFile} {
+			all = append(all, damage{part, harm, ofPause}, damage{part, harm, ofApp})
+		}
+	}
 	return all
 }
 
@@ -154,15 +167,15 @@ func damageMatrix() []damageGroup {
 }
 
 // sampleDamage deals a few cases to each group, none of them twice.
-func sampleDamage(matrix []damageGroup) []damageGroup {
+func sampleDamage(random *rand.Rand, matrix []damageGroup) []damageGroup {
 	const perGroup = 3
 	deck := allDamage()
-	rand.New(rand.NewPCG(*seed, 0)).Shuffle(len(deck), func(i, j int) { deck[i], deck[j] = deck[j], deck[i] })
-	sample := slices.Clone(matrix)
-	for i := range sample {
-		sample[i].cases = deck[i*perGroup:][:perGroup]
+	random.Shuffle(len(deck), func(i, j int) { deck[i], deck[j] = deck[j], deck[i] })
+	dealt := slices.Clone(matrix)
+	for i := range dealt {
+		dealt[i].cases = deck[i*perGroup:][:perGroup]
 	}
-	return sample
+	return dealt
 }
 
 func (g damageGroup) run(t *testing.T, way way, count *tally) {
@@ -196,6 +209,8 @@ type bakedNode struct {
 	// bakedImages must all start. pulledImages are someone else's, and must keep their names.
 	bakedImages, pulledImages []string
 	pulledInto                string // a namespace
+	// trees describes the files of pause and of the application, with all their attributes.
+	trees string
 }
 
 const storeRoot = "/var/lib/containerd"
@@ -211,16 +226,16 @@ const collectAChildOfEachLayer = "for layer in $(" + ctr + "snapshots ls | awk '
 
 func bakeForDamage(t *testing.T, g damageGroup, way way) *bakedNode {
 	r := newLeanRig(t, testnode.Options{Containerd: g.version})
-	top := testnode.Layer(t, testnode.File("top", "of the application"))
+	top := testnode.Layer(t, testnode.File("top", "of the application"), opaqueFolder("etc"))
 	b := &bakedNode{
 		way: way,
 		previous: map[subject]release{
-			ofPause: r.publish("pause:1", "pause 1", programLayer(t, "pause 1")),
-			ofApp:   r.publish("app:1", "app 1", programLayer(t, "app 1"), top),
+			ofPause: r.publishOwned("pause:1", "pause 1"),
+			ofApp:   r.publishOwned("app:1", "app 1", top),
 		},
 		current: map[subject]release{
-			ofPause: r.publish("pause:2", "pause 2", programLayer(t, "pause 2")),
-			ofApp:   r.publish("app:2", "app 2", programLayer(t, "app 2"), top),
+			ofPause: r.publishOwned("pause:2", "pause 2"),
+			ofApp:   r.publishOwned("app:2", "app 2", top),
 		},
 		pulledInto: "k8s.io",
 	}
@@ -258,6 +273,7 @@ func bakeForDamage(t *testing.T, g damageGroup, way way) *bakedNode {
 		r.Must("ctr -n " + b.pulledInto + " images pull --plain-http " + image)
 	}
 	r.Must(collectAChildOfEachLayer)
+	b.trees = b.describeTrees(r)
 	r.Shutdown()
 	b.clean = r.clone(t)
 
@@ -268,6 +284,27 @@ func bakeForDamage(t *testing.T, g damageGroup, way way) *bakedNode {
 	r.PowerCut()
 	b.unclean = r
 	return b
+}
+
+func (b *bakedNode) describeTrees(r *rig) string {
+	script := describeTree
+	for _, s := range []subject{ofPause, ofApp} {
+		script += "describe k8s.io overlayfs " + topSnapshot(r.t, b.current[s].image) + "\n"
+	}
+	return r.Must(script)
+}
+
+// publishOwned pushes a release that runs as an ordinary user, who alone may run its program.
+// Its first layer has that program, with an extended attribute and a second name.
+func (r *rig) publishOwned(repoTag, stamp string, upper ...v1.Layer) release {
+	program := testnode.File("pause", string(value[[]byte](r.t)(os.ReadFile(testnode.Build(r.t, "./test/testnode/pause"))))+stamp)
+	program.Uid, program.Mode, program.Format = 1000, 0o700, tar.FormatPAX
+	program.PAXRecords = map[string]string{"SCHILY.xattr.user.stamp": stamp}
+	link := testnode.Entry{Header: tar.Header{Typeflag: tar.TypeLink, Name: "linked", Linkname: "pause", Uid: 1000, Mode: 0o700}}
+	first := testnode.Layer(r.t, program, link, testnode.File("variant", stamp), testnode.File("etc/hidden-above", ""))
+	image := testnode.Image(r.t, append([]v1.Layer{first}, upper...)...)
+	image = value[v1.Image](r.t)(mutate.Config(image, v1.Config{Entrypoint: []string{"/pause"}, User: "1000:1000"}))
+	return r.publishImage(repoTag, stamp, image)
 }
 
 // publishRelatives pushes a release's twin and its child, and returns their names.
@@ -291,10 +328,12 @@ func (b *bakedNode) survives(t *testing.T, d damage) bool {
 	if b.way == asAL2023 {
 		r.Boot()
 		err := r.RunPod(b.bakedImages...)
-		t.Logf("survives: %v", err == nil)
-		return err == nil
+		survives := err == nil && (d.harm != xattrsLost || b.describeTrees(r) == b.trees)
+		t.Logf("survives: %v", survives)
+		return survives
 	}
 	r.bootAndRecover(b.bakedImages...)
+	r.equal("the images' files", b.describeTrees(r), b.trees)
 	if d.part != metaDB {
 		r.contains(r.Must("ctr -n "+b.pulledInto+" images ls -q"), b.pulledImages...)
 	}
@@ -310,9 +349,11 @@ func (b *bakedNode) script(t *testing.T, d damage) string {
 		olderCopy = b.previous[d.subject].paths(t, d.part)
 	}
 	replace := map[harm]string{
-		deleted: `rm -r "$path"`,
-		emptied: `if [ -d "$path" ]; then find "$path" -mindepth 1 -delete; else cp -a --attributes-only "$path" "$path~"; mv "$path~" "$path"; fi`,
-		older:   `rm -r "$path"; cp -a "$older" "$path"`,
+		deleted:    `rm -r "$path"`,
+		emptied:    `if [ -d "$path" ]; then find "$path" -mindepth 1 -delete; else cp -a --attributes-only "$path" "$path~"; mv "$path~" "$path"; fi`,
+		older:      `rm -r "$path"; cp -a "$older" "$path"`,
+		ownersLost: `cp -r "$path" "$path~"; rm -r "$path"; mv "$path~" "$path"`,
+		xattrsLost: `cp -r --preserve=mode,ownership,timestamps "$path" "$path~"; rm -r "$path"; mv "$path~" "$path"`,
 	}
 	script := "for path in " + target + "; do " + replace[d.harm] + "; done"
 	if d.harm == older {
@@ -344,4 +385,8 @@ func (r release) paths(t *testing.T, p part) string {
 	default:
 		return snapshot("/fs/pause")
 	}
+}
+
+func opaqueFolder(name string) testnode.Entry {
+	return testnode.Entry{Header: tar.Header{Typeflag: tar.TypeReg, Name: name + "/.wh..wh..opq"}}
 }

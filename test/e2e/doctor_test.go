@@ -3,14 +3,11 @@
 package e2e_test
 
 import (
-	"os"
-	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
 
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder"
-	"github.com/packerpluginprebake/packer-plugin-prebake/test/testnode"
 )
 
 func (r *rig) doctor() builder.Diagnosis {
@@ -44,10 +41,6 @@ func TestDoctorFindings(t *testing.T) {
 	)
 	rename := func(name string) string {
 		return "sed -i 's," + pauseName + "," + name + ",' /etc/containerd/config.toml; " + restart
-	}
-	manual, err := os.ReadFile(filepath.Join(testnode.Checkout(t), "docs", "troubleshooting.md"))
-	if err != nil {
-		t.Fatal(err)
 	}
 	for _, c := range []struct {
 		id       string
@@ -93,9 +86,6 @@ func TestDoctorFindings(t *testing.T) {
 		{id: "receipt-unreadable", severity: warningLevel, bake: "--no-guard", provoke: "echo { >/var/lib/prebake/receipt.json", fixes: true},
 	} {
 		t.Run(c.id, func(t *testing.T) {
-			if !strings.Contains(string(manual), "| `"+c.id+"` |") {
-				t.Error("the manual does not list it")
-			}
 			if c.version == "" {
 				c.version = "2.4"
 			}

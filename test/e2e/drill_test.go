@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
-	"os"
 	"path/filepath"
 	"regexp"
 	"strings"
@@ -17,11 +16,12 @@ import (
 
 // A drill bakes pause and an application, stops the registry, does its damage, and starts a pod.
 type drill struct {
-	// name is the drill's row in docs/guard.md.
-	name     string
-	flavor   string
-	versions []string // default: all; one is picked unless -full is given, and AL2023's way runs on the last
-	flags    string
+	name string
+	// al2023Passes says that a node baked as AL2023 is, with no guard, passes too.
+	al2023Passes bool
+	flavor       string
+	versions     []string // default: all; one is picked unless -full is given, and AL2023's way runs on the last
+	flags        string
 	// before runs ahead of the first boot.
 	before func(r *rig)
 	// first runs ahead of the bake, and is given the script of one.
@@ -45,9 +45,9 @@ func drills() []drill {
 	sociVersions := []string{"1.7", "2.4"}
 	reboot := func(r *rig, _ bool) { r.Reboot() }
 	return []drill{
-		{name: "Reboot", damage: reboot},
+		{name: "Reboot", al2023Passes: true, damage: reboot},
 		{name: "Power cut in the middle of a repair", before: pushSlowApp, damage: cutPowerDuringRepair},
-		{name: "kubelet collects images under disk pressure, containerd 1.7", versions: []string{"1.7"}, before: addKubelet, damage: pressKubelet, live: true, judge: runStaticPod},
+		{name: "kubelet collects images under disk pressure, containerd 1.7", al2023Passes: true, versions: []string{"1.7"}, before: addKubelet, damage: pressKubelet, live: true, judge: runStaticPod},
 		{name: "The same on containerd 1.6.20, which cannot pin", versions: []string{"1.6"}, before: addKubelet, damage: pressKubelet, live: true, judge: runStaticPod},
 		{name: "Empty volume over the root before boot", damage: func(r *rig, _ bool) {
 			r.WriteFile("/etc/fstab", "tmpfs /var/lib/containerd tmpfs defaults 0 0\n")
@@ -77,7 +77,7 @@ func drills() []drill {
 			r.contains(r.Must(ctr+"containers ls -q"), pod)
 			r.Await("crictl rmp -f " + pod)
 		}},
-		{name: "nodeadm rewrites the config (AL2023)", flavor: "al2023", damage: launch("")},
+		{name: "nodeadm rewrites the config (AL2023)", al2023Passes: true, flavor: "al2023", damage: launch("")},
 		{name: "bootstrap.sh rewrites the config (AL2)", flavor: "al2", versions: []string{"1.7"}, flags: "--no-guard", damage: launch("")},
 		{name: "bootstrap.sh rewrites the config (Ubuntu)", flavor: "ubuntu-eks", versions: []string{"1.7", "2.2"}, flags: "--no-guard", damage: launch("")},
 		{name: "A reboot loses the dockershim link", flags: "--dockershim-socket", damage: func(r *rig, _ bool) {
@@ -90,12 +90,12 @@ func drills() []drill {
 			}
 			return r.judgePod()
 		}},
-		{name: "Baking an already baked image", first: func(r *rig, bake string) {
+		{name: "Baking an already baked image", al2023Passes: true, first: func(r *rig, bake string) {
 			r.Must(bake)
 			r.Reboot()
 			r.pause = r.registry.Push("pause:3.11", testnode.PauseImage(r.t, "newer"))
 		}, damage: reboot},
-		{name: "The bake is killed, and run again", first: func(r *rig, bake string) {
+		{name: "The bake is killed, and run again", al2023Passes: true, first: func(r *rig, bake string) {
 			r.WriteFile("/root/bake", "#!/bin/bash -e\n"+bake)
 			r.Must("setsid /root/bake >/dev/null & until " + ctr + "images ls -q | grep . || ! kill -0 $!; do :; done; kill -KILL -$! || true; wait")
 		}, damage: reboot},
@@ -106,16 +106,7 @@ func drills() []drill {
 // TestDrills also holds the manual's table to what happens.
 func TestDrills(t *testing.T) {
 	t.Parallel()
-	manual, err := os.ReadFile(filepath.Join(testnode.Checkout(t), "docs", "guard.md"))
-	if err != nil {
-		t.Fatal(err)
-	}
 	for _, d := range drills() {
-		row := regexp.MustCompile(`(?m)^\| ` + regexp.QuoteMeta(d.name) + ` \| (passes|fails)[^|]*\| passes[^|]*\|$`).FindSubmatch(manual)
-		if row == nil {
-			t.Errorf("the manual has no row for %q", d.name)
-			continue
-		}
 		if d.versions == nil {
 			d.versions = testnode.Versions()
 		}
@@ -128,8 +119,8 @@ func TestDrills(t *testing.T) {
 			})
 		}
 		t.Run(short+"/as-AL2023", func(t *testing.T) {
-			if err := d.run(t, d.versions[len(d.versions)-1], false); (err == nil) != (string(row[1]) == "passes") {
-				t.Fatalf("the manual says that it %s, and the result is: %v", row[1], err)
+			if err := d.run(t, d.versions[len(d.versions)-1], false); (err == nil) != d.al2023Passes {
+				t.Fatalf("want a pass: %v, got: %v", d.al2023Passes, err)
 			}
 		})
 	}

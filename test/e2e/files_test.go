@@ -36,7 +36,9 @@ func TestTheGuardMendsFilesThatGoUnderARunningContainerd(t *testing.T) {
 			"rm -r " + snapshotter,
 		} {
 			t.Log(damage)
-			r.Must(damage)
+			// Both are paused, so that no passing snapshot comes or goes while the shell lists and deletes the folders.
+			const both = " $(systemctl show -P MainPID containerd) $(systemctl show -P MainPID prebake-guard)"
+			r.Must("pids=\"" + both + "\"; kill -STOP $pids; " + damage + "; kill -CONT $pids")
 			r.Await("prebake doctor")
 			r.mustRunPod(r.app)
 		}

@@ -62,7 +62,7 @@ func TestPowerCuts(t *testing.T) {
 	versions := []string{"1.7", "2.4"}
 	for j, job := range jobs() {
 		for v, version := range versions {
-			random := rand.New(rand.NewPCG(*seed, uint64(j*len(versions)+v)))
+			random := sampler(t, uint64(j*len(versions)+v))
 			moments := []float64{random.Float64()}
 			if *full {
 				moments = spreadMoments(random, 10)

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"flag"
 	"fmt"
+	"math/rand/v2"
 	"os"
 	"runtime"
 	"strings"
@@ -23,9 +24,17 @@ import (
 
 var (
 	full     = flag.Bool("full", false, "run every case of TestDamage and TestPowerCuts, and each test on every containerd, not a sample")
-	seed     = flag.Uint64("seed", 1, "picks the samples of cases and of versions, and the moments of TestPowerCuts")
+	seed     = flag.Uint64("seed", 1, "picks the versions of containerd that each test runs on")
+	sample   = flag.Uint64("sample", testnode.CommitSeed(), "picks the cases of TestDamage, the moments of TestPowerCuts and generated layers; the default comes from the commit")
 	patience = flag.Duration("patience", 2*time.Minute, "how long a node may take to recover")
 )
+
+// sampler returns random numbers that depend on the commit, and logs how to get the same ones again.
+func sampler(t *testing.T, stream uint64) *rand.Rand {
+	t.Helper()
+	t.Logf("to repeat this sample, pass -sample=%#x", *sample)
+	return rand.New(rand.NewPCG(*sample, stream))
+}
 
 // A release is an image as a public registry has it, with an index on top.
 type release struct {
@@ -46,7 +55,11 @@ func programLayer(t *testing.T, stamp string) v1.Layer {
 // publish pushes a release, and has every pod that runs it check its files.
 func (r *rig) publish(repoTag, stamp string, layers ...v1.Layer) release {
 	r.t.Helper()
-	image := testnode.Image(r.t, layers...)
+	return r.publishImage(repoTag, stamp, testnode.Image(r.t, layers...))
+}
+
+func (r *rig) publishImage(repoTag, stamp string, image v1.Image) release {
+	r.t.Helper()
 	platform := &v1.Platform{OS: "linux", Architecture: runtime.GOARCH}
 	index := mutate.AppendManifests(empty.Index, mutate.IndexAddendum{Add: image, Descriptor: v1.Descriptor{Platform: platform}})
 	ref := r.registry.Push(repoTag, index)

@@ -90,23 +90,26 @@ const describeTree = `describe() {
 		tar --xattrs --xattrs-include='*' --sort=name -cf - . | grep -a -o 'SCHILY.xattr.*' | tr -d '\0' | cat -v
 	)
 	umount /mnt/tree
+	ctr -n "$1" snapshots --snapshotter "$2" rm "look-$3" 2>/dev/null || true
 }
 `
+
+// topSnapshot returns containerd's name for the snapshot that an image's containers start from.
+func topSnapshot(t *testing.T, image v1.Image) string {
+	var ids []digest.Digest
+	for _, id := range value[*v1.ConfigFile](t)(image.ConfigFile()).RootFS.DiffIDs {
+		ids = append(ids, digest.Digest(id.String()))
+	}
+	return identity.ChainID(ids).String()
+}
 
 func TestTreesAreThoseThatCtrUnpacks(t *testing.T) {
 	onEach(t, func(t *testing.T, r *rig) {
 		top := map[string]string{} // each image's top snapshot
 		push := func(name string, layers ...v1.Layer) string {
-			var ids []digest.Digest
-			for _, layer := range layers {
-				id, err := layer.DiffID()
-				if err != nil {
-					t.Fatal(err)
-				}
-				ids = append(ids, digest.Digest(id.String()))
-			}
-			ref := r.registry.Push(name, testnode.Image(t, layers...))
-			top[ref] = identity.ChainID(ids).String()
+			image := testnode.Image(t, layers...)
+			ref := r.registry.Push(name, image)
+			top[ref] = topSnapshot(t, image)
 			return ref
 		}
 		image := push("awkward:1", awkwardLayers(t)...)
@@ -129,6 +132,7 @@ func TestTreesAreThoseThatCtrUnpacks(t *testing.T) {
 			}
 			want := r.Must(describeTree + "describe judge " + snapshotter + " " + top[image])
 			r.equal(fmt.Sprint(c), r.Must(describeTree+"describe k8s.io "+snapshotter+" "+top[image]), want)
+			r.Must(prebake + " doctor --deep")
 			r.contains(want, "./owned 2750 1234:5678", "./escaped-by-name", "./escaped-by-link", "security.capability", "./loop 7:12c", "./opaque/new")
 		}
 		r.equal("outside the snapshots", r.Must("find / /var/lib -xdev -name 'escaped-*' -not -path '*/snapshots/[0-9]*/*' 2>/dev/null || true"), "")

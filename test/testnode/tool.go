@@ -17,6 +17,7 @@ import (
 	"strings"
 	"sync"
 	"syscall"
+	"testing"
 
 	"github.com/packerpluginprebake/packer-plugin-prebake/internal/guardzip"
 	"github.com/packerpluginprebake/packer-plugin-prebake/internal/version"
@@ -45,9 +46,12 @@ func unavailable(t TB, why string) {
 	t.Skipf("%s", why)
 }
 
-// RequireRoot ends a test that does not run as root.
+// RequireRoot ends a test that does not run as root. With -short, as in `make test-unit`, it skips the test for root too.
 func RequireRoot(t TB) {
 	t.Helper()
+	if testing.Testing() && testing.Short() {
+		t.Skipf("this test needs root, which -short leaves out")
+	}
 	if os.Geteuid() != 0 {
 		unavailable(t, "this test boots a node, which needs root")
 	}

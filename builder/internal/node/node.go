@@ -289,7 +289,7 @@ func (n *Node) SeesLabelChanges() bool {
 // Store returns containerd's store as it lies on the disk.
 func (n *Node) Store() store.Stopped {
 	dataRoot, _ := n.Root.Path(n.DataRoot) // a path that cannot be resolved holds no store
-	return store.Stopped{Files: fsck.Files{Root: n.Root, DataRoot: dataRoot}}
+	return store.Stopped{Files: fsck.Files{Root: n.Root, DataRoot: dataRoot, RootPaths: n.Config.RootPaths}}
 }
 
 // Connect returns a client of the running containerd, or else of a private one on the same store.

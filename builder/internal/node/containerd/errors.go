@@ -3,10 +3,8 @@
 package containerd
 
 import (
-	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"strings"
 
 	"github.com/containerd/errdefs"
@@ -39,24 +37,6 @@ func IgnoreNotFound(err error) error {
 		return nil
 	}
 	return err
-}
-
-// PluginErrors returns the daemon's reasons for not loading the plugins whose type or ID is or contains
-// each of words, ready to append to an error.
-func (c *Conn) PluginErrors(ctx context.Context, words ...string) string {
-	list, err := c.API.IntrospectionService().Plugins(ctx)
-	if err != nil {
-		return ""
-	}
-	var reasons strings.Builder
-	for _, p := range list.Plugins {
-		name := p.Type + "." + p.ID
-		lacks := func(word string) bool { return !strings.Contains(name, word) }
-		if p.InitErr != nil && !slices.ContainsFunc(words, lacks) {
-			fmt.Fprintf(&reasons, "; containerd says of %s: %s", name, p.InitErr.Message)
-		}
-	}
-	return reasons.String()
 }
 
 // Explain adds a private daemon's last words to an error that its death caused.

@@ -27,11 +27,6 @@ const (
 	SnapshotterPlugin = "io.containerd.snapshotter.v1"
 )
 
-// SnapshotterHome returns the folder that a snapshotter uses when its config sets no root_path.
-func SnapshotterHome(dataRoot, snapshotter string) string {
-	return filepath.Join(dataRoot, SnapshotterPlugin+"."+snapshotter)
-}
-
 // ContentDir returns the files of the content store under a containerd root.
 func ContentDir(root string) bundle.Dir {
 	return bundle.Dir(filepath.Join(root, "io.containerd.content.v1.content"))

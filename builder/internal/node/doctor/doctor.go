@@ -168,6 +168,7 @@ func (d *doctor) checkCRI(ctx context.Context) bool {
 	if !d.Node.ServesCRI() {
 		return false
 	}
+	_ = d.Store.CheckSnapshotter(ctx, d.Node.Snapshotter()) // it clears a folder that a power cut left
 	err := d.CRI.Await(ctx)
 	if err != nil {
 		d.find("cri-unavailable", Error, restart, "%v", err)

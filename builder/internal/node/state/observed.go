@@ -13,17 +13,17 @@ import (
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/image"
 )
 
-// Depth says how closely an image's files are looked at.
+// Depth says how closely an image's files are checked.
 type Depth int
 
 const (
-	// Ordinary hashes the indexes, manifest and config. It looks that each layer's file has its size, and that each
-	// snapshot's folder holds as many files and bytes as when it was unpacked. Past a budget of files, it looks
-	// only that a folder is not empty.
+	// Ordinary hashes the indexes, manifest and config. It checks that each layer's file has its size, and that each
+	// snapshot's files still have the attributes that they were unpacked with. Past a budget of files, it checks
+	// only that a snapshot's folder is not empty and is not a copy.
 	Ordinary Depth = iota
 	// Counted is Ordinary with no budget.
 	Counted
-	// Deep also hashes each layer, and compares each unpacked file with its layer.
+	// Deep also hashes each layer, and compares each snapshot with what containerd's extractor makes of its layer.
 	Deep
 )
 
@@ -45,6 +45,8 @@ type Query struct {
 	Vet bool
 	// IdentifyAll works out the ID of every record, and not just of those that bear on Images.
 	IdentifyAll bool
+	// Containers fills in [Observed.UsedByContainers]. It implies IdentifyAll.
+	Containers bool
 	// CRIPatience is how long CRI may lag behind the records. With none, CRI is not asked.
 	CRIPatience time.Duration
 }
@@ -69,11 +71,13 @@ type Observed struct {
 	Snapshots   map[string]Snapshot
 	// Holds maps an image's ID to the snapshot that its config keeps from garbage collection.
 	Holds map[digest.Digest]string
+	// UsedByContainers has the ID of each image that a container was made from, if the query asked for that.
+	UsedByContainers map[digest.Digest]bool
 
 	// CRI maps each name that CRI knows to its image's ID. It is nil if CRI was not asked, or failed with CRIError.
 	CRI      map[string]digest.Digest
 	CRIError error
-	// Unseen, if set, says why no file could be looked at.
+	// Unseen, if set, says why some or all files could not be checked.
 	Unseen error
 }
 
@@ -85,6 +89,8 @@ func NewObserved(snapshotter string) *Observed {
 		Blobs:       map[digest.Digest]Condition{},
 		Snapshots:   map[string]Snapshot{},
 		Holds:       map[digest.Digest]string{},
+
+		UsedByContainers: map[digest.Digest]bool{},
 	}
 }
 
@@ -187,4 +193,12 @@ const Namespace = "k8s.io"
 // HostPlatform is the platform whose images run on this machine.
 func HostPlatform() ocispec.Platform {
 	return platforms.Normalize(ocispec.Platform{OS: "linux", Architecture: runtime.GOARCH, Variant: platforms.DefaultSpec().Variant})
+}
+
+// RuntimeFault is one of CRI's conditions that does not hold.
+type RuntimeFault struct {
+	// Condition is CRI's name for it, such as "NetworkReady".
+	Condition, Message string
+	// Unconfigured means that the network is not ready only because no CNI config has been written yet.
+	Unconfigured bool
 }

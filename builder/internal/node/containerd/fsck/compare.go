@@ -3,152 +3,130 @@
 package fsck
 
 import (
-	"archive/tar"
-	"bytes"
+	"cmp"
 	"context"
 	"errors"
-	"io"
 	"io/fs"
-	"maps"
 	"os"
 	"path"
-	"slices"
+	"path/filepath"
 	"strings"
-	"syscall"
 
-	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
+	"github.com/containerd/continuity/sysx"
+	"golang.org/x/sys/unix"
 
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/bundle"
-	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/containerd/layer"
-	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/rootfs"
 )
 
-const (
-	whiteoutPrefix = ".wh."
-	opaqueWhiteout = ".wh..wh..opq"
-)
+// mostWrongPaths is how many differences a comparison lists before it stops.
+const mostWrongPaths = 100
 
-// wrongFiles returns the paths that a folder should hold after layers were unpacked into it, and does not.
-func wrongFiles(ctx context.Context, blobs bundle.Blobs, layers []ocispec.Descriptor, folder string) ([]string, error) {
-	c := comparison{folder: rootfs.Root(folder), wrong: map[string]int{}, parents: map[string]bool{}}
-	for position, blob := range layers {
-		c.position = position
-		if err := layer.EachEntry(ctx, blobs, blob, c.add); err != nil {
-			return nil, err
-		}
-	}
-	return slices.Sorted(maps.Keys(c.wrong)), nil
-}
-
-// comparison holds entries to a folder as they stream by. An entry that differs is wrong only until
-// a later one replaces or hides it.
+// comparison finds the differences between a snapshot's files and what containerd's extractor makes of its layers.
 type comparison struct {
-	folder   rootfs.Root
-	position int
-	// wrong has the position of the layer that each path comes from.
-	wrong map[string]int
-	// parents has every folder above a wrong path.
-	parents map[string]bool
+	// folder has the snapshot's files.
+	folder string
+	// ownFileSystem means that folder is a mounted file system, such as erofs or a block device. Its maker may add
+	// lost+found, and choose the attributes of folders that a layer only implies.
+	ownFileSystem bool
 }
 
-func (c *comparison) add(header *tar.Header, contents io.Reader) error {
-	name := path.Join("/", header.Name)
-	dir, base := path.Split(name)
-	if base == opaqueWhiteout {
-		c.forgiveInside(path.Clean(dir), c.position)
-		return nil
-	}
-	hidden, isWhiteout := strings.CutPrefix(base, whiteoutPrefix)
-	name = path.Join(dir, hidden)
-	delete(c.wrong, name)
-	if isWhiteout || header.Typeflag != tar.TypeDir {
-		c.forgiveInside(name, c.position+1)
-	}
-	if isWhiteout {
-		return nil
-	}
-	same, err := c.matches(name, header, contents)
-	if err != nil || same {
-		return err
-	}
-	c.wrong[name] = c.position
-	for parent := path.Dir(name); !c.parents[parent]; parent = path.Dir(parent) {
-		c.parents[parent] = true
-	}
-	return nil
-}
-
-// forgiveInside forgets the wrong paths in a folder that come from layers below a position.
-func (c *comparison) forgiveInside(dir string, below int) {
-	if !c.parents[dir] {
-		return
-	}
-	prefix := strings.TrimSuffix(dir, "/") + "/"
-	maps.DeleteFunc(c.wrong, func(name string, position int) bool {
-		return position < below && strings.HasPrefix(name, prefix)
+// wrongPaths returns the paths that are missing, extra or different. It returns an error if it could not compare,
+// for example because a layer cannot be read.
+func (c comparison) wrongPaths(ctx context.Context, blobs bundle.Blobs, r recipe) ([]string, error) {
+	var wrong []string
+	err := withOutline(ctx, blobs, r, c.folder, func(outline string) error {
+		return filepath.WalkDir(outline, func(outlined string, found fs.DirEntry, err error) error {
+			if err := cmp.Or(err, ctx.Err()); err != nil {
+				return err
+			}
+			if len(wrong) >= mostWrongPaths {
+				return fs.SkipAll
+			}
+			name := path.Join("/", strings.TrimPrefix(outlined, outline))
+			same, err := c.isSame(name, outlined)
+			if err != nil {
+				return err
+			}
+			if !same {
+				wrong = append(wrong, name)
+			}
+			if !found.IsDir() {
+				return nil
+			}
+			if !same { // what lies in a damaged folder adds nothing to the verdict
+				return fs.SkipDir
+			}
+			extra, err := c.extraPaths(name, outlined)
+			wrong = append(wrong, extra...)
+			return err
+		})
 	})
+	return wrong, err
 }
 
-// matches returns an error only if the layer cannot be read. A file that cannot be read does not match.
-func (c *comparison) matches(name string, header *tar.Header, contents io.Reader) (bool, error) {
-	file, err := c.folder.LinkPath(name)
+// unreadableError means that the disk failed to read one of a snapshot's files.
+type unreadableError struct{ error }
+
+// isSame compares one path of the snapshot with the same path of its outline.
+func (c comparison) isSame(name, outlined string) (bool, error) {
+	want, wantContent, err := readOutlined(outlined)
 	if err != nil {
-		return false, nil //nolint:nilerr // see above
+		return false, err
 	}
-	info, err := os.Lstat(file)
-	exists := err == nil
-	switch header.Typeflag {
-	case tar.TypeDir:
-		// containerd gives the top folder a mode of its own.
-		return exists && info.IsDir() && (name == "/" || !hasLostAccess(info, header)), nil
-	case tar.TypeSymlink:
-		target, _ := os.Readlink(file)
-		return target == header.Linkname, nil
-	case tar.TypeLink, tar.TypeFifo:
-		return exists, nil
-	case tar.TypeReg:
-		if !exists || !info.Mode().IsRegular() || info.Size() != header.Size {
-			return false, nil
-		}
-		if hasLostAccess(info, header) {
-			return false, nil
-		}
-		return Holds(file, contents)
+	var content string
+	have, err := readEntry(c.folder+name, belongsToImage)
+	if err == nil && have.isRegular() {
+		content, err = hashFile(c.folder + name)
 	}
-	return true, nil // devices are left out in a user namespace, and the rest are not files
+	if err != nil && !isGone(err) {
+		return false, unreadableError{err}
+	}
+	return err == nil && content == wantContent && c.matches(name, have, want), nil
 }
 
-// hasLostAccess reports whether someone can no longer read or run what the layer lets them.
-func hasLostAccess(info fs.FileInfo, header *tar.Header) bool {
-	const readOrRun, run = 0o555, 0o111
-	want := fs.FileMode(header.Mode) & readOrRun
-	if info.Mode().IsRegular() && info.Sys().(*syscall.Stat_t).Nlink > 1 { // its last link has set the mode
-		return want&run != 0 && info.Mode()&run == 0
+// matches compares everything but content. Times are left out, because file systems round and limit them differently.
+func (c comparison) matches(name string, have, want entry) bool {
+	if want.isFolder() && c.ownFileSystem {
+		return have.isFolder()
 	}
-	return want&^info.Mode() != 0
+	if have.inode != want.inode || have.links < want.links {
+		return false
+	}
+	for xattr, value := range want.xattrs {
+		if got, found := have.xattrs[xattr]; (!found || got != value) && canHold(c.folder+name, xattr) {
+			return false
+		}
+	}
+	for xattr := range have.xattrs {
+		// A file can inherit an ACL from the folders above the store. A folder can inherit user attributes from
+		// a lower layer, which an outline shows only from Linux 6.6.
+		mayBeInherited := strings.HasPrefix(xattr, aclXattrs) || have.isFolder() && strings.HasPrefix(xattr, userXattrs)
+		if _, wanted := want.xattrs[xattr]; !wanted && !mayBeInherited {
+			return false
+		}
+	}
+	return true
 }
 
-// Holds reports whether a file starts with the bytes of want. Its error is that of want.
-func Holds(file string, want io.Reader) (bool, error) {
-	f, err := os.Open(file)
+// canHold reports whether a path's file system supports an extended attribute. If not, the extractor skips that attribute.
+func canHold(path, xattr string) bool {
+	_, err := sysx.LGetxattr(path, xattr)
+	return !errors.Is(err, unix.ENOTSUP)
+}
+
+// extraPaths returns the entries of one of the snapshot's folders that its outline lacks.
+func (c comparison) extraPaths(name, outlined string) ([]string, error) {
+	children, err := os.ReadDir(c.folder + name)
 	if err != nil {
-		return false, nil // a file that cannot be read does not hold them
+		return nil, unreadableError{err}
 	}
-	defer f.Close()
-	buffer := layer.Chunks.Get().(*[layer.ChunkSize]byte)
-	defer layer.Chunks.Put(buffer)
-	wanted, got := buffer[:layer.ChunkSize/2], buffer[layer.ChunkSize/2:]
-	for {
-		n, err := want.Read(wanted)
-		read, _ := io.ReadFull(f, got[:n])
-		if !bytes.Equal(wanted[:n], got[:read]) {
-			return false, nil
-		}
-		if errors.Is(err, io.EOF) {
-			return true, nil
-		}
-		if err != nil {
-			return false, err
+	var extra []string
+	for _, child := range children {
+		childName := path.Join(name, child.Name())
+		_, err := os.Lstat(filepath.Join(outlined, child.Name()))
+		if err != nil && (!c.ownFileSystem || childName != "/lost+found") {
+			extra = append(extra, childName)
 		}
 	}
+	return extra, nil
 }

@@ -6,6 +6,7 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -42,7 +43,7 @@ func readDatabaseWith(file string, opts bolt.Options, read func(*bolt.Tx) error)
 	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true))
 	defer func() {
 		if cause := recover(); cause != nil {
-			err = fmt.Errorf("%s is %w: %v", file, ErrCorruptDatabase, cause)
+			err = corruptUnlessUnreadable(file, fmt.Errorf("%v", cause))
 		}
 	}()
 	opts.ReadOnly = true
@@ -55,14 +56,29 @@ func readDatabaseWith(file string, opts bolt.Options, read func(*bolt.Tx) error)
 	case errors.As(err, &errno) || errors.Is(err, bolterrors.ErrVersionMismatch):
 		return fmt.Errorf("opening %s: %w", file, err)
 	case err != nil:
-		return fmt.Errorf("%s is %w: %w", file, ErrCorruptDatabase, err)
+		return corruptUnlessUnreadable(file, err)
 	}
 	defer db.Close()
 	return db.View(read)
 }
 
-// checkDatabase reads what containerd does as it opens a database. A snapshotter's also has a list of free pages.
-// meta.db has none, and bolt would make one in a goroutine whose panic nothing can catch.
+// corruptUnlessUnreadable explains why bolt could not use a file. bolt maps the file into memory, where a read error
+// of the disk looks like a torn page. So the file counts as corrupt only if plain reads of all of it succeed.
+func corruptUnlessUnreadable(name string, cause error) error {
+	file, err := os.Open(name)
+	if err == nil {
+		defer file.Close()
+		_, err = io.Copy(io.Discard, file)
+	}
+	if err != nil {
+		return fmt.Errorf("the disk failed to read a database, which may still be sound: %w", err)
+	}
+	return fmt.Errorf("%s is %w: %w", name, ErrCorruptDatabase, cause)
+}
+
+// checkDatabase reads the pages that containerd reads when it opens a database. That includes the list of free pages
+// only for a snapshotter's database. meta.db stores no such list, and bolt would rebuild it in a goroutine whose panic
+// nothing can catch.
 func checkDatabase(file string) error {
 	err := ReadDatabase(file, func(tx *bolt.Tx) error {
 		if !isInOrder(tx.Cursor().Bucket()) {
@@ -96,11 +112,11 @@ func isInOrder(bucket *bolt.Bucket) bool {
 }
 
 // SetAsideCorrupt renames those of containerd's databases that are corrupt and that no daemon has open, so that
-// containerd starts new ones. It returns the new names. Running containers would lose their files to the
-// collector, so with any of them it refuses.
+// containerd starts new ones. It returns the new names. It refuses while any container may be running,
+// because the garbage collector would then delete that container's files.
 func (f Files) SetAsideCorrupt(snapshotter, stateDir string) ([]string, error) {
 	var moved []string
-	for _, file := range []string{filepath.Join(f.DataRoot, containerd.MetadataFile), filepath.Join(containerd.SnapshotterHome(f.DataRoot, snapshotter), containerd.SnapshotterFile)} {
+	for _, file := range []string{filepath.Join(f.DataRoot, containerd.MetadataFile), filepath.Join(f.Home(snapshotter), containerd.SnapshotterFile)} {
 		if containerd.IsLocked(file) {
 			continue
 		}

@@ -1,12 +1,16 @@
 //go:build linux
 
-// Package fsck checks the files behind containerd's records: blobs, snapshot folders and databases.
+// Package fsck checks and repairs the files behind containerd's records: blobs, snapshot folders and databases.
+//
+// A snapshot is sound if it is what containerd's own extractor makes of its layer. Finding that out means reading
+// the layer, so a sound snapshot gets a mark, and most checks compare the snapshot with its mark instead.
 package fsck
 
 import (
 	"context"
 	"errors"
-	"io/fs"
+	"fmt"
+	"io"
 	"os"
 	"path"
 	"slices"
@@ -24,75 +28,51 @@ import (
 const (
 	// censusBudget is how many files an ordinary check counts, in all images together.
 	censusBudget = 20_000
-	// smallLayer is the compressed size up to which a layer is read just to name its damaged files.
-	// An ordinary check also reads that much, in all, for the snapshots that have no mark.
+	// smallLayer is the compressed size up to which a layer is read only to name its damaged files.
+	// An ordinary check also reads at most that much, in total, for the snapshots that have no mark.
 	smallLayer = 16 << 20
 )
 
-// ErrFolderLost means that the snapshotter lists a snapshot, and finds no folder for it.
-var ErrFolderLost = errors.New("the snapshot's folder is gone")
-
-// Location says where the files of a chain of snapshots are.
-type Location struct {
-	// Folders has our path for each snapshot, lowest first, or "" where the snapshotter shows none.
-	Folders []string
-	// Cumulative means that the top holds the files of all layers, and not just of its own.
-	Cumulative bool
-	// Mount, if set, shows the files of a snapshotter that has no folders, for as long as its argument runs.
-	Mount func(func(folder string) error) error
-}
-
-// Locator finds the folders of a chain of snapshots by asking the snapshotter. They are valid while use runs.
-type Locator func(ctx context.Context, chain []string, use func(Location) error) error
-
-// ErrNoFolders means that a snapshot's files are not in a plain folder.
-var ErrNoFolders = errors.New("the snapshotter shows its files in no folder that can be read from here")
-
-// inspector looks at the files behind containerd's records, and notes in observed those that are damaged.
+// inspector holds the state of one call of [Inspect].
 type inspector struct {
-	Files
-	observed *state.Observed
-	query    state.Query
-	// locate finds a chain's folders without relying on marks.
-	locate Locator
+	files       Files
+	snapshotter Snapshotter
+	query       state.Query
+	observed    *state.Observed
 
-	// What an ordinary check may still count, in files, and read, in compressed bytes.
-	budget, readBudget int64
-	// The depth at which each blob and snapshot has been looked at, as images share them.
+	// filesLeft and bytesLeft are how many files an ordinary check may still count, and how many compressed bytes it may still read.
+	filesLeft, bytesLeft int64
+	// blobsDone and snapshotsDone have the depth at which each blob and snapshot was checked, because images share them.
 	blobsDone     map[digest.Digest]state.Depth
 	snapshotsDone map[string]state.Depth
-	// vouchedFor are the snapshots whose every file was counted or compared.
-	vouchedFor map[string]bool
+	// checked has the snapshots whose every file was counted or compared.
+	checked map[string]bool
 }
 
-// Inspect checks the files of the query's images, and notes in observed the blobs and snapshots that are damaged.
-func Inspect(ctx context.Context, observed *state.Observed, query state.Query, where Files, locate Locator) error {
+// Inspect checks the files of the query's images, and notes in observed which blobs and snapshots are damaged.
+func Inspect(ctx context.Context, observed *state.Observed, query state.Query, files Files, snapshotter Snapshotter) error {
 	in := &inspector{
-		Files:         where,
-		locate:        locate,
-		observed:      observed,
+		files:         files,
+		snapshotter:   snapshotter,
 		query:         query,
-		budget:        censusBudget,
-		readBudget:    smallLayer,
+		observed:      observed,
+		filesLeft:     censusBudget,
+		bytesLeft:     smallLayer,
 		blobsDone:     map[digest.Digest]state.Depth{},
 		snapshotsDone: map[string]state.Depth{},
-		vouchedFor:    map[string]bool{},
+		checked:       map[string]bool{},
 	}
-	return in.inspect(ctx)
-}
-
-func (in *inspector) inspect(ctx context.Context) error {
-	for _, subject := range in.query.Images {
+	for _, subject := range query.Images {
 		for _, blob := range subject.Metadata() {
 			in.inspectBlob(ctx, blob, state.Deep) // they are small, and one wrong byte stops every container
 		}
-		for _, layer := range subject.LayerBlobs() {
-			in.inspectBlob(ctx, layer, subject.Depth)
+		for _, blob := range subject.LayerBlobs() {
+			in.inspectBlob(ctx, blob, subject.Depth)
 		}
 		if err := in.inspectChain(ctx, subject); err != nil {
 			return err
 		}
-		if ctx.Err() != nil { // what was cut short looks like damage
+		if ctx.Err() != nil { // a check that was cut short would look like damage
 			return context.Cause(ctx)
 		}
 	}
@@ -100,8 +80,7 @@ func (in *inspector) inspect(ctx context.Context) error {
 }
 
 func (in *inspector) inspectBlob(ctx context.Context, blob ocispec.Descriptor, depth state.Depth) {
-	done, seen := in.blobsDone[blob.Digest]
-	if seen && done >= depth {
+	if done, seen := in.blobsDone[blob.Digest]; seen && done >= depth {
 		return
 	}
 	in.blobsDone[blob.Digest] = depth
@@ -109,33 +88,49 @@ func (in *inspector) inspectBlob(ctx context.Context, blob ocispec.Descriptor, d
 		return
 	}
 	hash := depth == state.Deep || in.query.Suspect[blob.Digest]
-	if !SoundFile(ctx, containerd.ContentDir(in.DataRoot), blob, hash) {
+	sound, err := SoundFile(ctx, containerd.ContentDir(in.files.DataRoot), blob, hash)
+	if err != nil {
+		in.noteUnreadable(err)
+	} else if !sound {
 		in.observed.Blobs[blob.Digest] = state.Damaged
 	}
 }
 
-// SoundFile reports whether a blob's file has its size and, with hash, its digest.
-func SoundFile(ctx context.Context, dir bundle.Dir, blob ocispec.Descriptor, hash bool) bool {
+// SoundFile reports whether a blob's file has the right size and, if hash is set, the right digest.
+// It returns an error if the file cannot be read, which says nothing about its content.
+func SoundFile(ctx context.Context, dir bundle.Dir, blob ocispec.Descriptor, hash bool) (bool, error) {
 	info, err := os.Stat(dir.Path(blob.Digest))
-	if err != nil || info.Size() != blob.Size {
-		return false
+	if err == nil && (!info.Mode().IsRegular() || info.Size() != blob.Size) {
+		return false, nil
 	}
-	return !hash || bundle.CheckBlob(ctx, dir, blob) == nil
+	if err == nil && hash {
+		err = bundle.CheckBlob(ctx, dir, blob)
+	}
+	if isGone(err) || errors.Is(err, bundle.ErrCorrupt) {
+		return false, nil
+	}
+	return err == nil, err
 }
 
-// inspectChain looks at as many of an image's snapshots as containerd lists.
+// noteUnreadable fails the check, but lets it go on, so that one bad block does not keep other images from being repaired.
+func (in *inspector) noteUnreadable(err error) {
+	if in.observed.Unseen == nil {
+		in.observed.Unseen = fmt.Errorf("the disk failed a read: %w", err)
+	}
+}
+
+// inspectChain checks an image's snapshots, up to the first that containerd does not list.
 func (in *inspector) inspectChain(ctx context.Context, subject state.Subject) error {
 	chain := subject.ChainIDs()
-	if gap := slices.IndexFunc(chain, in.isAbsent); gap >= 0 {
+	isAbsent := func(name string) bool { return in.observed.Snapshots[name].Condition == state.Absent }
+	if gap := slices.IndexFunc(chain, isAbsent); gap >= 0 {
 		chain = chain[:gap]
 	}
-	if subject.Depth < state.Deep {
-		if marked, ok := in.markedLocation(chain); ok {
-			return in.inspectFolders(ctx, subject, chain, marked)
-		}
+	if marked, ok := in.markedLocation(chain); ok {
+		return in.inspectFolders(ctx, subject, chain, marked)
 	}
-	for len(chain) > 0 {
-		err := in.locate(ctx, chain, func(where Location) error {
+	for ; len(chain) > 0; chain = chain[:len(chain)-1] {
+		err := in.snapshotter.Locate(ctx, chain, func(where Location) error {
 			return in.inspectFolders(ctx, subject, chain, where)
 		})
 		top := chain[len(chain)-1]
@@ -147,20 +142,15 @@ func (in *inspector) inspectChain(ctx context.Context, subject state.Subject) er
 		default:
 			return err
 		}
-		chain = chain[:len(chain)-1]
 	}
 	return nil
 }
 
-func (in *inspector) isAbsent(name string) bool {
-	return in.observed.Snapshots[name].Condition == state.Absent
-}
-
-// markedLocation returns the folders that a chain's marks name, if each has one and it is there.
+// markedLocation returns the folders of a chain, if each snapshot has a mark and its folder is in the snapshotter's home.
 func (in *inspector) markedLocation(chain []string) (Location, bool) {
 	where := Location{Cumulative: in.query.Snapshotter == "native"}
 	for _, name := range chain {
-		folder := in.Folder(in.observed.Snapshots[name].Mark)
+		folder := MarkedFolder(in.snapshotter.Home, in.observed.Snapshots[name].Mark)
 		if !isFolder(folder) {
 			return Location{}, false
 		}
@@ -170,124 +160,165 @@ func (in *inspector) markedLocation(chain []string) (Location, bool) {
 }
 
 func (in *inspector) inspectFolders(ctx context.Context, subject state.Subject, chain []string, where Location) error {
-	for i, name := range chain {
-		done, seen := in.snapshotsDone[name]
-		if seen && done >= subject.Depth {
+	for position, name := range chain {
+		if done, seen := in.snapshotsDone[name]; seen && done >= subject.Depth {
 			continue
 		}
-		layers := subject.LayerBlobs()[i : i+1]
-		if where.Cumulative {
-			layers = subject.LayerBlobs()[:i+1]
-		}
-		isTop := i == len(chain)-1
-		switch {
-		case where.Folders[i] != "":
+		var err error
+		r := where.recipeAt(subject.Image, position)
+		if folder := where.Folders[position]; folder != "" {
 			in.snapshotsDone[name] = subject.Depth
-			if err := in.inspectFolder(ctx, name, where.Folders[i], layers, subject.Depth); err != nil {
-				return err
-			}
-		case isTop && subject.Depth == state.Deep:
-			if err := in.compareMounted(ctx, name, where, layers); err != nil {
-				return err
-			}
+			liesOnDamage := !where.Cumulative && slices.ContainsFunc(chain[:position], in.isDamaged)
+			err = in.inspectFolder(ctx, snapshotFolder{name, folder, r, liesOnDamage}, subject.Depth)
+		} else if position == len(chain)-1 && subject.Depth == state.Deep {
+			err = in.compareMounted(ctx, name, where, r)
+		}
+		if err != nil {
+			return err
 		}
 	}
 	in.inspectProgram(ctx, subject, chain, where)
 	return nil
 }
 
-func (in *inspector) inspectFolder(ctx context.Context, name, folder string, layers []ocispec.Descriptor, depth state.Depth) error {
-	if !isFolder(folder) {
-		in.condemn(name, nil)
-		return nil
-	}
-	snapshot := in.observed.Snapshots[name]
-	snapshot.Folder = folder
-	in.observed.Snapshots[name] = snapshot
-
-	m := snapshot.Mark
-	mustCompare := depth == state.Deep
-	if m == nil {
-		mustCompare = mustCompare || depth == state.Counted || in.query.Vet || isEmpty(folder) || in.canAfford(layers)
-	} else if matches, err := in.matchesMark(name, folder, m, depth); err != nil {
-		return err
-	} else if !matches {
-		in.condemn(name, nil)
-		mustCompare = mustCompare || bundle.TotalSize(layers) <= smallLayer
-	}
-	if !mustCompare || !in.compare(ctx, name, folder, layers) {
-		return nil
-	}
-	if in.query.Vet && in.Folder(m) != folder {
-		return in.vet(name, folder)
-	}
-	return nil
+// snapshotFolder is a snapshot whose files are in a plain folder.
+type snapshotFolder struct {
+	name, path string
+	recipe     recipe
+	// liesOnDamage means that one of the folders beneath this one is damaged.
+	liesOnDamage bool
 }
 
-func (in *inspector) canAfford(layers []ocispec.Descriptor) bool {
-	size := bundle.TotalSize(layers)
-	if size > in.readBudget {
+func (in *inspector) inspectFolder(ctx context.Context, folder snapshotFolder, depth state.Depth) error {
+	if info, err := os.Stat(folder.path); isGone(err) || err == nil && !info.IsDir() {
+		in.condemn(folder.name, nil)
+		return nil
+	}
+	in.update(folder.name, func(s *state.Snapshot) { s.Folder = folder.path })
+	mark := in.observed.Snapshots[folder.name].Mark
+	if mark != nil {
+		in.checkMark(folder, mark, depth)
+	}
+
+	hasFullMark := mark != nil && mark.Attributes != ""
+	var mustCompare bool
+	switch {
+	case depth == state.Deep:
+		mustCompare = true
+	case in.isDamaged(folder.name): // only to name the damaged files
+		mustCompare = folder.recipe.compressedSize() <= smallLayer
+	case !hasFullMark:
+		mustCompare = depth == state.Counted || in.query.Vet || isEmpty(folder.path) || in.canAfford(folder.recipe)
+	}
+	if !mustCompare || !in.compare(ctx, folder.name, comparison{folder: folder.path}, folder.recipe) || hasFullMark {
+		return nil
+	}
+	// Folders that a layer only implies take their attributes from the layers beneath. If those are damaged,
+	// then the comparison has expected the damaged attributes too, and proves nothing.
+	if folder.liesOnDamage {
+		in.condemn(folder.name, nil)
+		return nil
+	}
+	if !in.query.Vet {
+		return nil
+	}
+	earned, err := in.files.NewMark(folder.path)
+	in.update(folder.name, func(s *state.Snapshot) { s.Vetted = earned })
+	return err
+}
+
+func (in *inspector) canAfford(r recipe) bool {
+	if r.compressedSize() > in.bytesLeft {
 		return false
 	}
-	in.readBudget -= size
+	in.bytesLeft -= r.compressedSize()
 	return true
 }
 
-func (in *inspector) matchesMark(name, folder string, m *state.Mark, depth state.Depth) (bool, error) {
-	if depth == state.Ordinary {
-		if m.Entries > in.budget {
-			return !isEmpty(folder), nil
+// checkMark condemns a snapshot that differs from its mark. It reads the files' attributes only if their change
+// times show that something has touched them, so an untouched snapshot costs one stat call for each entry.
+func (in *inspector) checkMark(folder snapshotFolder, mark *state.Mark, depth state.Depth) {
+	if depth == state.Ordinary && !wasReplaced(folder.path, mark) {
+		if mark.Entries > in.filesLeft {
+			if isEmpty(folder.path) {
+				in.condemn(folder.name, nil)
+			}
+			return
 		}
-		in.budget -= m.Entries
+		in.filesLeft -= mark.Entries
 	}
-	counted, err := takeCensus(folder)
-	if errors.Is(err, fs.ErrNotExist) {
-		return false, nil
+	in.checked[folder.name] = true
+	census, err := takeCensus(folder.path, nil)
+	sound := census.Entries == mark.Entries && census.Bytes == mark.Bytes
+	if err == nil && sound && census != mark.Census && mark.Attributes != "" {
+		var now *state.Mark
+		now, err = in.files.NewMark(folder.path)
+		if sound = err == nil && now.Attributes == mark.Attributes; sound {
+			in.update(folder.name, func(s *state.Snapshot) { s.Vetted = now }) // a faithful copy, or new SELinux labels
+		}
 	}
-	in.vouchedFor[name] = true
-	return counted == m.Census, err
+	if err != nil && !isGone(err) {
+		in.noteUnreadable(err)
+	} else if err != nil || !sound {
+		in.condemn(folder.name, nil)
+	}
 }
 
-// compare holds a folder to its layers, and reports whether that showed it to be sound.
-func (in *inspector) compare(ctx context.Context, name, folder string, layers []ocispec.Descriptor) bool {
-	wrong, err := wrongFiles(ctx, in.query.Layers, layers, folder)
+// wasReplaced reports whether a snapshot's top folder has changed since it was marked, as it has in any copy of the store.
+func wasReplaced(folder string, mark *state.Mark) bool {
+	info, err := os.Lstat(folder)
+	return mark.TopChanged != 0 && (err != nil || changeTime(info) != mark.TopChanged)
+}
+
+// compare compares a snapshot with its layers, and reports whether the snapshot is now known to be sound.
+func (in *inspector) compare(ctx context.Context, name string, c comparison, r recipe) bool {
+	wrong, err := c.wrongPaths(ctx, in.query.Layers, r)
+	if errors.As(err, new(unreadableError)) {
+		in.noteUnreadable(err)
+	}
 	if err != nil {
-		in.leaveUncompared(name, err)
+		in.update(name, func(s *state.Snapshot) { s.Uncompared = err })
 		return false
 	}
-	in.vouchedFor[name] = true
+	in.checked[name] = true
 	if len(wrong) > 0 {
 		in.condemn(name, wrong)
 	}
-	return in.observed.Snapshots[name].Condition == state.Present
+	return !in.isDamaged(name)
 }
 
-func (in *inspector) compareMounted(ctx context.Context, name string, where Location, layers []ocispec.Descriptor) error {
+func (in *inspector) compareMounted(ctx context.Context, name string, where Location, r recipe) error {
 	if where.Mount == nil {
-		in.leaveUncompared(name, ErrNoFolders)
+		in.update(name, func(s *state.Snapshot) { s.Uncompared = ErrNoFolders })
 		return nil
 	}
 	return where.Mount(func(folder string) error {
-		in.compare(ctx, name, folder, layers)
+		in.compare(ctx, name, comparison{folder: folder, ownFileSystem: true}, r)
 		return nil
 	})
 }
 
-func (in *inspector) vet(name, folder string) error {
-	earned, err := in.NewMark(folder)
-	snapshot := in.observed.Snapshots[name]
-	snapshot.Vetted = earned
-	in.observed.Snapshots[name] = snapshot
-	return err
+func (in *inspector) isDamaged(name string) bool {
+	return in.observed.Snapshots[name].Condition == state.Damaged
 }
 
-// inspectProgram looks that the image's program is not empty, where nothing better is known of its files.
+func (in *inspector) condemn(name string, wrong []string) {
+	in.update(name, func(s *state.Snapshot) { s.Condition, s.Wrong, s.Vetted = state.Damaged, wrong, nil })
+}
+
+func (in *inspector) update(name string, change func(*state.Snapshot)) {
+	snapshot := in.observed.Snapshots[name]
+	change(&snapshot)
+	in.observed.Snapshots[name] = snapshot
+}
+
+// inspectProgram checks that the image's program is not empty. It is the last resort for snapshots that were neither counted nor compared.
 func (in *inspector) inspectProgram(ctx context.Context, subject state.Subject, chain []string, where Location) {
-	unvouched := func(name string) bool { return !in.vouchedFor[name] }
-	if len(chain) < len(subject.Layers) || !slices.ContainsFunc(chain, unvouched) {
+	unchecked := func(name string) bool { return !in.checked[name] }
+	if len(chain) < len(subject.Layers) || !slices.ContainsFunc(chain, unchecked) {
 		return
 	}
-	resolved, err := bundle.Resolve(ctx, containerd.ContentDir(in.DataRoot), subject.Target(), state.HostPlatform())
+	resolved, err := bundle.Resolve(ctx, containerd.ContentDir(in.files.DataRoot), subject.Target(), state.HostPlatform())
 	if err != nil || len(resolved.Entrypoint) == 0 || !path.IsAbs(resolved.Entrypoint[0]) {
 		return
 	}
@@ -300,7 +331,7 @@ func (in *inspector) inspectProgram(ctx context.Context, subject state.Subject, 
 		if err != nil {
 			continue // it may be in a lower layer, or behind a link from one layer into another
 		}
-		if info.Mode().IsRegular() && info.Size() == 0 && unvouched(chain[i]) {
+		if info.Mode().IsRegular() && info.Size() == 0 && unchecked(chain[i]) {
 			in.condemn(chain[i], []string{program})
 		}
 		return
@@ -308,19 +339,6 @@ func (in *inspector) inspectProgram(ctx context.Context, subject state.Subject, 
 	if len(chain) == 1 && subject.Pause {
 		in.condemn(chain[0], []string{program})
 	}
-}
-
-func (in *inspector) condemn(name string, wrong []string) {
-	snapshot := in.observed.Snapshots[name]
-	snapshot.Condition = state.Damaged
-	snapshot.Wrong = wrong
-	in.observed.Snapshots[name] = snapshot
-}
-
-func (in *inspector) leaveUncompared(name string, why error) {
-	snapshot := in.observed.Snapshots[name]
-	snapshot.Uncompared = why
-	in.observed.Snapshots[name] = snapshot
 }
 
 func isFolder(path string) bool {
@@ -331,9 +349,9 @@ func isFolder(path string) bool {
 func isEmpty(folder string) bool {
 	f, err := os.Open(folder)
 	if err != nil {
-		return true
+		return isGone(err)
 	}
 	defer f.Close()
-	names, _ := f.Readdirnames(1)
-	return len(names) == 0
+	_, err = f.Readdirnames(1)
+	return errors.Is(err, io.EOF)
 }

@@ -3,78 +3,105 @@
 package fsck
 
 import (
+	"crypto/sha256"
+	"encoding/hex"
 	"encoding/json"
+	"fmt"
 	"io/fs"
 	"path/filepath"
+	"strings"
+	"syscall"
 
-	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/rootfs"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/state"
 )
 
 const markLabel = "prebake.folder"
 
-func takeCensus(folder string) (state.Census, error) {
-	var c state.Census
-	err := filepath.WalkDir(folder, func(path string, entry fs.DirEntry, err error) error {
-		if err != nil || path == folder {
-			return err
-		}
-		c.Entries++
-		if !entry.Type().IsRegular() {
-			return nil
-		}
-		info, err := entry.Info()
-		if err == nil {
-			c.Bytes += info.Size()
-		}
-		return err
-	})
-	return c, err
-}
-
 // ParseMark returns the mark in a snapshot's labels, or nil.
 func ParseMark(labels map[string]string) *state.Mark {
-	m := new(state.Mark)
-	if json.Unmarshal([]byte(labels[markLabel]), m) != nil || m.Folder == "" {
+	mark := new(state.Mark)
+	if json.Unmarshal([]byte(labels[markLabel]), mark) != nil || mark.Folder == "" {
 		return nil
 	}
-	return m
+	return mark
 }
 
 // MarkLabels returns the snapshot labels that store a mark.
-func MarkLabels(m *state.Mark) map[string]string {
-	text, _ := json.Marshal(m) // cannot fail on strings and numbers
+func MarkLabels(mark *state.Mark) map[string]string {
+	text, _ := json.Marshal(mark) // cannot fail on strings and numbers
 	return map[string]string{markLabel: string(text)}
 }
 
-// Files says where this process finds a store's files.
-type Files struct {
-	Root rootfs.Root
-	// DataRoot is our own path to containerd's root.
-	DataRoot string
-}
-
-// NewMark describes a folder as it is now.
+// NewMark describes a snapshot's folder as it is now.
 func (f Files) NewMark(folder string) (*state.Mark, error) {
-	counted, err := takeCensus(folder)
+	hash := sha256.New()
+	census, err := takeCensus(folder, func(path string) error {
+		e, err := readEntry(path, belongsToImage)
+		if !e.isRegular() {
+			e.modified.Sec = 0 // copying tools and file systems do not agree on these times, and no program needs them
+		}
+		fmt.Fprintf(hash, "%q %o %d:%d %d %q %d %t %d %q\n", strings.TrimPrefix(path, folder),
+			e.mode, e.uid, e.gid, e.device, e.target, e.size, e.links > 1, e.modified.Sec, e.xattrs)
+		return err
+	})
 	if err != nil {
 		return nil, err
 	}
+	mark := &state.Mark{Census: census, Attributes: hex.EncodeToString(hash.Sum(nil)[:16])}
 	if inside, err := filepath.Rel(f.DataRoot, folder); err == nil && filepath.IsLocal(inside) {
-		return &state.Mark{Folder: inside, Census: counted}, nil
+		mark.Folder = inside
+		return mark, nil
 	}
 	onNode, err := filepath.Rel(string(f.Root), folder)
-	return &state.Mark{Folder: "/" + onNode, Census: counted}, err
+	mark.Folder = "/" + onNode
+	return mark, err
 }
 
-// Folder returns our path to a mark's folder, or "" for no mark.
-func (f Files) Folder(m *state.Mark) string {
-	if m == nil {
+// takeCensus counts what a folder holds. If visit is not nil, it is called for the folder and each entry, in a fixed order.
+func takeCensus(folder string, visit func(path string) error) (state.Census, error) {
+	var census state.Census
+	err := filepath.WalkDir(folder, func(path string, entry fs.DirEntry, err error) error {
+		if err != nil {
+			return err
+		}
+		info, err := entry.Info()
+		if err != nil {
+			return err
+		}
+		if path == folder {
+			census.TopChanged = changeTime(info)
+		} else {
+			census.Entries++
+			census.Changes += uint64(changeTime(info))
+		}
+		if info.Mode().IsRegular() {
+			census.Bytes += info.Size()
+		}
+		if visit == nil {
+			return nil
+		}
+		return visit(path)
+	})
+	return census, err
+}
+
+func changeTime(info fs.FileInfo) int64 {
+	return info.Sys().(*syscall.Stat_t).Ctim.Nano()
+}
+
+// snapshotsFolder is the folder, in a snapshotter's home, that has a numbered folder for each snapshot.
+const snapshotsFolder = "/snapshots/"
+
+// HomeOf returns the home of the snapshotter that has a snapshot's files in folder, or "" if the path has no known shape.
+func HomeOf(folder string) string {
+	return folder[:max(0, strings.LastIndex(folder, snapshotsFolder))]
+}
+
+// MarkedFolder returns the folder of a marked snapshot under its snapshotter's present home, or "" if that is not known.
+// A snapshot keeps its number for life, but the home moves when someone changes containerd's root or root_path.
+func MarkedFolder(home string, mark *state.Mark) string {
+	if home == "" || mark == nil || HomeOf(mark.Folder) == "" {
 		return ""
 	}
-	if !filepath.IsAbs(m.Folder) {
-		return filepath.Join(f.DataRoot, m.Folder)
-	}
-	path, _ := f.Root.Path(m.Folder) // with none, the snapshotter is asked
-	return path
+	return filepath.Join(home, filepath.Clean(strings.TrimPrefix(mark.Folder, HomeOf(mark.Folder))))
 }

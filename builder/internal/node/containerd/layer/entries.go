@@ -13,8 +13,8 @@ import (
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/bundle"
 )
 
-// EachEntry calls visit for the members of a layer, and checks the layer's digest.
-func EachEntry(ctx context.Context, blobs bundle.Blobs, layer ocispec.Descriptor, visit func(*tar.Header, io.Reader) error) error {
+// Read passes a layer's entries to use, and then checks the layer's digest.
+func Read(ctx context.Context, blobs bundle.Blobs, layer ocispec.Descriptor, use func(*tar.Reader) error) error {
 	blob, err := bundle.OpenVerified(ctx, blobs, layer)
 	if err != nil {
 		return err
@@ -25,40 +25,46 @@ func EachEntry(ctx context.Context, blobs bundle.Blobs, layer ocispec.Descriptor
 		return err
 	}
 	defer stream.Close()
-	entries := tar.NewReader(stream)
-	for {
-		header, err := entries.Next()
-		if errors.Is(err, io.EOF) {
-			_, err = io.Copy(io.Discard, blob) // the digest is checked at the end
-			return err
-		}
-		if err == nil {
-			err = visit(header, entries)
-		}
-		if err != nil {
-			return err
-		}
+	if err := use(tar.NewReader(stream)); err != nil {
+		return err
 	}
+	_, err = io.Copy(io.Discard, blob) // the digest is checked at the blob's end
+	return err
 }
 
-// UnpackedSize reads a layer and returns about what it takes on a disk.
+// UnpackedSize reads a layer, and returns about how many bytes it takes on a disk once it is unpacked.
 func UnpackedSize(ctx context.Context, blobs bundle.Blobs, layer ocispec.Descriptor) (int64, error) {
-	const (
-		block = 4096
-		// entry is an inode of XFS, the larger kind, and its name in a folder. It has room for a short link or attribute.
-		entry, roomInEntry = 640, 200
-	)
 	var size int64
-	err := EachEntry(ctx, blobs, layer, func(header *tar.Header, _ io.Reader) error {
-		size += entry + (header.Size+block-1)/block*block
-		extras := len(header.Linkname)
-		for key, value := range header.PAXRecords {
-			extras += len(key) + len(value)
+	err := Read(ctx, blobs, layer, func(entries *tar.Reader) error {
+		for {
+			header, err := entries.Next()
+			if errors.Is(err, io.EOF) {
+				return nil
+			}
+			if err != nil {
+				return err
+			}
+			size += sizeOnDisk(header)
 		}
-		if header.Typeflag == tar.TypeDir || extras > roomInEntry {
-			size += block
-		}
-		return nil
 	})
 	return size, err
+}
+
+func sizeOnDisk(header *tar.Header) int64 {
+	const (
+		block = 4096
+		// inode is the size of an XFS inode, which is larger than that of ext4, plus the entry's name in its folder.
+		inode = 640
+		// roomInInode is how many bytes of a link target or of extended attributes fit in the inode itself.
+		roomInInode = 200
+	)
+	size := inode + (header.Size+block-1)/block*block
+	extras := len(header.Linkname)
+	for key, value := range header.PAXRecords {
+		extras += len(key) + len(value)
+	}
+	if header.Typeflag == tar.TypeDir || extras > roomInInode {
+		size += block
+	}
+	return size
 }

@@ -3,6 +3,7 @@
 package store
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
@@ -33,7 +34,7 @@ type blobJob struct {
 func (s *stager) importBlob(ctx context.Context, job *blobJob) error {
 	err := s.write(ctx, job)
 	if errdefs.IsAlreadyExists(err) { // and now held by the lease
-		err = s.label(ctx, job.desc, job.labels)
+		err = s.relabel(ctx, job)
 	}
 	if err != nil {
 		return fmt.Errorf("importing blob %s: %w", job.desc.Digest, err)
@@ -58,11 +59,8 @@ func (s *stager) needsFile(ctx context.Context, blob ocispec.Descriptor) (bool, 
 		return false, err
 	}
 	unrecorded := err != nil // so no observation has looked at it
-	if fsck.SoundFile(ctx, dir, blob, unrecorded || s.Damaged[blob.Digest]) {
-		return false, nil
-	}
-	if ctx.Err() != nil {
-		return false, context.Cause(ctx)
+	if sound, err := fsck.SoundFile(ctx, dir, blob, unrecorded || s.Damaged[blob.Digest]); sound || err != nil {
+		return false, err
 	}
 	return true, os.RemoveAll(dir.Path(blob.Digest))
 }
@@ -103,8 +101,11 @@ func (s *stager) write(ctx context.Context, job *blobJob) error {
 	}
 	// containerd names a file by the hash that it worked out, so other bytes have gone to another file.
 	committed := err == nil || errdefs.IsAlreadyExists(err)
-	if needsFile && committed && !fsck.SoundFile(ctx, containerd.ContentDir(s.store.DataRoot), job.desc, false) {
-		return fmt.Errorf("%w: its bytes have another digest", bundle.ErrCorrupt)
+	if !needsFile || !committed {
+		return err
+	}
+	if sound, readErr := fsck.SoundFile(ctx, containerd.ContentDir(s.store.DataRoot), job.desc, false); !sound {
+		return cmp.Or(readErr, fmt.Errorf("%w: its bytes have another digest", bundle.ErrCorrupt))
 	}
 	return err
 }

@@ -3,12 +3,15 @@
 package store
 
 import (
+	"cmp"
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
 	"io/fs"
 
+	"github.com/containerd/containerd/v2/core/containers"
 	"github.com/containerd/containerd/v2/core/content"
 	"github.com/containerd/containerd/v2/core/snapshots"
 	"github.com/containerd/errdefs"
@@ -23,24 +26,32 @@ import (
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/state"
 )
 
-// Observe lists the daemon's records, and then looks whether the files behind them are really there.
-// It changes nothing, but may make a view of a snapshot and remove it again.
+// Observe lists the daemon's records, and then checks the files behind them. It changes no image.
+// To find a snapshot that prebake has not marked, it asks the snapshotter for a view, which it removes again.
 func (s *Store) Observe(ctx context.Context, query state.Query) (*state.Observed, error) {
 	observed, err := s.list(ctx, query.Snapshotter)
 	if err != nil {
 		return nil, fmt.Errorf("reading containerd's store: %w", err)
 	}
+	var existing []containers.Container
+	if query.Containers {
+		if existing, err = s.API.ContainerService().List(ctx); err != nil {
+			return nil, fmt.Errorf("listing containerd's containers: %w", err)
+		}
+	}
 	identify(ctx, observed, query, s.Blobs())
+	noteContainers(observed, existing)
 
-	if store, visible := s.files(); visible {
-		locate := func(ctx context.Context, chain []string, use func(fsck.Location) error) error {
+	if files, visible := s.files(); !visible {
+		observed.Unseen = fmt.Errorf("%s is not the folder that containerd has there, as in a container", s.DataRoot)
+	} else if len(query.Images) > 0 {
+		snapshotter := fsck.Snapshotter{Home: s.home(ctx, query.Snapshotter)}
+		snapshotter.Locate = func(ctx context.Context, chain []string, use func(fsck.Location) error) error {
 			return s.withView(ctx, query.Snapshotter, chain, use)
 		}
-		if err := fsck.Inspect(ctx, observed, query, store, locate); err != nil {
+		if err := fsck.Inspect(ctx, observed, query, files, snapshotter); err != nil {
 			return nil, err
 		}
-	} else {
-		observed.Unseen = fmt.Errorf("%s is not the folder that containerd has there, as in a container", s.DataRoot)
 	}
 
 	if query.CRIPatience > 0 {
@@ -114,7 +125,7 @@ func identify(ctx context.Context, observed *state.Observed, query state.Query, 
 	for name, record := range observed.Records {
 		found, known := byTarget[record.Target.Digest]
 		if !known {
-			matters := query.IdentifyAll || wanted[name] || state.NameForCRI(name) != name
+			matters := query.IdentifyAll || query.Containers || wanted[name] || state.NameForCRI(name) != name
 			if !matters {
 				continue
 			}
@@ -128,8 +139,24 @@ func identify(ctx context.Context, observed *state.Observed, query state.Query, 
 	}
 }
 
-// isLost reports whether a blob could not be read because it is gone or wrong, and not because the daemon is.
-// Of one that has a record and no file, the daemon says so only at the first read.
+// noteContainers records which images the containers were made from. CRI stores the image's ID with each of its
+// containers. Other containers have only the image's name.
+func noteContainers(observed *state.Observed, existing []containers.Container) {
+	for _, container := range existing {
+		var stored struct {
+			Metadata struct{ ImageRef digest.Digest }
+		}
+		if extension := container.Extensions["io.cri-containerd.container.metadata"]; extension != nil {
+			_ = json.Unmarshal(extension.GetValue(), &stored) // else the name is used
+		}
+		if id := cmp.Or(stored.Metadata.ImageRef, observed.Records[container.Image].ID); id != "" {
+			observed.UsedByContainers[id] = true
+		}
+	}
+}
+
+// isLost reports whether reading a blob failed because the blob is gone or corrupt, and not because the daemon failed.
+// If a blob has a record but no file, the daemon reports that only at the first read.
 func isLost(err error) bool {
 	return errors.Is(err, fs.ErrNotExist) || errdefs.IsNotFound(err) || errors.Is(err, bundle.ErrCorrupt)
 }

@@ -10,6 +10,7 @@ import (
 	"path/filepath"
 	"strconv"
 
+	"github.com/containerd/containerd/v2/core/containers"
 	"github.com/containerd/containerd/v2/core/metadata/boltutil"
 	"github.com/containerd/containerd/v2/core/snapshots"
 	"github.com/opencontainers/go-digest"
@@ -37,13 +38,20 @@ func (s Stopped) Blobs() bundle.Blobs {
 func (s Stopped) Observe(ctx context.Context, query state.Query) (*state.Observed, error) {
 	observed := state.NewObserved(query.Snapshotter)
 	keys := map[string]string{} // each snapshot's name in the snapshotter's own database
-	err := fsck.ReadDatabase(filepath.Join(s.DataRoot, containerd.MetadataFile), func(tx *bolt.Tx) error {
+	var existing []containers.Container
+	err := fsck.ReadDatabase(filepath.Join(s.DataRoot, containerd.MetadataFile), func(tx *bolt.Tx) (err error) {
+		if query.Containers {
+			if existing, err = readContainers(tx); err != nil {
+				return err
+			}
+		}
 		return readMetadata(tx, observed, keys)
 	})
 	if err != nil {
 		return nil, err
 	}
 	identify(ctx, observed, query, s.Blobs())
+	noteContainers(observed, existing)
 
 	folders, err := s.findFolders(observed, keys)
 	if err != nil {
@@ -56,7 +64,7 @@ func (s Stopped) Observe(ctx context.Context, query state.Query) (*state.Observe
 		}
 		return use(where)
 	}
-	return observed, fsck.Inspect(ctx, observed, query, s.Files, locate)
+	return observed, fsck.Inspect(ctx, observed, query, s.Files, fsck.Snapshotter{Locate: locate})
 }
 
 func readMetadata(tx *bolt.Tx, observed *state.Observed, keys map[string]string) error {
@@ -85,18 +93,33 @@ func readMetadata(tx *bolt.Tx, observed *state.Observed, keys map[string]string)
 		eachBucket(tx, []string{"v1", state.Namespace, "snapshots", observed.Snapshotter}, readSnapshot))
 }
 
+func readContainers(tx *bolt.Tx) ([]containers.Container, error) {
+	var existing []containers.Container
+	var errs []error
+	err := eachBucket(tx, []string{"v1", state.Namespace, "containers"}, func(_ string, b *bolt.Bucket, _ map[string]string) {
+		extensions, err := boltutil.ReadExtensions(b)
+		errs = append(errs, err)
+		existing = append(existing, containers.Container{Image: string(b.Get([]byte("image"))), Extensions: extensions})
+	})
+	return existing, errors.Join(append(errs, err)...)
+}
+
 // findFolders returns each snapshot's folder, and drops from observed those that the snapshotter does not have.
-// Of snapshotters other than containerd's two plain ones, only the marks tell.
+// It reads the database of overlayfs or native. The layout of other snapshotters is not known, so there it uses the marks.
 func (s Stopped) findFolders(observed *state.Observed, keys map[string]string) (map[string]string, error) {
 	folders := map[string]string{}
 	subfolder, plain := map[string]string{"overlayfs": "fs", "native": ""}[observed.Snapshotter]
-	home := containerd.SnapshotterHome(s.DataRoot, observed.Snapshotter)
-	for name, snapshot := range observed.Snapshots {
-		folders[name] = s.Folder(snapshot.Mark)
-		elsewhere := snapshot.Mark != nil && filepath.IsAbs(snapshot.Mark.Folder) // the config has a root_path
-		plain = plain && !elsewhere
-	}
+	home := s.Home(observed.Snapshotter)
 	if !plain {
+		for name, snapshot := range observed.Snapshots {
+			switch mark := snapshot.Mark; {
+			case mark == nil:
+			case filepath.IsAbs(mark.Folder):
+				folders[name], _ = s.Root.Path(mark.Folder) // a path that cannot be resolved is not checked
+			default:
+				folders[name] = filepath.Join(s.DataRoot, mark.Folder)
+			}
+		}
 		return folders, nil
 	}
 

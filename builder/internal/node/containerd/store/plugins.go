@@ -6,7 +6,9 @@ import (
 	"context"
 	"slices"
 
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/containerd"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/containerd/fsck"
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/state"
 )
 
 // canRebase reports whether a snapshotter lets a layer be unpacked before its parent.
@@ -29,4 +31,15 @@ func (s *Store) SnapshotterFolder(ctx context.Context, snapshotter string) strin
 		return nil
 	})
 	return folder
+}
+
+// home returns this process's path to the folder in which a snapshotter keeps its snapshots now, or "" if it shows none.
+// containerd's own snapshotters publish that folder. Any other is asked for an empty view, which costs a few synced writes.
+func (s *Store) home(ctx context.Context, snapshotter string) string {
+	if published := s.PluginExports(ctx, containerd.SnapshotterPlugin)[snapshotter]["root"]; published != "" && !state.IsRemote(snapshotter) {
+		if home, visible := s.Local(published); visible {
+			return home
+		}
+	}
+	return fsck.HomeOf(s.SnapshotterFolder(ctx, snapshotter))
 }

@@ -13,26 +13,26 @@ import (
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/containerd"
 )
 
-// A reference keeps a snapshot from being collected.
+// snapshotReference keeps a snapshot from being collected.
 //
 // containerd's collector deletes a snapshot and leaves it in its parent's list of children. From then on containerd
 // refuses to remove that parent, and the only way to be rid of it is to drop its references and collect it too.
-type reference struct {
+type snapshotReference struct {
 	snapshot string
 	// drop is nil for a container's, whose snapshot never has children.
 	drop func(context.Context) error
 }
 
 // snapshotReferences returns those of all containers, images and leases.
-func (s *Store) snapshotReferences(ctx context.Context, snapshotter string) ([]reference, error) {
-	var references []reference
+func (s *Store) snapshotReferences(ctx context.Context, snapshotter string) ([]snapshotReference, error) {
+	var references []snapshotReference
 	containers, err := s.API.ContainerService().List(ctx)
 	if err != nil {
 		return nil, err
 	}
 	for _, container := range containers {
 		if container.Snapshotter == snapshotter && container.SnapshotKey != "" {
-			references = append(references, reference{snapshot: container.SnapshotKey})
+			references = append(references, snapshotReference{snapshot: container.SnapshotKey})
 		}
 	}
 
@@ -44,7 +44,7 @@ func (s *Store) snapshotReferences(ctx context.Context, snapshotter string) ([]r
 			drop := func(ctx context.Context) error {
 				return s.label(ctx, ocispec.Descriptor{Digest: info.Digest}, map[string]string{key: ""})
 			}
-			references = append(references, reference{snapshot: name, drop: drop})
+			references = append(references, snapshotReference{snapshot: name, drop: drop})
 		}
 		return nil
 	})
@@ -67,7 +67,7 @@ func (s *Store) snapshotReferences(ctx context.Context, snapshotter string) ([]r
 				continue
 			}
 			drop := func(ctx context.Context) error { return service.DeleteResource(ctx, lease, resource) }
-			references = append(references, reference{snapshot: resource.ID, drop: drop})
+			references = append(references, snapshotReference{snapshot: resource.ID, drop: drop})
 		}
 	}
 	return references, nil

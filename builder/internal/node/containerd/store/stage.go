@@ -144,6 +144,11 @@ func (s *stager) plan(ctx context.Context, image state.Image) error {
 		s.addBlob(index, map[string]string{"containerd.io/gc.ref.content.m." + child.Digest.Encoded()[:12]: child.Digest.String()})
 		child = index
 	}
+	for _, blob := range image.Blobs() {
+		if job := s.blobs[blob.Digest]; job != nil {
+			addSourceLabels(job.labels, image.Names)
+		}
+	}
 	return nil
 }
 

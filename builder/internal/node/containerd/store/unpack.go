@@ -119,7 +119,7 @@ func (s *stager) fillAndCommit(ctx context.Context, job *layerJob, key string, e
 func (s *stager) seal(folder string) (*state.Mark, error) {
 	flush := rootfs.SyncFS
 	if s.Urgent {
-		flush = syncTree
+		flush = fsck.SyncTree
 	}
 	if err := flush(folder); err != nil {
 		return nil, err
