@@ -129,10 +129,16 @@ func (r requestRig) provisioner(dir string, q request) string {
 }
 
 func (r requestRig) dataSource(dir string, q request) string {
-	template := fmt.Sprintf("data \"prebake-images\" \"all\" {\n%s}\n", q.hcl())
-	console := r.packer.Command("console", "-config-type=hcl2", r.packer.Write("data.pkr.hcl", template))
-	console.Stdin = strings.NewReader("jsonencode(data.prebake-images.all.digests)\n")
-	return r.runIn(dir, console)
+	template := fmt.Sprintf(`
+		data "prebake-images" "all" {
+		  %s
+		}
+		source "null" "none" { communicator = "none" }
+		build {
+		  sources = ["source.null.none"]
+		  provisioner "shell-local" { inline = ["echo ${join(" ", data.prebake-images.all.images)}"] }
+		}`, q.hcl())
+	return r.runIn(dir, r.packer.Command("build", r.packer.Write("data.pkr.hcl", template)))
 }
 
 // shortDigest returns as much of the digest of a test image as every caller prints.

@@ -183,9 +183,9 @@ func (d Description) checkSource(entry Image) error {
 	return failure.DamagedBundle.Mark(fmt.Errorf("the image %q states the source %.300q, which is not one of its names: fetch the bundle again", entry.Names[0], entry.Source))
 }
 
-// RecordsSigners reports whether the bundle was made under a trust policy that asked for a signature.
+// RecordsSigners reports whether the bundle names a signer for an image whose signature this run has not verified.
 func (d Description) RecordsSigners() bool {
-	return slices.ContainsFunc(d.Images, func(image Image) bool { return len(image.RecordedSigners) > 0 })
+	return slices.ContainsFunc(d.Images, func(image Image) bool { return len(image.RecordedSigners) > 0 && len(image.Signers) == 0 })
 }
 
 func checkName(name string) error {
