@@ -15,7 +15,7 @@ SERIAL = TestDaemons
 LINT_CACHE = $$PWD/.cache/lint-$$(pwd | cksum | cut -d' ' -f1)
 
 # What the benchmark runs: a pattern over its sets, how often, and which work if not all. Quick is a part of Large.
-SETS ?= Large|Many|Guard|Names|ColdDisk|Tenfold
+SETS ?= Large|Many|Guard|Names|Dump|ColdDisk|Tenfold
 ROUNDS ?= 5
 ONLY ?=
 

@@ -1,15 +1,10 @@
 package builder
 
 import (
-	"cmp"
 	"context"
-	"maps"
-	"slices"
 
-	"github.com/containerd/platforms"
-	"github.com/opencontainers/go-digest"
-
-	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/image"
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/catalog"
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/diff"
 )
 
 // Difference is what changed between two locks, bundles or receipts. Each list is sorted by source.
@@ -18,7 +13,7 @@ type Difference struct {
 	New     DiffSide      `json:"new"`
 	Added   []ImageChange `json:"added"`
 	Removed []ImageChange `json:"removed"`
-	// Moved are the sources that have another digest.
+	// Moved are the sources that have another digest, and those that replace another tag of the same repository.
 	Moved []ImageChange `json:"moved"`
 	// Changed have the same digest, but other names, settings or platforms. A lock states none of those.
 	Changed []ImageChange `json:"changed"`
@@ -37,6 +32,8 @@ type DiffSide struct {
 // ImageChange is one image that differs.
 type ImageChange struct {
 	Source string `json:"source"`
+	// OldSource is set for a moved image if the old side has another tag or digest of the same repository in place of Source.
+	OldSource string `json:"old_source,omitempty"`
 	// Name says which image of a local file it is. It is empty for any other source, and if only a lock has the image.
 	Name string `json:"name,omitempty"`
 	// From is empty for an image that was added, and To for one that was removed.
@@ -58,131 +55,23 @@ func (d *Difference) Empty() bool {
 
 // Diff compares two files, each a lock, a bundle or a receipt. It reads no layer and uses no network.
 func Diff(ctx context.Context, oldFile, newFile string) (*Difference, error) {
-	older, err := readCatalog(ctx, oldFile)
+	older, err := catalog.Open(ctx, oldFile, catalog.Options{})
 	if err != nil {
 		return nil, err
 	}
-	newer, err := readCatalog(ctx, newFile)
+	newer, err := catalog.Open(ctx, newFile, catalog.Options{})
 	if err != nil {
 		return nil, err
 	}
-	return diffCatalogs(older, newer), nil
-}
-
-func diffCatalogs(older, newer *catalog) *Difference {
-	d := &Difference{
-		Old:     DiffSide{File: older.file, Kind: string(older.kind)},
-		New:     DiffSide{File: newer.file, Kind: string(newer.kind)},
-		Added:   []ImageChange{},
-		Removed: []ImageChange{},
-		Moved:   []ImageChange{},
-		Changed: []ImageChange{},
-	}
-	knowsLayers := older.kind != lockCatalog && newer.kind != lockCatalog
-	oldLayers := map[digest.Digest]int64{}
-	for _, held := range older.images {
-		maps.Copy(oldLayers, held.layers())
-	}
-	brought := map[digest.Digest]int64{}
-
-	for _, p := range pairImages(older, newer) {
-		change := p.change(older.kind, newer.kind)
-		if p.newer != nil && newer.kind != lockCatalog {
-			change.Size = new(sizeWithout(p.newer.layers(), nil))
-		}
-		if p.newer != nil && knowsLayers {
-			change.NewBytes = new(sizeWithout(p.newer.layers(), oldLayers))
-		}
-		switch {
-		case p.newer == nil:
-			d.Removed = append(d.Removed, change)
-			continue
-		case p.older == nil:
-			d.Added = append(d.Added, change)
-		case change.From != change.To:
-			d.Moved = append(d.Moved, change)
-		case len(change.Gained)+len(change.Lost) > 0:
-			d.Changed = append(d.Changed, change)
-		default:
-			continue
-		}
-		maps.Copy(brought, p.newer.layers())
-	}
-	if knowsLayers {
-		d.NewBytes = new(sizeWithout(brought, oldLayers))
-	}
-	return d
-}
-
-func sizeWithout(layers, known map[digest.Digest]int64) int64 {
-	var total int64
-	for layer, size := range layers {
-		if _, isKnown := known[layer]; !isKnown {
-			total += size
-		}
-	}
-	return total
-}
-
-// imagePair is one image before and after. One of the two may be nil.
-type imagePair struct{ older, newer *catalogImage }
-
-func (p imagePair) source() string { return cmp.Or(p.newer, p.older).source }
-
-func (p imagePair) nameInFile() string {
-	if !image.IsLocal(p.source()) {
-		return ""
-	}
-	for _, held := range []*catalogImage{p.newer, p.older} {
-		if held != nil && len(held.names) > 0 {
-			return image.MainName(p.source(), held.names).String()
-		}
-	}
-	return ""
-}
-
-func (p imagePair) change(oldKind, newKind catalogKind) ImageChange {
-	change := ImageChange{Source: p.source(), Name: p.nameInFile()}
-	if p.older != nil {
-		change.From = p.older.digest.String()
-	}
-	if p.newer != nil {
-		change.To = p.newer.digest.String()
-	}
-	isWhole := p.older != nil && p.newer != nil
-	if isWhole && oldKind != lockCatalog && newKind != lockCatalog {
-		withPlatforms := oldKind == bundleCatalog && newKind == bundleCatalog
-		before := traitsOf(p.older, withPlatforms)
-		after := traitsOf(p.newer, withPlatforms)
-		change.Gained = onlyIn(after, before)
-		change.Lost = onlyIn(before, after)
-	}
-	return change
-}
-
-// traitsOf returns what can change of an image beside its digest. Names by digest follow from the others.
-func traitsOf(held *catalogImage, withPlatforms bool) map[string]bool {
-	traits := map[string]bool{"pause": held.pause}
-	for _, setting := range held.settings.Enabled() {
-		traits[setting] = true
-	}
-	for _, name := range held.names {
-		source, err := image.ParseName(name)
-		traits["name "+name] = err == nil && source.Tag != ""
-	}
-	for _, variant := range held.variants {
-		traits["platform "+platforms.Format(variant.platform)] = withPlatforms
-	}
-	return traits
-}
-
-func onlyIn(traits, others map[string]bool) []string {
-	var only []string
-	for trait, has := range traits {
-		if has && !others[trait] {
-			only = append(only, trait)
-		}
-	}
-	slices.Sort(only)
-	return only
+	result := diff.Compare(older, newer)
+	public := func(change diff.Change) ImageChange { return ImageChange(change) }
+	return &Difference{
+		Old:      DiffSide{File: oldFile, Kind: string(older.Kind)},
+		New:      DiffSide{File: newFile, Kind: string(newer.Kind)},
+		Added:    convertAll(result.Added, public),
+		Removed:  convertAll(result.Removed, public),
+		Moved:    convertAll(result.Moved, public),
+		Changed:  convertAll(result.Changed, public),
+		NewBytes: result.NewBytes,
+	}, nil
 }

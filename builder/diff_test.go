@@ -23,18 +23,3 @@ func TestAReceiptAgreesWithItsLock(t *testing.T) {
 		t.Errorf("got %+v, %v", report, err)
 	}
 }
-
-func TestDiffFindsATagThatLeftItsTwin(t *testing.T) {
-	older := &catalog{kind: bundleCatalog, images: []catalogImage{
-		{source: "a.io/a:1", digest: "sha256:1", names: []string{"a.io/a:1", "a.io/a:2"}},
-	}}
-	newer := &catalog{kind: lockCatalog, images: []catalogImage{
-		{source: "a.io/a:1", digest: "sha256:1", names: []string{"a.io/a:1"}},
-		{source: "a.io/a:2", digest: "sha256:2", names: []string{"a.io/a:2"}},
-	}}
-	for _, d := range []*Difference{diffCatalogs(older, newer), diffCatalogs(newer, older)} {
-		if len(d.Moved) != 1 || d.Moved[0].Source != "a.io/a:2" || len(d.Added)+len(d.Removed) > 0 {
-			t.Errorf("got %+v", d)
-		}
-	}
-}

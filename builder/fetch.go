@@ -11,6 +11,7 @@ import (
 	"github.com/opencontainers/go-digest"
 
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/bundle"
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/catalog"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/fetch"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/receipt"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/request"
@@ -96,24 +97,24 @@ func readSince(ctx context.Context, path string) (*fetch.Since, error) {
 	if path == "" {
 		return nil, nil
 	}
-	base, err := readCatalogWithSum(ctx, path)
+	base, err := catalog.Open(ctx, path, catalog.Options{Sum: true})
 	if err != nil {
 		return nil, err
 	}
-	if base.kind == lockCatalog {
+	if base.Kind == catalog.Lock {
 		return nil, fmt.Errorf("%q is a lock, which lists no layers: make the delta against a bundle, or a node's %s", path, receipt.File)
 	}
 	since := &fetch.Since{
-		Base:    bundle.Base{File: filepath.Base(path), SHA256: base.sha256},
+		Base:    bundle.Base{File: filepath.Base(path), SHA256: base.SHA256},
 		Layers:  map[digest.Digest]bool{},
 		OnNodes: map[string]map[digest.Digest]bool{},
 	}
-	for _, layer := range base.layers {
+	for _, layer := range base.Layers {
 		since.Layers[layer.Digest] = true
 	}
-	for _, image := range base.images {
-		for _, variant := range image.variants {
-			architecture := variant.platform.Architecture
+	for _, image := range base.Images {
+		for _, variant := range image.Variants {
+			architecture := variant.Platform.Architecture
 			if since.OnNodes[architecture] == nil {
 				since.OnNodes[architecture] = map[digest.Digest]bool{}
 			}

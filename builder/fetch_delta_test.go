@@ -12,6 +12,7 @@ import (
 
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/catalog"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/spec"
 	"github.com/packerpluginprebake/packer-plugin-prebake/test/testregistry"
 )
@@ -110,9 +111,9 @@ func TestDeltasChain(t *testing.T) {
 func TestADeltaSinceAReceipt(t *testing.T) {
 	r := newFetchRig(t)
 	r.release(testregistry.Layer("new", 1000))
-	known, err := readCatalog(t.Context(), fixtureReceipt)
+	known, err := catalog.Open(t.Context(), fixtureReceipt, catalog.Options{})
 	r.check(err)
-	layer := known.images[0].variants[0].Layers[0].Digest.String()
+	layer := known.Images[0].Variants[0].Layers[0].Digest.String()
 	receipt := strings.ReplaceAll(string(r.read(fixtureReceipt)), layer, testregistry.Digest(t, sharedLayer))
 	r.writeHome("receipt.json", receipt)
 

@@ -4,8 +4,10 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"os"
 	"path/filepath"
 
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/catalog"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/failure"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/inventory"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/receipt"
@@ -26,14 +28,14 @@ func Inventory(ctx context.Context, opts InventoryOptions) ([]byte, error) {
 	if opts.File == "" {
 		return nodeInventory(opts.Root)
 	}
-	c, err := readCatalog(ctx, opts.File)
+	c, err := catalog.Open(ctx, opts.File, catalog.Options{ReadVolume: readVolumeReceipt})
 	if err != nil {
 		return nil, err
 	}
-	if c.kind == lockCatalog {
+	if c.Kind == catalog.Lock {
 		return nil, fmt.Errorf("%q is a lock, which knows no platform and no signer: name a bundle or a receipt", opts.File)
 	}
-	return c.inventory()
+	return inventory.Encode(c)
 }
 
 func nodeInventory(dir string) ([]byte, error) {
@@ -48,28 +50,13 @@ func nodeInventory(dir string) ([]byte, error) {
 	if r == nil {
 		return nil, failure.NotFound.Mark(fmt.Errorf("nothing is baked on this node, which has no %s: name a bundle or a receipt", receipt.File))
 	}
-	return catalogOfReceipt(receipt.File, r).inventory()
+	return inventory.Encode(catalog.FromReceipt(receipt.File, r))
 }
 
-func (c *catalog) inventory() ([]byte, error) {
-	var images []inventory.Image
-	for _, held := range c.images {
-		for _, variant := range held.variants {
-			images = append(images, inventory.Image{
-				Source:   held.source,
-				Digest:   held.digest,
-				Manifest: variant.Manifest.Digest,
-				Config:   variant.Config.Digest,
-				Platform: variant.platform,
-				Names:    held.names,
-				Pause:    held.pause,
-				Groups:   []string{held.group},
-				Signers:  held.signers,
-			})
-		}
+// readVolumeReceipt mounts a disk that [Volume] made, read-only, and returns its receipt.
+func readVolumeReceipt(disk *os.File, partitioned bool) (*receipt.Receipt, error) {
+	if partitioned {
+		return readVolume(disk, LayoutBottlerocket)
 	}
-	if c.kind == receiptCatalog {
-		return inventory.Encode(images, inventory.AtInstall)
-	}
-	return inventory.Encode(images, inventory.AtFetch)
+	return readVolume(disk, LayoutContainerd)
 }

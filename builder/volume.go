@@ -1,13 +1,9 @@
 package builder
 
 import (
-	"bytes"
 	"errors"
 	"fmt"
-	"os"
 	"slices"
-
-	"github.com/opencontainers/go-digest"
 
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/image"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/spec"
@@ -74,33 +70,6 @@ func (o VolumeOptions) Validate() error {
 		errs = append(errs, fmt.Errorf("platform %q is not one such as linux/arm64", o.Platform))
 	}
 	return errors.Join(errs...)
-}
-
-// layoutOf returns the layout that a disk with this first sector would have, or "" for what is no disk.
-func layoutOf(sector []byte) VolumeLayout {
-	const firstPartitionType, protectiveType, bootSignature = 450, 0xee, 510
-	if bytes.HasPrefix(sector, []byte("XFSB\x00")) {
-		return LayoutContainerd
-	}
-	if len(sector) > bootSignature && sector[firstPartitionType] == protectiveType && bytes.HasPrefix(sector[bootSignature:], []byte{0x55, 0xaa}) {
-		return LayoutBottlerocket
-	}
-	return ""
-}
-
-// readVolumeCatalog reads the receipt that a volume carries. The checksum is that of the receipt.
-func readVolumeCatalog(f *os.File, layout VolumeLayout) (*catalog, error) {
-	listed, err := readVolume(f, layout)
-	if err != nil {
-		return nil, fmt.Errorf("reading the volume %q: %w", f.Name(), err)
-	}
-	text, err := listed.Encode()
-	if err != nil {
-		return nil, err
-	}
-	c := catalogOfReceipt(f.Name(), listed)
-	c.sha256 = digest.FromBytes(text).Encoded()
-	return c, nil
 }
 
 // maxVolumeSize is that of the largest EBS volume.

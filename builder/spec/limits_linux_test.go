@@ -65,7 +65,7 @@ func TestYAMLAndJSONPastALimitAreRefused(t *testing.T) {
 		"an alias of itself": func() string { return "images: &a [*a]" },
 		"nested YAML":        func() string { return strings.Repeat("- ", 5000) + "a" },
 		"nested JSON":        func() string { return strings.Repeat(`{"a":`, 5000) + "1" + strings.Repeat("}", 5000) },
-		"many YAML values":   func() string { return strings.Repeat("- a\n", 1_100_000) },
+		"many YAML values":   func() string { return strings.Repeat("- a\n", 10_100_000) },
 		"many JSON values":   func() string { return "[" + strings.Repeat("1,", 1_100_000) + "1]" },
 	} {
 		t.Run(name, func(t *testing.T) {

@@ -25,10 +25,13 @@ type Use struct {
 	// PullPolicy is the one that takes effect. With "Always" the pod needs its registry, baked or not.
 	PullPolicy string `json:"pull_policy"`
 	Namespace  string `json:"namespace,omitempty"`
+	// Workload is the controller of a pod, as in "Deployment/web", or else the same as Object.
+	// Of a workload's pods that are alike, only the first is listed.
+	Workload string `json:"workload,omitempty"`
 }
 
 // Mention is a place outside the pod templates that names an image, as for an operator to start later.
-// It is told from the form of the value and from its key, so it can be wrong.
+// It is recognised by the form of the value and by its key, so it can be wrong.
 type Mention struct {
 	// Image is the name in full.
 	Image string `json:"image"`
@@ -71,19 +74,26 @@ type FindOptions struct {
 	Stdin     io.Reader
 	// All says that the caller takes the mentions too. Without it, each is a warning.
 	All bool
+	// Ignore holds patterns of repositories to leave out, as [Spec.Ignore] does.
+	Ignore []string
 	// Logger gets a warning for all that is left out, and for each pod whose pull policy is Always. It may be nil.
 	Logger *slog.Logger
 }
 
 // FindImages finds the images that Kubernetes manifests name, in pod templates and elsewhere.
-// The error lists what could not be read. The findings are those of all the rest, even then.
+// The error lists what could not be read. Even with an error, the findings cover all that could be read.
 func FindImages(opts FindOptions) (Findings, error) {
+	ignored, err := image.ParsePatterns(opts.Ignore)
+	if err != nil {
+		return Findings{}, err
+	}
 	problems := new(input.Problems)
 	found := discover.Scan(opts.Stdin, opts.Manifests, problems)
-	// One odd value among images is a skip. But input that has nothing else is not what the user meant to give.
+	// An unrendered template beside real images is only a skip. If the input has nothing else, the user gave the wrong input.
 	if len(found.Uses) == 0 && len(found.Mentions) == 0 {
 		found = found.RefuseGaps(problems)
 	}
+	found = found.Without(ignored)
 	warnOf(found, opts.All, opts.Logger)
 	return findingsOf(found), problems.Err()
 }
@@ -123,6 +133,7 @@ func findingsOf(found discover.Result) Findings {
 			Line:       use.At.Line,
 			Object:     use.Object,
 			Namespace:  use.Namespace,
+			Workload:   use.Workload,
 			Container:  use.Container,
 			PullPolicy: use.PullPolicy,
 		})
@@ -151,7 +162,7 @@ func findingsOf(found discover.Result) Findings {
 	return findings
 }
 
-// warnOf tells of what is left out, and of what baking cannot help. A cluster's pods repeat each other, so it says each thing once.
+// warnOf logs what is left out, and each container that baking cannot help. It logs each container name and image once.
 func warnOf(found discover.Result, takesMentions bool, logger *slog.Logger) {
 	if logger == nil {
 		return
@@ -203,6 +214,7 @@ func (r *reader) readManifests() {
 	for _, source := range r.manifests {
 		before := r.problems.Count()
 		found := discover.Scan(r.stdin, []string{source.name.Value}, r.problems).RefuseGaps(r.problems)
+		r.record(found.Files...)
 		namesImages := len(found.Uses) > 0 || source.takesMentions && len(found.Mentions) > 0
 		if !namesImages && r.problems.Count() == before {
 			r.problems.Add(source.name.At, input.Problem{At: input.Place{File: source.name.Value}, Err: errNoImages})

@@ -10,7 +10,7 @@ import (
 )
 
 func TestScanManifests(t *testing.T) {
-	const pods = "// from kubectl\n[{\n\t\"kind\": \"Pod\", \"metadata\": {\"name\": \"json\", \"note\": \"\\ud83d\\ude00\"},\n\t\"spec\": {\"containers\": [{\"name\": \"c\", \"image\": \"a\\/b:1\"}]}\n}]"
+	const pods = "\n[{\n\t\"kind\": \"Pod\", \"metadata\": {\"name\": \"json\", \"note\": \"\\ud83d\\ude00\"},\n\t\"spec\": {\"containers\": [{\"name\": \"c\", \"image\": \"a\\/b:1\"}]}\n}]"
 	uses, err := ScanManifests(strings.NewReader(pods), "testdata/workloads.yaml", "-")
 	var got []string
 	for _, u := range uses {
@@ -22,7 +22,6 @@ func TestScanManifests(t *testing.T) {
 		"14 Deployment/web sidecar Never docker.io/library/busybox:latest",
 		"25 Deployment/web model Always example.com/model:3",
 		"41 CronJob/nightly job Always example.com:5000/job:latest",
-		"47 Pod/debug shell IfNotPresent docker.io/library/alpine@sha256:e3b0c44298fc1c149afbf4c8996fb92427ae41e4649b934ca495991b7852b855",
 		"59 RayCluster/ray worker IfNotPresent docker.io/rayproject/ray:2.9.0",
 		"4 Pod/json c IfNotPresent docker.io/a/b:1",
 	}

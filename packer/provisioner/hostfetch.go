@@ -72,8 +72,8 @@ func (b *bake) saveGuestsReceipt(ctx context.Context, dir string) (string, error
 }
 
 func isReceipt(ctx context.Context, file string) bool {
-	read, err := builder.Diff(ctx, file, file)
-	return err == nil && read.Old.Kind == "receipt"
+	read, err := builder.ReadCatalog(ctx, file)
+	return err == nil && read.Kind == "receipt"
 }
 
 func (b *bake) fetchAndUpload(ctx context.Context, opts builder.FetchOptions, file string) (outcome, error) {

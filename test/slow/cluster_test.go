@@ -43,8 +43,12 @@ func TestCluster(t *testing.T) {
 			pause = image
 		}
 	}
+	for _, name := range []string{"baked", "retagged", "idle"} {
+		registry.Push(name+":1", testnode.PauseImage(t, name))
+	}
 	c.WriteFile("/root/prebake.yaml", fmt.Sprintf(`version: 1
 pause: {source: %[1]q, name: %[1]q}
+images: [registry.k8s.io/baked:1, registry.k8s.io/retagged:1, registry.k8s.io/idle:1]
 registries: [{host: registry.k8s.io, mirrors: [%[2]q]}]
 `, pause, registry.Host))
 	t.Log(c.Must(listImages + " | /opt/prebake bake -f /root/prebake.yaml --images-from -"))
@@ -55,6 +59,8 @@ registries: [{host: registry.k8s.io, mirrors: [%[2]q]}]
 	c.awaitControlPlane()
 	c.Must(kubectl + "create configmap witness --from-literal said=before")
 	leaders := c.leaders()
+
+	c.judgeSuggestAndCoverage()
 
 	c.Shutdown()
 	c.Must("rm -r /var/lib/containerd")

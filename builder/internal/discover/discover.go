@@ -1,18 +1,16 @@
 // Package discover finds the images that Kubernetes manifests name.
 //
-// An image in a pod template is certain. Any other, as in an operator's flags, is a mention: it is told from
-// its form and from the key that holds it.
+// An image in a pod template is a use, and is certain. An image anywhere else, as in an operator's flags, is a mention.
+// A mention is recognised by the form of its value and by its key, so it can be wrong.
+//
+// Only what a new node needs is found: finished pods and ephemeral containers are left out.
 package discover
 
 import (
 	"errors"
 	"fmt"
-	"io"
 	"log/slog"
 	"slices"
-	"strings"
-
-	"go.yaml.in/yaml/v3"
 
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/image"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/input"
@@ -20,7 +18,6 @@ import (
 
 // Limits of a scan, beside those of package input.
 const (
-	maxFileSize = 128 << 20
 	maxFindings = 500_000
 	// maxEmbedding bounds how deep YAML or JSON in a string is followed.
 	maxEmbedding = 3
@@ -48,6 +45,8 @@ type Origin struct {
 	// Object is the kind and name, as in "Deployment/web". It may be empty, and so may Namespace.
 	Object    string
 	Namespace string
+	// Workload is the controller that a pod belongs to, as in "Deployment/web". For any other object it equals Object.
+	Workload string
 	// Container is the name of the container, or of the image volume, if the place is in one.
 	Container string
 }
@@ -64,20 +63,31 @@ type Image struct {
 	PullPolicy string
 	// Architectures are those on which the pod may be scheduled. Nil is any.
 	Architectures []string
+	// assumesLatest is set for a mention that was written with no tag.
+	assumesLatest bool
 }
 
-// Result is what a scan found, in the order of the input.
+// Result is what a scan found, in the order of the input. Of the pods of one workload, only the first gives findings,
+// unless a later pod differs from it.
 type Result struct {
+	// Files are the files that the scan opened, with [input.Stdin] for standard input.
+	Files    []string
 	Uses     []Image
 	Mentions []Image
 	Skipped  []Skip
+	// Templates are those of the DaemonSets in the input.
+	Templates Templates
 }
 
-// RefuseGaps adds to problems the skips behind which a pod's image may hide, and returns r without them.
+// RefuseGaps adds to problems each skip that may hide a pod's image, and returns r without those skips.
 func (r Result) RefuseGaps(problems *input.Problems) Result {
+	return r.refuse(problems, func(skip Skip) bool { return skip.Hides })
+}
+
+func (r Result) refuse(problems *input.Problems, isRefused func(Skip) bool) Result {
 	var harmless []Skip
 	for _, skip := range r.Skipped {
-		if skip.Hides {
+		if isRefused(skip) {
 			problems.Add(skip.At, errors.New(skip.Message()))
 		} else {
 			harmless = append(harmless, skip)
@@ -85,6 +95,11 @@ func (r Result) RefuseGaps(problems *input.Problems) Result {
 	}
 	r.Skipped = harmless
 	return r
+}
+
+// RefuseEmptyFiles adds to problems each empty file, which is what a failed command leaves, and returns r without those skips.
+func (r Result) RefuseEmptyFiles(problems *input.Problems) Result {
+	return r.refuse(problems, func(skip Skip) bool { return skip.Reason == Empty })
 }
 
 // Without returns r without the images that the patterns match.
@@ -118,99 +133,7 @@ func (r Result) OnlyMentioned() []Image {
 	return mentions
 }
 
-// Scan reads files and folders of YAML or JSON, and stdin for [input.Stdin]. It adds each file or document
-// that it cannot read to problems, and goes on with the rest.
-func Scan(stdin io.Reader, names []string, problems *input.Problems) Result {
-	s := &scanner{problems: problems}
-	for _, name := range names {
-		for _, path := range s.manifestFiles(name) {
-			file, err := input.Read(path, stdin, maxFileSize)
-			if err != nil {
-				problems.AddProblem(err)
-				continue
-			}
-			// In a folder that is usual, as of a template that rendered nothing.
-			if path == name && strings.TrimSpace(file.Text) == "" {
-				s.skip(Skip{Origin: Origin{At: file.At(0)}, Reason: Empty})
-			}
-			s.scanFile(file)
-			if s.isFull() {
-				problems.Addf(file.At(0), "the places that name an image are over the limit of %d", maxFindings)
-				return s.result
-			}
-		}
-	}
-	return s.result
-}
-
-type scanner struct {
-	problems *input.Problems
-	result   Result
-	// parser is that of the file being read.
-	parser *input.Parser
-	// longTexts are those of the document being read.
-	longTexts map[placedText]bool
-}
-
-func (s *scanner) isFull() bool {
-	return len(s.result.Uses)+len(s.result.Mentions)+len(s.result.Skipped) > maxFindings
-}
-
-func (s *scanner) scanFile(file input.File) {
-	s.parser = &input.Parser{SplitLists: true}
-	for doc, err := range s.parser.Documents(file) {
-		if s.isFull() {
-			return
-		}
-		if problem, ok := errors.AsType[input.Problem](err); ok && errors.Is(err, input.ErrTemplate) {
-			s.skip(Skip{Origin: Origin{At: problem.At}, Reason: Template, Hides: true})
-			continue
-		}
-		if err != nil {
-			s.problems.AddProblem(err)
-			continue
-		}
-		s.longTexts = map[placedText]bool{}
-		root := wrap(doc.Root)
-		at := scope{file: file.Name, kind: Field}
-		switch {
-		case root.isTemplate():
-			s.skip(Skip{Origin: at.origin(root.line()), Reason: Template, Hides: true})
-		case root.is(yaml.ScalarNode):
-			s.problems.Add(file.At(root.line()), errors.New("this is plain text, not a Kubernetes object"))
-		default:
-			s.walk(root, at)
-		}
-	}
-}
-
-func (s *scanner) skip(skip Skip) {
-	if !s.isFull() {
-		s.result.Skipped = append(s.result.Skipped, skip)
-	}
-}
-
-func (s *scanner) use(found Image) {
-	if !s.isFull() {
-		s.result.Uses = append(s.result.Uses, found)
-	}
-}
-
-func (s *scanner) mention(found Image) {
-	found.Key = clipped(found.Key)
-	if !s.isFull() {
-		s.result.Mentions = append(s.result.Mentions, found)
-	}
-}
-
-func clipped(label string) string {
-	if len(label) <= maxLabel {
-		return label
-	}
-	return strings.ToValidUTF8(label[:maxLabel], "")
-}
-
-// AlwaysPulls reports whether the pod asks the registry even for an image that its node has.
+// AlwaysPulls reports whether the pod contacts the registry even if its node has the image.
 func (i Image) AlwaysPulls() bool { return i.PullPolicy == pullAlways }
 
 // Where describes a mention's place within its file, as in `variable "AGENT_IMAGE" in Deployment/web`.

@@ -221,18 +221,19 @@ func TestKubectlLists(t *testing.T) {
 ], "kind": "List"}`
 	// With a comment before it, it is YAML.
 	for text, lines := range map[string][2]int{asJSON: {4, 5}, "# as YAML\n" + asJSON: {5, 6}} {
-		want := Result{Uses: []Image{
+		want := []Image{
 			{
-				Origin: Origin{At: input.Place{File: "<stdin>", Line: lines[0]}, Object: "DaemonSet/d", Namespace: "kube-system", Container: "c"},
+				Origin: Origin{At: input.Place{File: "<stdin>", Line: lines[0]}, Object: "DaemonSet/d", Workload: "DaemonSet/d", Namespace: "kube-system", Container: "c"},
 				Name:   "docker.io/a/d:1", Kind: Container, PullPolicy: "IfNotPresent", Architectures: []string{"arm64"},
 			},
 			{
-				Origin: Origin{At: input.Place{File: "<stdin>", Line: lines[1]}, Object: "Pod/p", Container: "i"},
+				Origin: Origin{At: input.Place{File: "<stdin>", Line: lines[1]}, Object: "Pod/p", Workload: "Pod/p", Container: "i"},
 				Name:   "docker.io/a/p:1", Kind: Container, PullPolicy: "IfNotPresent",
 			},
-		}}
-		if diff := cmp.Diff(want, scan(t, text)); diff != "" {
-			t.Error(diff)
+		}
+		found := scan(t, text)
+		if diff := cmp.Diff(want, found.Uses, cmp.AllowUnexported(Image{})); diff != "" || len(found.Mentions)+len(found.Skipped) > 0 {
+			t.Error(diff, found)
 		}
 	}
 }

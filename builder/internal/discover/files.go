@@ -38,7 +38,7 @@ func (s *scanner) manifestFiles(name string) []string {
 	}
 	info, err := os.Stat(name)
 	if err != nil {
-		return []string{name} // reading it says why
+		return []string{name} // reading the file reports the error
 	}
 	if !info.IsDir() && !isMarker(name) {
 		return []string{name}
@@ -63,7 +63,7 @@ func isMarker(path string) bool {
 	return false
 }
 
-// filesUnder follows links, and reads each folder once. seen holds the true paths of those that it has read.
+// filesUnder follows links, and reads each folder once. seen holds the resolved paths of the folders that have been read.
 func (s *scanner) filesUnder(dir string, seen map[string]bool) []string {
 	entries, err := readOnce(dir, seen)
 	if err != nil {

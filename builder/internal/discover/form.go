@@ -9,7 +9,8 @@ import (
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/image"
 )
 
-// form is how a value that parses as an image's name was written. Most words do: "debug" is docker.io/library/debug:latest.
+// form records how a value that parses as an image's name was written. Parsing alone proves little,
+// because most words parse: "debug" is docker.io/library/debug:latest.
 type form struct {
 	name image.Source
 	// written is the value itself.
@@ -55,7 +56,7 @@ func startsWithHost(value string) bool {
 func isPathOnHost(value string) bool { return strings.Contains(value, "/") && startsWithHost(value) }
 
 // isBareRepository reports whether a value is an owner's repository on a registry, with no tag or digest.
-// With one part less it may be the owner alone, or an API's group and version.
+// A value with only one slash does not count: it may be just the owner, or an API's group and version.
 func isBareRepository(value string) bool {
 	if strings.Count(value, "/") < 2 {
 		return false
@@ -78,7 +79,13 @@ var (
 	// otherHost matches the prefixes of labels and of source repositories.
 	otherHost = regexp.MustCompile(`(^|\.)(kubernetes\.io|x-k8s\.io|k8s\.io)$|^(www\.)?(github\.com|gitlab\.com|bitbucket\.org|golang\.org)$`)
 	// versionTag matches 1.2, v3, 2024-01-31, 7-alpine, a commit, or a usual word. It does not match a port.
-	versionTag  = regexp.MustCompile(`\d\.\d|^v\d|^\d+[-_]\w|^[0-9a-f]{7,40}$|^(latest|stable|main|master|edge|nightly|alpine|slim|nonroot|debug)\b`)
+	versionTag = regexp.MustCompile(`\d\.\d|^v\d|^\d+[-_]\w|^[0-9a-f]{7,40}$|^(latest|stable|main|master|edge|nightly|alpine|slim|nonroot|debug)\b`)
+	// branchTag matches git's usual branches, as in "owner/repository:main".
+	branchTag = regexp.MustCompile(`^(main|master)$`)
+	// artifactName matches "repository:tag" of what is usually no image: anything on a host for models or in a folder
+	// of charts, models or policies, a git repository, a scanner's database, or cosign's attachment.
+	artifactName = regexp.MustCompile(`^(hf\.co|huggingface\.co|registry\.ollama\.ai)/|/(charts|helm-charts|models|policies|artifacts|manifests)/|` +
+		`(\.git|/trivy-(db|java-db|checks)):|\.(sig|att|sbom)$`)
 	windowsTag  = regexp.MustCompile(`nanoserver|windows|ltsc20\d\d`)
 	windowsBase = regexp.MustCompile(`^mcr\.microsoft\.com/windows($|/)|/(nanoserver|servercore)($|/)`)
 	number      = regexp.MustCompile(`^\d+$`)
@@ -122,20 +129,25 @@ func (f form) isSomethingElse() bool {
 	return !f.hasSlash && strings.Contains(bare, ".") && number.MatchString(f.tag)
 }
 
-// isImage judges a value with a tag or a digest. The less its key says, the more its form must.
+// isImage decides whether a value with a tag or a digest is an image.
+// The weaker the hint from its key, the more the value must look like an image.
 func (f form) isImage(key hint) bool {
 	switch {
 	case key == notImage:
 		return false
-	case f.name.Digest != "" || key == saysImage:
+	case key == saysImage:
 		return true
-	case strings.Contains(f.name.Repository, "/charts/"), strings.Contains(f.name.Repository, "/helm-charts/"):
+	case artifactName.MatchString(f.name.Repository + ":" + f.tag):
 		return false
-	case f.isOnRegistry():
+	case f.name.Digest != "" || f.isOnRegistry():
 		return true
+	case key == unlikelyImage:
+		return f.isUtility() && versionTag.MatchString(f.tag)
 	case key == likelyImage && f.hasSlash, key == likelyImage && f.isOfficial() && !port.MatchString(f.tag):
 		return true
 	case !versionTag.MatchString(f.tag):
+		return false
+	case f.hasSlash && f.host == "" && branchTag.MatchString(f.tag):
 		return false
 	case f.hasSlash:
 		_, err := netip.ParseAddr(f.host)

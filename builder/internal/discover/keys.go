@@ -13,7 +13,7 @@ type role int
 const (
 	noRole role = iota
 	registryRole
-	// prefixRole is a registry if its value starts with a host, and otherwise nothing.
+	// prefixRole counts as a registry if its value starts with a host, and is ignored otherwise.
 	prefixRole
 	namespaceRole
 	repositoryRole
@@ -30,7 +30,9 @@ type hint int
 
 const (
 	// notImage is for a key that says it is something else, such as a chart.
-	notImage hint = iota - 1
+	notImage hint = iota - 2
+	// unlikelyImage is for a key that suggests a git ref, which has the form of an image on Docker Hub.
+	unlikelyImage
 	noHint
 	// likelyImage is for a key such as "sidecar", and for any key under "images".
 	likelyImage
@@ -55,9 +57,15 @@ var (
 	fillerWords = []string{"default", "base", "docker", "container", "related", "full", "override", "new"}
 	// addressWords add nothing to the word before them: REPO_URL is a repository.
 	addressWords = []string{"url", "uri", "host", "path"}
-	// foreignWords end the key of something else. Before "image" they only say what that is for: TOKEN_REFRESHER_IMAGE.
+	// foreignWords, at the end of a key, say that the value is no image. Before "image" they only say what the image is for: TOKEN_REFRESHER_IMAGE.
 	foreignWords = []string{"chart", "charts", "module", "taint", "taints", "label", "labels", "selector", "password", "token"}
-	// vetoWords make a key one of images that will not run.
+	// artifactWords name things that are kept in a registry, or are written like an image, but that no node runs.
+	artifactWords = []string{"model", "models", "weights", "checkpoint", "dataset", "artifact", "artifacts", "bundle", "bundles", "policy", "policies", "wasm", "sbom"}
+	// locatorWords say only how the word before them is located: MODEL_NAME and model_uri are both a model.
+	locatorWords = []string{"name", "id", "ref", "reference", "source", "url", "uri", "path", "repo", "repository", "tag", "version"}
+	// gitWords, anywhere in a key, suggest a git ref.
+	gitWords = []string{"git", "github", "gitlab", "branch", "revision", "commit", "ref", "source", "src", "upstream"}
+	// vetoWords mark a key whose images will not run.
 	vetoWords = []string{
 		"pulled", "exclude", "excluded", "ignore", "ignored", "deny", "denied", "blocked", "allowed", "allowlist", "whitelist", "pattern", "patterns", "regex",
 	}
@@ -79,13 +87,16 @@ var (
 	}
 )
 
-// meaningOf reads a key that stands under the key parent.
+// meaningOf interprets a key, given the key of the mapping that contains it.
 func meaningOf(key, parent string) meaning {
 	words := wordsOf(key)
 	parentWords := withoutAddressWord(wordsOf(parent))
 	parentHint := hintOf(parentWords)
 	if len(words) == 0 && listsImages(parent) && parentHint == saysImage {
 		return meaning{role: imageRole, hint: saysImage}
+	}
+	if len(words) == 0 && namesArtifact(parentWords) {
+		return meaning{hint: notImage}
 	}
 	if len(words) == 0 {
 		return meaning{hint: parentHint}
@@ -98,13 +109,15 @@ func meaningOf(key, parent string) meaning {
 	}
 	last := words[len(words)-1]
 	isOverruled := parentHint == notImage && (m.hint != saysImage || hasAny(parentWords, vetoWords))
-	if m.hint == notImage || isOverruled {
+	// Under "images", a key such as "model" only says which image it is.
+	isArtifact := namesArtifact(words) && parentHint != saysImage || namesArtifact(parentWords) && m.hint < likelyImage
+	if m.hint == notImage || isOverruled || isArtifact {
 		return meaning{hint: notImage}
 	}
 	if len(words) == 1 && slices.Contains(namespaceWords, last) && parentHint == saysImage {
 		return meaning{role: namespaceRole}
 	}
-	if m.hint == noHint && parentHint == saysImage && !slices.Contains(settingWords, last) {
+	if m.hint <= noHint && parentHint == saysImage && !slices.Contains(settingWords, last) {
 		m.hint = likelyImage
 	}
 	switch {
@@ -162,6 +175,14 @@ func isVetoed(words []string) bool {
 	return words[last] == "images" || !hasSubject
 }
 
+// namesArtifact reports whether a key is that of a model or of another artifact, as MODEL_NAME is and MODEL_SERVER is not.
+func namesArtifact(words []string) bool {
+	for len(words) > 0 && slices.Contains(locatorWords, words[len(words)-1]) {
+		words = words[:len(words)-1]
+	}
+	return len(words) > 0 && slices.Contains(artifactWords, words[len(words)-1]) && !hasAny(words, imageWords)
+}
+
 func hasAny(words, list []string) bool {
 	return slices.ContainsFunc(words, func(word string) bool { return slices.Contains(list, word) })
 }
@@ -182,6 +203,8 @@ func hintOf(words []string) hint {
 		return saysImage
 	case slices.Contains(likelyWords, last):
 		return likelyImage
+	case hasAny(words, gitWords):
+		return unlikelyImage
 	}
 	return noHint
 }

@@ -28,7 +28,7 @@ func partOf(s setting, parent string) part {
 	return p
 }
 
-// scanSettings finds the images that settings name, alone or together. It returns what they share with those beneath.
+// scanSettings finds the images that settings name, alone or together. It returns the registry and the tag that nested settings inherit.
 func (s *scanner) scanSettings(settings []setting, at scope) sharedParts {
 	var names []parts
 	latest := map[string]parts{}
@@ -57,6 +57,7 @@ func (s *scanner) scanSettings(settings []setting, at scope) sharedParts {
 		}
 	}
 	shared := at.shared.with(latest[""])
+	at.hasSpareVersion = slices.ContainsFunc(names, parts.isSpareVersion)
 	for _, name := range names {
 		name.borrowVersion(latest, at.kind)
 		s.scanParts(name, shared, at)
@@ -79,7 +80,7 @@ func (s *scanner) skipUnrendered(p part, at scope) {
 	}
 }
 
-// skipBareRepository names a value that has only its form to say that it is an image.
+// skipBareRepository reports a repository with no tag under a key that does not say "image".
 func (s *scanner) skipBareRepository(p part, at scope) {
 	if p.hint != notImage && !at.inPattern {
 		s.skip(Skip{Origin: at.origin(p.line), Reason: NoTag, Detail: p.value})
@@ -111,7 +112,7 @@ func (s *scanner) take(f form, p part, at scope) {
 		s.skip(Skip{Origin: origin, Reason: Windows, Detail: f.written})
 		return
 	}
-	s.mention(Image{Origin: origin, Name: f.name.String(), Kind: at.kind, Key: cmp.Or(p.key, at.key)})
+	s.mention(Image{Origin: origin, Name: f.name.String(), Kind: at.kind, Key: cmp.Or(p.key, at.key), assumesLatest: !f.isWhole()})
 }
 
 // scanParts puts one name together.
@@ -153,10 +154,11 @@ func (s *scanner) scanParts(name parts, shared sharedParts, at scope) {
 // containerLikeKeys hold a container outside a pod template, as in Tekton and Argo.
 var containerLikeKeys = []string{"container", "initContainer", "script", "sidecar", "sidecars", "steps", "stepTemplate", "extraContainers"}
 
-// scanUntagged takes an "image" to mean :latest. But a repository or a base waits for a tag that a program adds.
+// scanUntagged takes an "image" with no tag to mean ":latest". It skips a repository, a base image, and an image beside
+// a version that belongs to no other image, because a program adds the tag to those.
 func (s *scanner) scanUntagged(f form, name parts, at scope) {
 	main, _ := name.main()
-	meansLatest := main.role == imageRole && !main.isBase && !name.has(repositoryRole)
+	meansLatest := main.role == imageRole && !main.isBase && !name.has(repositoryRole) && (!at.hasSpareVersion || f.isUtility())
 	// Elsewhere "ubuntu" may be the image of a machine.
 	isContainer := f.isOfficial() && slices.Contains(containerLikeKeys, at.key)
 	isDistinctive := f.hasSlash || f.isUtility() || isContainer

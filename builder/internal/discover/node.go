@@ -1,6 +1,7 @@
 package discover
 
 import (
+	"cmp"
 	"strings"
 
 	"go.yaml.in/yaml/v3"
@@ -9,7 +10,7 @@ import (
 )
 
 // node is a YAML value with its alias followed. The zero node stands for an absent value and for null,
-// and every method takes it.
+// and every method works on it.
 type node struct{ raw *yaml.Node }
 
 func wrap(n *yaml.Node) node {
@@ -33,7 +34,7 @@ func (n node) line() int {
 	return n.raw.Line
 }
 
-// text is empty for all but a scalar.
+// text returns the value of a scalar, and "" for any other node.
 func (n node) text() string {
 	if !n.is(yaml.ScalarNode) {
 		return ""
@@ -68,7 +69,7 @@ type entry struct {
 	value node
 }
 
-// entries returns those of a mapping: its own, and then those that "<<" adds.
+// entries returns a mapping's own entries, and then the entries that "<<" merges into it.
 func (n node) entries() []entry {
 	own, merged := n.ownEntries()
 	if len(merged) == 0 {
@@ -105,16 +106,33 @@ func (n node) ownEntries() (own []entry, merged []node) {
 	return own, merged
 }
 
-// get follows a path of keys. Of a key that is there twice it takes the last, as kubectl does.
+// get follows a path of keys. If a key appears twice, the last value is used, as kubectl does.
 func (n node) get(path ...string) node {
 	for _, key := range path {
-		var found node
-		for _, e := range n.entries() {
-			if e.key == key {
-				found = e.value
-			}
-		}
-		n = found
+		n = n.child(key)
 	}
 	return n
+}
+
+// child allocates nothing unless the mapping has a merge key. It is called many times for every pod of a cluster.
+func (n node) child(key string) node {
+	if !n.is(yaml.MappingNode) {
+		return node{}
+	}
+	hasMerge := false
+	for i := len(n.raw.Content) - 2; i >= 0; i -= 2 {
+		written := n.raw.Content[i]
+		hasMerge = hasMerge || written.Tag == "!!merge"
+		if strings.TrimSpace(cmp.Or(written.Alias, written).Value) == key {
+			return wrap(n.raw.Content[i+1])
+		}
+	}
+	if hasMerge {
+		for _, e := range n.entries() {
+			if e.key == key {
+				return e.value
+			}
+		}
+	}
+	return node{}
 }

@@ -21,19 +21,20 @@ type sharedParts struct {
 	version    string
 }
 
-// with returns the shared parts, of which those of a nearer mapping replace any.
+// with returns the shared parts, overridden by the parts of a nearer mapping.
 func (shared sharedParts) with(nearer parts) sharedParts {
 	shared.registry = cmp.Or(nearer[registryRole].value, shared.registry)
 	shared.tag = cmp.Or(nearer[tagRole].value, shared.tag)
 	shared.version = cmp.Or(nearer[versionRole].value, shared.version)
-	// With a tag it is an image of its own.
+	// A repository with a tag is an image of its own, and is not shared.
 	if !nearer.has(tagRole) && startsWithHost(nearer[repositoryRole].value) {
 		shared.repository = nearer[repositoryRole].value
 	}
 	return shared
 }
 
-// borrowVersion gives a name that has no tag one whose subject ends its own, as DATABASE_VERSION is for ACME_DATABASE_IMAGE.
+// borrowVersion finds a tag for a name that has none. It uses a version whose subject is the end of the name's subject,
+// so DATABASE_VERSION serves ACME_DATABASE_IMAGE.
 func (name parts) borrowVersion(bySubject map[string]parts, kind Kind) {
 	main, ok := name.main()
 	if !ok || name.has(tagRole) || name.has(versionRole) {
@@ -44,7 +45,7 @@ func (name parts) borrowVersion(bySubject map[string]parts, kind Kind) {
 	for i := 1; i < len(words); i++ {
 		subjects = append(subjects, strings.Join(words[i:], " "))
 	}
-	// A resource's plain "version" is that of what it runs. A container's is that of the container itself.
+	// In a custom resource, a plain "version" is that of the images that it runs. In a container's flags, it is the container's own.
 	isResource := kind == Field || kind == CRDDefault
 	if isResource && !slices.Contains(utilityImages, main.value) {
 		subjects = append(subjects, "")
@@ -61,6 +62,13 @@ func (name parts) borrowVersion(bySubject map[string]parts, kind Kind) {
 			}
 		}
 	}
+}
+
+// isSpareVersion reports whether the parts are a version of something named, such as meshVersion, with no image.
+func (name parts) isSpareVersion() bool {
+	_, hasImage := name.main()
+	subject := cmp.Or(name[tagRole].subject, name[versionRole].subject)
+	return !hasImage && subject != "" && subject != "api"
 }
 
 // hint returns how strongly the parts together say that they are an image.

@@ -11,7 +11,7 @@ import (
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/image"
 )
 
-var containerKeys = []string{"containers", "initContainers", "ephemeralContainers"}
+var containerKeys = []string{"containers", "initContainers"}
 
 func isPodSpec(n node) bool {
 	return slices.ContainsFunc(n.entries(), func(e entry) bool { return slices.Contains(containerKeys, e.key) })
@@ -124,6 +124,7 @@ func (s *scanner) scanPodImage(value node, use Image, at scope) {
 		use.Name = name.String()
 		use.PullPolicy = cmp.Or(use.PullPolicy, defaultPullPolicy(name))
 		s.use(use)
+		s.result.Templates.add(use)
 	}
 }
 

@@ -10,26 +10,29 @@ import (
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/input"
 )
 
-// scope is what a walk knows of the value that it is at.
+// scope holds what the walk knows about the surroundings of the current value.
 type scope struct {
 	file      string
 	object    string
+	workload  string
 	namespace string
 	container string
-	// key is that of the value, or of the list that it is in.
+	// key is the key of the value, or of the list that contains the value.
 	key string
-	// kind is what a mention here is.
+	// kind is the kind that a mention found here gets.
 	kind Kind
-	// inPolicy is whether the object is an admission policy, and inPattern whether this is what it matches pods with.
+	// inPolicy is set inside an admission policy. inPattern is set inside the part with which the policy matches pods.
 	inPolicy  bool
 	inPattern bool
 	// onWindows is whether the nearest node selector asks for Windows, as that of a workflow's step may.
 	onWindows bool
+	// hasSpareVersion is set if a neighbouring setting, such as meshVersion, is a version that belongs to no image.
+	hasSpareVersion bool
 	// shared is the registry and the tag that a mapping around the value gives all its images.
 	shared sharedParts
-	// embedding counts the strings that the value is inside.
+	// embedding counts how many strings enclose the value, as a ConfigMap's value encloses a YAML file.
 	embedding int
-	// fileLine turns a line of the innermost of those strings into one of the file.
+	// fileLine converts a line number within the innermost such string to a line number of the file.
 	fileLine func(int) int
 }
 
@@ -39,9 +42,10 @@ func (at scope) origin(line int) Origin {
 	}
 	return Origin{
 		At:        input.Place{File: at.file, Line: line},
-		Object:    clipped(at.object),
-		Namespace: clipped(at.namespace),
-		Container: clipped(at.container),
+		Object:    label(at.object),
+		Workload:  label(at.workload),
+		Namespace: label(at.namespace),
+		Container: label(at.container),
 	}
 }
 
@@ -53,7 +57,7 @@ func (at scope) under(key string) scope {
 	return at
 }
 
-// as returns the scope for mentions of a kind. What is inside a string keeps the kind of that string.
+// as returns the scope for mentions of a kind. A value inside a string keeps the kind of that string.
 func (at scope) as(kind Kind) scope {
 	if at.embedding == 0 {
 		at.kind = kind
@@ -61,10 +65,10 @@ func (at scope) as(kind Kind) scope {
 	return at
 }
 
-// policyGroups end the API groups of admission policies.
+// policyGroups are the suffixes of the API groups of admission policies.
 var policyGroups = []string{"kyverno.io", "gatekeeper.sh", "policy.sigstore.dev", "admissionregistration.k8s.io", "kubewarden.io", "jspolicy.com"}
 
-// patternKeys hold what a policy matches. What it adds to a pod, under other keys, is a real image.
+// patternKeys hold what a policy matches. Under other keys, a policy may add a real image to a pod.
 var patternKeys = []string{
 	"validate", "pattern", "anyPattern", "verifyImages", "match", "exclude", "preconditions", "context", "exceptions",
 	"validations", "matchConditions", "matchImageReferences", "targets", "images", "settings",
@@ -76,6 +80,10 @@ var proseKeys = []string{
 	"managedFields", "kubectl.kubernetes.io/last-applied-configuration", "ownerReferences",
 	"labels", "matchLabels", "matchExpressions", "selector", "nodeSelector", "tolerations", "taints", "binaryData",
 }
+
+// artifactKinds are the kinds of object that name something in a registry which no node runs:
+// a repository that Flux watches for tags, an artifact of manifests, or a WebAssembly module for Istio.
+var artifactKinds = []string{"ImageRepository", "OCIRepository", "HelmRepository", "WasmPlugin"}
 
 func (s *scanner) walk(n node, at scope) {
 	switch {
@@ -126,10 +134,12 @@ func (s *scanner) walkMapping(n node, at scope) {
 		}
 	}
 	switch {
-	case isObject && strings.TrimSuffix(kind, "List") == "Secret":
-		return // nothing of it may reach a log
-	case isObject && kind == "ImageRepository":
-		return // Flux only watches it for tags
+	case strings.TrimSuffix(kind, "List") == "Secret":
+		return // nothing from a Secret may reach a log
+	case isObject && slices.Contains(artifactKinds, kind):
+		return
+	case isObject && isBuiltIn(n) && (kind == "Node" || kind == "Event" || isOver(n, kind)):
+		return
 	case kind == "CustomResourceDefinition" && n.get("spec").exists():
 		s.scanSchemas(n.get("spec"), at.as(CRDDefault))
 		return
@@ -159,7 +169,7 @@ func (s *scanner) walkMapping(n node, at scope) {
 			settings = append(settings, setting{value: e.key, line: e.value.line()})
 		}
 		switch {
-		case isReport || isReplaced || slices.Contains(proseKeys, e.key):
+		case isReport || isReplaced || e.key == "ephemeralContainers" || slices.Contains(proseKeys, e.key):
 		case e.value.is(yaml.ScalarNode):
 			settings = append(settings, settingOf(e.key, e.value))
 		case e.value.isTemplate():
@@ -214,6 +224,7 @@ func enter(object node, kind string, at scope) scope {
 	name := object.get("metadata", "name").text()
 	if name != "" && at.embedding == 0 {
 		at.object = kind + "/" + name
+		at.workload = workloadOf(object, kind)
 		at.namespace = object.get("metadata", "namespace").text()
 	}
 	if kind == "ConfigMap" {

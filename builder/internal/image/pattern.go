@@ -1,6 +1,7 @@
 package image
 
 import (
+	"errors"
 	"fmt"
 	"regexp"
 	"slices"
@@ -58,6 +59,20 @@ func (p Pattern) String() string { return p.text }
 
 // Patterns is a list of patterns, such as a spec's ignore key holds.
 type Patterns []Pattern
+
+// ParsePatterns parses each of texts. The error lists every invalid pattern.
+func ParsePatterns(texts []string) (Patterns, error) {
+	var patterns Patterns
+	var errs []error
+	for _, text := range texts {
+		if pattern, err := ParsePattern(text); err != nil {
+			errs = append(errs, err)
+		} else {
+			patterns = append(patterns, pattern)
+		}
+	}
+	return patterns, errors.Join(errs...)
+}
 
 // MatchImage reports whether any pattern matches the repository of the named image.
 func (ps Patterns) MatchImage(name string) bool {

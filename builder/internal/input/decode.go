@@ -1,6 +1,7 @@
 package input
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"reflect"
@@ -12,7 +13,6 @@ import (
 )
 
 // A file's layout is a struct with yaml tags, whose fields are made of Scalar, Bool, List and Mapping.
-// Those that hold others take the form of UnmarshalYAML with a function, as only that passes KnownFields on.
 
 // Scalar is a single value and its line.
 type Scalar struct {
@@ -69,41 +69,29 @@ func (b *Bool) UnmarshalYAML(n *yaml.Node) error {
 // IsTrue reports whether the key is there, and true.
 func (b Bool) IsTrue() bool { return b.Value != nil && *b.Value }
 
-// complain returns the kind of error after which the decoder goes on.
+// complain returns a TypeError, which is the only kind of error after which the decoder continues.
 func complain(n *yaml.Node, message string) error {
 	return &yaml.TypeError{Errors: []string{fmt.Sprintf("line %d: %s", n.Line, message)}}
-}
-
-// peek takes the node that is being decoded.
-type peek struct{ node *yaml.Node }
-
-func (p *peek) UnmarshalYAML(n *yaml.Node) error {
-	p.node = n
-	return nil
 }
 
 // List is a list. One with a single member may be written as that member.
 type List[T any] []T
 
 // UnmarshalYAML decodes the members.
-func (l *List[T]) UnmarshalYAML(decode func(any) error) error {
-	var written peek
-	if err := decode(&written); err != nil {
-		return err
-	}
-	if written.node.Kind == yaml.SequenceNode {
-		return decode((*[]T)(l))
+func (l *List[T]) UnmarshalYAML(n *yaml.Node) error {
+	if n.Kind == yaml.SequenceNode {
+		return n.Decode((*[]T)(l))
 	}
 	var member T
-	if err := decode(&member); err != nil {
+	if err := n.Decode(&member); err != nil {
 		return err
 	}
 	*l = List[T]{member}
 	return nil
 }
 
-// Mapping is a mapping with the keys of the struct T. It keeps its mistakes for [Mapping.Open], because
-// the decoder would drop it for one of them, and so hide the rest.
+// Mapping is a mapping with the keys of the struct T. It saves its mistakes for [Mapping.Open] to report.
+// If it returned a mistake, the decoder would drop the whole mapping, and the other mistakes in it would be hidden.
 type Mapping[T any] struct {
 	fields     T
 	node       *yaml.Node
@@ -115,18 +103,14 @@ type Mapping[T any] struct {
 const maxKeys = 32
 
 // UnmarshalYAML decodes the fields.
-func (m *Mapping[T]) UnmarshalYAML(decode func(any) error) error {
-	var written peek
-	if err := decode(&written); err != nil {
-		return err
-	}
-	m.node = written.node
+func (m *Mapping[T]) UnmarshalYAML(n *yaml.Node) error {
+	m.node = n
 	var err error
 	switch m.node.Kind {
 	case yaml.ScalarNode:
-		err = decode(&m.short)
+		err = n.Decode(&m.short)
 	case yaml.MappingNode:
-		err = decode(&m.fields)
+		err = n.Decode(&m.fields)
 	}
 	if typeErr, ok := errors.AsType[*yaml.TypeError](err); ok {
 		m.complaints = slices.Clone(typeErr.Errors)
@@ -146,24 +130,11 @@ func (m Mapping[T]) Line() int {
 // Short returns the single value that was written in place of the mapping, if one was.
 func (m Mapping[T]) Short() (Scalar, bool) { return m.short, m.short.line > 0 }
 
-// Blank returns the line on which key stands with no value, or 0. The fields do not tell that from an absent key.
-func (m Mapping[T]) Blank(key string) int {
-	if m.node == nil || m.node.Kind != yaml.MappingNode {
-		return 0
-	}
-	for pair := range slices.Chunk(m.node.Content, 2) {
-		if pair[0].Value == key && pair[1].ShortTag() == "!!null" {
-			return pair[0].Line
-		}
-	}
-	return 0
-}
-
 // Peek returns the fields, and reports no mistake.
 func (m Mapping[T]) Peek() T { return m.fields }
 
-// Open returns the fields, and whether they had no mistake. It adds each mistake to problems, and calls
-// the mapping what, as in "an image".
+// Open returns the fields, and whether they had no mistake. It adds each mistake to problems.
+// The messages call the mapping what, such as "an image".
 func (m Mapping[T]) Open(file File, what string, problems *Problems) (fields T, ok bool) {
 	if m.node == nil {
 		return m.fields, true
@@ -173,11 +144,40 @@ func (m Mapping[T]) Open(file File, what string, problems *Problems) (fields T, 
 		problems.Addf(file.At(m.Line()), "%s must be a mapping with keys such as %s", what, strings.Join(keys, ", "))
 		return m.fields, false
 	}
+	before := problems.Count()
+	for _, key := range writtenKeys(m.node) {
+		if !slices.Contains(keys, key.Value) {
+			remedy := Suggest(key.Value, keys, "use "+strings.Join(keys, ", "))
+			problems.Addf(file.At(key.Line), "unknown key %.100q in %s: %s", key.Value, what, remedy)
+		}
+	}
 	for _, complaint := range m.complaints {
 		line, message := cutLine(complaint)
-		problems.Add(file.At(line), reword(message, what, keys))
+		problems.Add(file.At(line), reword(message))
 	}
-	return m.fields, len(m.complaints) == 0
+	return m.fields, problems.Count() == before
+}
+
+// writtenKeys returns the keys of a mapping, including those that "<<" merges into it.
+func writtenKeys(n *yaml.Node) []*yaml.Node {
+	var keys []*yaml.Node
+	switch n.Kind {
+	case yaml.AliasNode:
+		return writtenKeys(n.Alias)
+	case yaml.SequenceNode: // a list of mappings to merge
+		for _, merged := range n.Content {
+			keys = append(keys, writtenKeys(merged)...)
+		}
+	case yaml.MappingNode:
+		for pair := range slices.Chunk(n.Content, 2) {
+			if pair[0].ShortTag() == "!!merge" {
+				keys = append(keys, writtenKeys(pair[1])...)
+			} else {
+				keys = append(keys, cmp.Or(pair[0].Alias, pair[0]))
+			}
+		}
+	}
+	return keys
 }
 
 func keysOf[T any]() []string {
@@ -189,17 +189,10 @@ func keysOf[T any]() []string {
 	return keys
 }
 
-var (
-	unknownField = regexp.MustCompile(`(?s)^field (.*) not found in type `)
-	repeatedKey  = regexp.MustCompile(`^mapping key (".*") already defined at line (\d+)$`)
-)
+var repeatedKey = regexp.MustCompile(`^mapping key (".*") already defined at line (\d+)$`)
 
-// reword puts a message of the YAML library, which speaks of Go's types, in the user's terms.
-func reword(message, what string, keys []string) error {
-	if match := unknownField.FindStringSubmatch(message); match != nil {
-		remedy := Suggest(match[1], keys, "use "+strings.Join(keys, ", "))
-		return fmt.Errorf("unknown key %.100q in %s: %s", match[1], what, remedy)
-	}
+// reword puts a message of the YAML library in the user's terms.
+func reword(message string) error {
 	if match := repeatedKey.FindStringSubmatch(message); match != nil {
 		return fmt.Errorf("key %.100s is there twice, first on line %s", match[1], match[2])
 	}
@@ -212,9 +205,7 @@ func Decode[T any](doc Document) (Mapping[T], error) {
 	if crowded := findCrowded(doc.Root); crowded != nil {
 		return decoded, Problem{At: doc.file.At(crowded.Line), Err: fmt.Errorf("this mapping is %w of %d keys", ErrLimit, maxKeys)}
 	}
-	decoder := yaml.NewDecoder(strings.NewReader(strings.Repeat("\n", doc.part.linesBefore) + doc.part.text))
-	decoder.KnownFields(true)
-	if err := decoder.Decode(&decoded); err != nil {
+	if err := doc.Root.Decode(&decoded); err != nil {
 		line, message := cutLine(err.Error())
 		return decoded, Problem{At: doc.file.At(line), Err: fmt.Errorf("not valid YAML: %s", message)}
 	}

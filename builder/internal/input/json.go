@@ -1,169 +1,189 @@
 package input
 
 import (
-	"encoding/json"
+	"bytes"
 	"errors"
+	"fmt"
 	"io"
-	"iter"
-	"regexp"
 	"strings"
-	"unicode"
+
+	"github.com/go-json-experiment/json/jsontext"
+	"go.yaml.in/yaml/v3"
 )
 
-var jsonEscape = regexp.MustCompile(`\\(u[dD][89a-fA-F]..|.)`)
+// newJSONDecoder accepts what kubectl accepts: repeated keys, and bytes that are not UTF-8.
+func newJSONDecoder(r io.Reader) *jsontext.Decoder {
+	return jsontext.NewDecoder(r, jsontext.AllowDuplicateNames(true), jsontext.AllowInvalidUTF8(true))
+}
 
-// span is a stretch of text, in bytes.
-type span struct{ start, end int }
-
-// jsonParts cuts JSON into its values, as jq prints several, in a form that the YAML parser takes.
-// That parser reads them because it keeps the lines.
-func jsonParts(text string, splitLists bool) (parts iter.Seq[part], isJSON bool) {
-	start := strings.TrimSpace(text)
-	if start == "" || !strings.ContainsAny(start[:1], "{[/") {
-		return nil, false
+// isJSON reports whether text is a series of JSON objects or arrays, as jq prints, or the start of such a series.
+// JSON with a "//" comment counts too, so that it is refused as JSON. YAML would read the comment as part of a key.
+func isJSON(text string) bool {
+	text = strings.TrimLeft(text, " \t\r\n")
+	if !strings.HasPrefix(text, "{") && !strings.HasPrefix(text, "[") && !strings.HasPrefix(text, "//") {
+		return false
 	}
-	// YAML would take a line of "// comment" for the start of a key, and the rest for its value.
-	text = withoutSlashComments(text)
-	values, err := jsonValues(text)
+	decoder := newJSONDecoder(strings.NewReader(text))
+	for {
+		if err := decoder.SkipValue(); err != nil {
+			return errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) || isAtComment(decoder)
+		}
+	}
+}
+
+// isAtComment reports whether the decoder has stopped at a comment, or at the comma or colon before one.
+func isAtComment(decoder *jsontext.Decoder) bool {
+	return bytes.HasPrefix(bytes.TrimLeft(decoder.UnreadBuffer(), ",: \t\r\n"), []byte("//"))
+}
+
+// jsonReader parses a stream of JSON into the same nodes that the YAML parser gives, with their line numbers.
+type jsonReader struct {
+	file    File
+	decoder *jsontext.Decoder
+	// source is limited to the bytes that the current document may still take.
+	source *io.LimitedReader
+	// uncounted holds the bytes from offset on, whose line ends are not yet counted in line.
+	uncounted *bytes.Buffer
+	offset    int64
+	line      int
+	// values counts the nodes that are held in memory for the current document.
+	values int
+	// emitItem, if set, receives each item of a Kubernetes list as soon as it is parsed. The list then omits the item.
+	// It returns false to stop the reader.
+	emitItem func(*yaml.Node) bool
+}
+
+// errStopped ends the parsing after the caller has stopped its loop.
+var errStopped = errors.New("stopped")
+
+func newJSONReader(name string, r io.Reader) *jsonReader {
+	source := &io.LimitedReader{R: r}
+	uncounted := new(bytes.Buffer)
+	return &jsonReader{file: File{Name: name}, decoder: newJSONDecoder(io.TeeReader(source, uncounted)), source: source, uncounted: uncounted, line: 1}
+}
+
+// documents yields each top-level value. JSON cannot be resumed after a mistake, so an error is the last result.
+func (r *jsonReader) documents(yield func(Document, error) bool) {
+	for {
+		r.source.N = MaxManifestSize
+		r.values = 0
+		root, err := r.value(1, notAList)
+		if errors.Is(err, errStopped) || errors.Is(err, io.EOF) && r.source.N > 0 {
+			return
+		}
+		if err != nil {
+			yield(Document{}, r.problem(err))
+			return
+		}
+		if !IsNull(root) && !yield(Document{Root: root, file: r.file}, nil) {
+			return
+		}
+	}
+}
+
+// listKind is what is known of the list whose items a JSON array may hold.
+type listKind struct {
+	isList bool
+	// kind is the list's own kind, such as "PodList". It is empty until the list has stated it.
+	kind string
+}
+
+var notAList = listKind{}
+
+func (r *jsonReader) value(depth int, list listKind) (*yaml.Node, error) {
+	token, err := r.decoder.ReadToken()
 	if err != nil {
-		return nil, false
+		return nil, err
 	}
-	return func(yield func(part) bool) {
-		var counted, lines int
-		for _, value := range values {
-			spans := []span{value}
-			if splitLists {
-				spans = listItems(text, value)
-			}
-			for _, s := range spans {
-				lines += strings.Count(text[counted:s.start], "\n")
-				counted = s.start
-				if !yield(part{text: asYAML(text[s.start:s.end]), linesBefore: lines}) {
-					return
-				}
-			}
-		}
-	}, true
+	node := &yaml.Node{Kind: yaml.ScalarNode, Line: r.countLines()}
+	if depth > MaxDepth {
+		return nil, errTooDeep
+	}
+	if r.values++; r.values > MaxValues {
+		return nil, errTooManyValues(MaxValues)
+	}
+	switch token.Kind() {
+	case '{':
+		node.Kind = yaml.MappingNode
+		return node, r.members(node, depth)
+	case '[':
+		node.Kind = yaml.SequenceNode
+		list.isList = list.isList || depth == 1
+		return node, r.elements(node, depth, list)
+	case '"':
+		node.Tag = "!!str"
+		node.Style = yaml.DoubleQuotedStyle
+	}
+	node.Value = token.String()
+	return node, nil
 }
 
-func jsonValues(text string) ([]span, error) {
-	decoder := json.NewDecoder(strings.NewReader(text))
-	var values []span
-	for len(values) <= MaxValues {
-		value, err := nextValue(decoder, 0)
-		if errors.Is(err, io.EOF) {
-			return values, nil
-		}
+func (r *jsonReader) members(object *yaml.Node, depth int) error {
+	for r.decoder.PeekKind() != '}' {
+		key, err := r.value(depth, notAList)
 		if err != nil {
-			return nil, err
+			return err
 		}
-		values = append(values, value)
-	}
-	return nil, errTooManyValues
-}
-
-// length takes the length of a JSON value, and keeps no copy.
-type length int
-
-func (l *length) UnmarshalJSON(data []byte) error {
-	*l = length(len(data))
-	return nil
-}
-
-// nextValue skips a value of a decoder that started at offset.
-func nextValue(decoder *json.Decoder, offset int) (span, error) {
-	var size length
-	err := decoder.Decode(&size)
-	end := offset + int(decoder.InputOffset())
-	return span{start: end - int(size), end: end}, err
-}
-
-// listItems returns the items of a value that is a Kubernetes list, or else the value itself.
-func listItems(text string, value span) []span {
-	whole := []span{value}
-	decoder := json.NewDecoder(strings.NewReader(text[value.start:value.end]))
-	if token, _ := decoder.Token(); token != json.Delim('{') {
-		return whole
-	}
-	var kind string
-	var items []span
-	for decoder.More() {
-		var err error
-		switch key, _ := decoder.Token(); key {
-		case "kind":
-			err = decoder.Decode(&kind)
-		case "items":
-			items, err = arrayMembers(decoder, value.start)
-		default:
-			_, err = nextValue(decoder, 0)
+		r.values-- // a key and its value count as one entry, as they do in YAML
+		list := notAList
+		if depth == 1 && key.Value == "items" {
+			list = listKind{isList: true, kind: kindOf(object)}
 		}
+		value, err := r.value(depth+1, list)
 		if err != nil {
-			return whole
+			return err
 		}
+		object.Content = append(object.Content, key, value)
 	}
-	if kind != "List" {
-		return whole
-	}
-	return items
+	_, err := r.decoder.ReadToken()
+	return err
 }
 
-func arrayMembers(decoder *json.Decoder, offset int) ([]span, error) {
-	if token, _ := decoder.Token(); token != json.Delim('[') {
-		return nil, errors.New("not an array")
-	}
-	var members []span
-	for decoder.More() {
-		member, err := nextValue(decoder, offset)
+func (r *jsonReader) elements(array *yaml.Node, depth int, list listKind) error {
+	for r.decoder.PeekKind() != ']' {
+		heldValues, allowedBytes := r.values, r.source.N
+		element, err := r.value(depth+1, notAList)
 		if err != nil {
-			return nil, err
+			return err
 		}
-		if len(members) == MaxValues {
-			return nil, errTooManyValues
+		if !list.isList || r.emitItem == nil || !completeItem(element, list.kind) {
+			array.Content = append(array.Content, element)
+			continue
 		}
-		members = append(members, member)
-	}
-	_, err := decoder.Token()
-	return members, err
-}
-
-func withoutSlashComments(text string) string {
-	var kept strings.Builder
-	kept.Grow(len(text))
-	for line := range strings.Lines(text) {
-		if strings.HasPrefix(strings.TrimLeft(line, " \t"), "//") {
-			line = "\n"
+		if !r.emitItem(element) {
+			return errStopped
 		}
-		kept.WriteString(line)
+		r.values, r.source.N = heldValues, allowedBytes
 	}
-	return kept.String()
+	_, err := r.decoder.ReadToken()
+	return err
 }
 
-// asYAML replaces what JSON allows in a string and the YAML parser does not. No name has any of it but the slash.
-func asYAML(value string) string {
-	return jsonEscape.ReplaceAllStringFunc(strings.Map(characterForYAML, value), escapeForYAML)
-}
+// countLines returns the line of the token that was read last.
+func (r *jsonReader) countLines() int { return r.lineAt(r.decoder.InputOffset()) }
 
-func characterForYAML(r rune) rune {
-	isControl := r >= 0x7f && r <= 0x9f
-	isLineEnd := r == '\u2028' || r == '\u2029'
-	if isControl || isLineEnd || r == 0xfffe || r == 0xffff {
-		return unicode.ReplacementChar
+func (r *jsonReader) lineAt(offset int64) int {
+	if offset > r.offset {
+		r.line += bytes.Count(r.uncounted.Next(int(offset-r.offset)), []byte("\n"))
+		r.offset = offset
 	}
-	return r
+	return r.line
 }
 
-func escapeForYAML(escape string) string {
+func (r *jsonReader) problem(err error) Problem {
+	syntax, isSyntax := errors.AsType[*jsontext.SyntacticError](err)
+	if isSyntax {
+		r.lineAt(syntax.ByteOffset)
+	}
 	switch {
-	case escape == `\/`:
-		return "/"
-	case len(escape) == len(`\ud800`): // half a surrogate pair
-		return notUTF8
+	case r.source.N <= 0:
+		err = fmt.Errorf("this JSON value is %w of %d MiB", ErrLimit, MaxManifestSize>>20)
+	case errors.Is(err, io.ErrUnexpectedEOF):
+		err = errors.New("this JSON is cut short: did the command that wrote it fail?")
+	case isSyntax && isAtComment(r.decoder):
+		err = errors.New(`JSON has no comments: remove the text that starts with "//"`)
+	case isSyntax:
+		err = fmt.Errorf("not valid JSON: %w", syntax.Err)
 	}
-	return escape
-}
-
-// isCutJSON reports whether text is JSON that stops in the middle of a value.
-func isCutJSON(text string) bool {
-	_, err := jsonValues(text)
-	return errors.Is(err, io.ErrUnexpectedEOF)
+	return Problem{At: r.file.At(r.line), Err: err}
 }

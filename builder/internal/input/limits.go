@@ -8,10 +8,14 @@ import (
 	"go.yaml.in/yaml/v3"
 )
 
-// Limits on YAML. docs/formats.md states them.
+// Limits on YAML and JSON. docs/formats.md states them.
 const (
 	// MaxValues bounds the entries and list members of one document, all of which are in memory at once.
 	MaxValues = 1_000_000
+	// MaxManifestSize bounds a YAML file of manifests, and one object of a JSON file.
+	MaxManifestSize = 128 << 20
+	// maxManifestValues replaces MaxValues for manifests in YAML, where kubectl prints a whole cluster as one document.
+	maxManifestValues = 10_000_000
 	// MaxDepth bounds the nesting of one document, with its aliases followed.
 	MaxDepth = 200
 	// MaxAliasedSize bounds the bytes that aliases stand for. Each node counts as nodeSize and its text.
@@ -24,24 +28,25 @@ const (
 var ErrLimit = errors.New("over the limit")
 
 var (
-	errTooManyValues = fmt.Errorf("this document is %w of %d values: split it", ErrLimit, MaxValues)
-	errTooDeep       = fmt.Errorf("this document is nested %w of %d levels, or an alias in it stands for itself", ErrLimit, MaxDepth)
-	errTooAliased    = fmt.Errorf("YAML aliases stand for text %w of %d MiB: write the values out", ErrLimit, MaxAliasedSize>>20)
+	errTooDeep    = fmt.Errorf("this document is nested %w of %d levels, or an alias in it stands for itself", ErrLimit, MaxDepth)
+	errTooAliased = fmt.Errorf("YAML aliases stand for text %w of %d MiB: write the values out", ErrLimit, MaxAliasedSize>>20)
 )
 
-// checkValueCount counts the marks that can start a value, as the parser would spend the memory before it could be asked.
-func checkValueCount(text string) error {
+func errTooManyValues(limit int) error {
+	return fmt.Errorf("this document is %w of %d values: split it, or use `kubectl get -o json`", ErrLimit, limit)
+}
+
+// countValues counts the characters that can start a value in YAML. It runs before the parser,
+// which offers no limit of its own and would allocate every value first.
+func countValues(text string) int {
 	count := 0
 	for _, mark := range []string{",", "[", "{", ": ", ":\n", ":\t", "- ", "-\n", "-\t", "? ", "?\n", "?\t"} {
 		count += strings.Count(text, mark)
 	}
-	if count > MaxValues {
-		return errTooManyValues
-	}
-	return nil
+	return count
 }
 
-// checkShape walks a document as its readers will, and gives up at the first limit.
+// checkShape walks a document with its aliases followed, as its readers will, and stops at the first limit that is exceeded.
 func (p *Parser) checkShape(root *yaml.Node) error {
 	return p.measure(root, 1, false)
 }

@@ -1,4 +1,4 @@
-// Package input reads the text and YAML files that users write, within stated limits, and says on which
+// Package input reads the text, YAML and JSON files that users write, within stated limits, and says on which
 // line each mistake is.
 package input
 
@@ -11,6 +11,7 @@ import (
 	"strings"
 
 	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/runes"
 	"golang.org/x/text/transform"
 
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/failure"
@@ -21,7 +22,7 @@ const Stdin = "-"
 
 const stdinName = "<stdin>"
 
-// notUTF8 stands for bytes that are not UTF-8. They may stay in a comment, but not in a value.
+// notUTF8 is what the decoder puts in place of bytes that are not UTF-8. Such bytes are allowed in a comment, but not in a value.
 const notUTF8 = "\ufffd"
 
 // File is a text file that has been read.
@@ -37,18 +38,34 @@ func (f File) At(line int) Place { return Place{File: f.Name, Line: line} }
 
 // Read reads a file of at most limit bytes, or stdin for [Stdin]. The error is a [Problem].
 func Read(name string, stdin io.Reader, limit int) (File, error) {
+	source, err := open(name, stdin)
+	if err != nil {
+		return File{}, err
+	}
+	defer source.Close()
+	return ReadFrom(DisplayName(name), source, limit)
+}
+
+// DisplayName returns what messages call the named file.
+func DisplayName(name string) string {
+	if name == Stdin {
+		return stdinName
+	}
+	return name
+}
+
+func open(name string, stdin io.Reader) (io.ReadCloser, error) {
 	if name == Stdin {
 		if stdin == nil {
-			return File{}, unreadable(stdinName, errors.New("there is no standard input here: name a file"))
+			return nil, unreadable(stdinName, errors.New("there is no standard input here: name a file"))
 		}
-		return ReadFrom(stdinName, stdin, limit)
+		return io.NopCloser(stdin), nil
 	}
 	f, err := os.Open(name)
 	if err != nil {
-		return File{}, unreadable(name, err)
+		return nil, unreadable(name, err)
 	}
-	defer f.Close()
-	return ReadFrom(name, f, limit)
+	return f, nil
 }
 
 // ReadFrom is like [Read] for a file that is open.
@@ -70,17 +87,25 @@ func unreadable(name string, err error) Problem {
 	return Problem{At: Place{File: name}, Err: err}
 }
 
-// tidy undoes what editors, web pages and `cat` of several files do to text. Line numbers stay.
-var tidy = strings.NewReplacer(
-	"\r\r\n", "\n", "\r\n", "\n", "\r", "\n",
-	"\ufeff", "", "\u200b", "", "\u2060", "", "\x1a", "",
-	"\u00a0", " ", "\u202f", " ",
-)
+// newTextDecoder converts UTF-16 or UTF-8, with or without a byte order mark, to valid UTF-8. It also drops the invisible
+// characters, and replaces the no-break spaces, that text gets from web pages. YAML would take those for part of a key.
+func newTextDecoder() transform.Transformer {
+	isInvisible := func(r rune) bool { return r == '\ufeff' || r == '\u200b' || r == '\u2060' || r == '\x1a' }
+	plainSpace := func(r rune) rune {
+		if r == '\u00a0' || r == '\u202f' {
+			return ' '
+		}
+		return r
+	}
+	return transform.Chain(unicode.BOMOverride(unicode.UTF8.NewDecoder()), runes.Remove(runes.Predicate(isInvisible)), runes.Map(plainSpace))
+}
+
+var lineEnds = strings.NewReplacer("\r\r\n", "\n", "\r\n", "\n", "\r", "\n")
 
 func decodeText(r io.Reader, limit int) (string, error) {
 	limited := &io.LimitedReader{R: r, N: int64(limit) + 1}
 	var text strings.Builder
-	if _, err := io.Copy(&text, transform.NewReader(limited, unicode.BOMOverride(transform.Nop))); err != nil {
+	if _, err := io.Copy(&text, transform.NewReader(limited, newTextDecoder())); err != nil {
 		return "", err
 	}
 	if limited.N == 0 {
@@ -89,7 +114,7 @@ func decodeText(r io.Reader, limit int) (string, error) {
 	if strings.Contains(text.String(), "\x00") {
 		return "", errors.New("it is not a text file in UTF-8: save it as UTF-8")
 	}
-	return tidy.Replace(strings.ToValidUTF8(text.String(), notUTF8)), nil
+	return lineEnds.Replace(text.String()), nil
 }
 
 // CheckUTF8 refuses a value that was saved in a legacy code page.

@@ -14,60 +14,91 @@ import (
 
 // Document is one YAML document or JSON value of a file.
 type Document struct {
-	// Root is within the limits, so a walk that follows its aliases ends soon. Its lines are those of the file.
+	// Root is within the limits, so a walk that follows its aliases ends soon. Its line numbers are those of the file.
 	Root *yaml.Node
 	file File
-	part part
 }
 
-// part is a stretch of a file.
-type part struct {
-	text string
-	// linesBefore is how many of the file's lines end before it starts.
-	linesBefore int
-}
-
-// Parser parses YAML and JSON. The limit on aliases holds for all that one parser reads.
+// Parser parses YAML and JSON. The limit on aliases applies to the total of what one parser reads.
 type Parser struct {
-	// SplitLists gives each item of a List, as kubectl prints it, as a document of its own, so that the size of
-	// a cluster does not matter. In YAML that document is a list of one.
-	SplitLists bool
-
 	aliased int
 }
 
-// Documents returns the documents of a file that are not empty. Each error is a [Problem] in one document,
-// and the others still follow.
-func (p *Parser) Documents(file File) iter.Seq2[Document, error] {
+// Documents returns the documents of a file that are not empty. Each error is a [Problem].
+// After a mistake in one YAML document, the other documents still follow.
+func (p *Parser) Documents(file File) iter.Seq2[Document, error] { return p.documents(file, MaxValues) }
+
+func (p *Parser) documents(file File, maxValues int) iter.Seq2[Document, error] {
+	if isJSON(file.Text) {
+		return newJSONReader(file.Name, strings.NewReader(file.Text)).documents
+	}
 	return func(yield func(Document, error) bool) {
-		parts, isJSON := jsonParts(file.Text, p.SplitLists)
-		if !isJSON {
-			parts = yamlParts(file.Text)
-		}
-		if !isJSON && p.SplitLists {
-			parts = splitKubectlLists(parts)
-		}
-		for part := range parts {
-			doc := Document{file: file, part: part}
-			root, err := p.parse(doc)
+		for part := range splitDocuments(file) {
+			root, err := p.parse(part, maxValues)
 			if err == nil && root == nil {
 				continue
 			}
-			doc.Root = root
-			if !yield(doc, err) {
+			if !yield(Document{Root: root, file: file}, err) {
 				return
 			}
 		}
 	}
 }
 
-// parse returns nil for an empty document.
-func (p *Parser) parse(doc Document) (*yaml.Node, error) {
-	start := doc.file.At(doc.part.linesBefore + 1)
-	if err := checkValueCount(doc.part.text); err != nil {
-		return nil, Problem{At: start, Err: err}
+// part is the text of one YAML document.
+type part struct {
+	file File
+	text string
+	// linesBefore is how many of the file's lines end before the document starts.
+	linesBefore int
+}
+
+// at returns the place of a line of the document.
+func (d part) at(line int) Place { return d.file.At(d.linesBefore + line) }
+
+// splitDocuments cuts a file before each "---", as kubectl does. The YAML parser could not go on after a broken document.
+func splitDocuments(file File) iter.Seq[part] {
+	text := file.Text
+	return func(yield func(part) bool) {
+		var start, end, linesBefore, lines int
+		afterDirective := false
+		for line := range strings.Lines(text) {
+			if startsDocument(line) {
+				// A directive belongs to the document that follows it.
+				if !afterDirective {
+					if !yield(part{file: file, text: text[start:end], linesBefore: linesBefore}) {
+						return
+					}
+					start = end
+					linesBefore = lines
+				}
+				afterDirective = false
+			}
+			if strings.HasPrefix(line, "%") {
+				afterDirective = true
+			}
+			end += len(line)
+			lines++
+		}
+		yield(part{file: file, text: text[start:], linesBefore: linesBefore})
 	}
-	decoder := yaml.NewDecoder(strings.NewReader(doc.part.text))
+}
+
+func startsDocument(line string) bool {
+	rest, ok := strings.CutPrefix(line, "---")
+	if !ok {
+		return false
+	}
+	return rest == "" || strings.ContainsAny(rest[:1], " \t\n")
+}
+
+// parse returns nil for an empty document.
+func (p *Parser) parse(doc part, maxValues int) (*yaml.Node, error) {
+	start := doc.at(1)
+	if countValues(doc.text) > maxValues {
+		return nil, Problem{At: start, Err: errTooManyValues(maxValues)}
+	}
+	decoder := yaml.NewDecoder(strings.NewReader(doc.text))
 	var parsed yaml.Node
 	err := decoder.Decode(&parsed)
 	if errors.Is(err, io.EOF) {
@@ -90,7 +121,7 @@ func (p *Parser) parse(doc Document) (*yaml.Node, error) {
 	if err := p.checkShape(root); err != nil {
 		return nil, Problem{At: start, Err: err}
 	}
-	shiftLines(root, doc.part.linesBefore)
+	shiftLines(root, doc.linesBefore)
 	return root, nil
 }
 
@@ -106,7 +137,8 @@ func IsNull(n *yaml.Node) bool { return n.Kind == yaml.ScalarNode && n.ShortTag(
 
 var libraryMessage = regexp.MustCompile(`(?s)^(?:yaml: )?(?:line (\d+): )?(.*)`)
 
-// cutLine splits a message of the YAML library, which has no field for the line. It is 0 if none is given.
+// cutLine takes the line number from a message of the YAML library, whose errors have no field for it.
+// The line is 0 if the message gives none.
 func cutLine(message string) (line int, rest string) {
 	match := libraryMessage.FindStringSubmatch(message)
 	line, _ = strconv.Atoi(match[1])
@@ -116,13 +148,10 @@ func cutLine(message string) (line int, rest string) {
 // ErrTemplate marks YAML that is not valid because it is a template.
 var ErrTemplate = errors.New("render the template first, as with `helm template`")
 
-func (d Document) syntaxError(err error) Problem {
+func (d part) syntaxError(err error) Problem {
 	line, message := cutLine(err.Error())
-	if isCutJSON(d.part.text) {
-		return Problem{At: d.file.At(d.part.linesBefore + line), Err: errors.New("this JSON is cut short: did the command that wrote it fail?")}
-	}
-	problem := Problem{At: d.file.At(d.part.linesBefore + line), Err: fmt.Errorf("not valid YAML: %s", message)}
-	if remedy := syntaxRemedy(d.part.text, line); remedy != nil {
+	problem := Problem{At: d.at(line), Err: fmt.Errorf("not valid YAML: %s", message)}
+	if remedy := syntaxRemedy(d.text, line); remedy != nil {
 		problem.Err = fmt.Errorf("%w: %w", problem.Err, remedy)
 	}
 	return problem

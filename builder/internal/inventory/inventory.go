@@ -12,43 +12,38 @@ import (
 	cdx "github.com/CycloneDX/cyclonedx-go"
 	"github.com/containerd/platforms"
 	"github.com/opencontainers/go-digest"
-	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
 	"github.com/package-url/packageurl-go"
 
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/catalog"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/image"
 )
 
-// Image is an image as one platform sees it.
-type Image struct {
-	Source string
-	// Digest is that of the registry's index or manifest, which is what is signed.
-	Digest digest.Digest
-	// Manifest and Config are those of Platform.
-	Manifest, Config digest.Digest
-	// Platform is the zero value if it is not known.
-	Platform ocispec.Platform
-	Names    []string
-	Pause    bool
-	// Groups hold the image on a node.
-	Groups  []string
-	Signers []image.Signer
+// entry is one platform of one image, with what all the groups that have the image say of it.
+type entry struct {
+	catalog.Image
+	catalog.Variant
+	groups []string
 }
 
-// Stage is when the signers of an inventory were verified.
-type Stage string
+// stage is when the signers of an inventory were verified.
+type stage string
 
-// The stages.
 const (
-	AtFetch   Stage = "fetch"
-	AtInstall Stage = "install"
+	atFetch   stage = "fetch"
+	atInstall stage = "install"
+	never     stage = "never"
 )
 
-// Encode returns a CycloneDX 1.6 document in JSON, with a component for each image and platform.
-// It holds no time and no serial number, so the same images give the same bytes.
-func Encode(images []Image, verified Stage) ([]byte, error) {
+// Encode returns a CycloneDX 1.6 document in JSON, with a component for each image and platform of a bundle or a receipt.
+// The document holds no time and no serial number, so the same images give the same bytes.
+func Encode(c *catalog.Catalog) ([]byte, error) {
+	verified := atFetch
+	if c.Kind == catalog.Receipt {
+		verified = atInstall
+	}
 	components := []cdx.Component{}
-	for _, entry := range mergeGroups(images) {
-		components = append(components, entry.component(verified))
+	for _, e := range entriesOf(c) {
+		components = append(components, e.component(verified))
 	}
 	slices.SortFunc(components, func(a, b cdx.Component) int { return cmp.Compare(a.BOMRef, b.BOMRef) })
 
@@ -63,26 +58,29 @@ func Encode(images []Image, verified Stage) ([]byte, error) {
 	return out.Bytes(), err
 }
 
-// ref is not the purl, which may be the same for two platforms.
-func (i Image) ref() string {
-	repository := image.MainName(i.Source, i.Names).Repository
-	return strings.TrimSpace(repository + "@" + i.Digest.String() + " " + i.platform())
+// ref identifies the component. The purl cannot do that, because two platforms may have the same purl.
+func (e entry) ref() string {
+	repository := image.MainName(e.Source, e.Names).Repository
+	return strings.TrimSpace(repository + "@" + e.Digest.String() + " " + e.platform())
 }
 
-// mergeGroups makes one image of what several groups hold.
-func mergeGroups(images []Image) map[string]Image {
-	byRef := map[string]Image{}
-	for _, entry := range images {
-		merged, known := byRef[entry.ref()]
-		if !known {
-			byRef[entry.ref()] = entry
-			continue
+// entriesOf returns an entry for each image and platform. It merges the copies that several groups of a receipt have.
+func entriesOf(c *catalog.Catalog) map[string]entry {
+	byRef := map[string]entry{}
+	for _, held := range c.Images {
+		for _, variant := range held.Variants {
+			next := entry{Image: held, Variant: variant, groups: []string{held.Group}}
+			merged, known := byRef[next.ref()]
+			if !known {
+				byRef[next.ref()] = next
+				continue
+			}
+			merged.Names = union(merged.Names, next.Names)
+			merged.groups = union(merged.groups, next.groups)
+			merged.Signers = union(merged.Signers, next.Signers)
+			merged.Pause = merged.Pause || next.Pause
+			byRef[next.ref()] = merged
 		}
-		merged.Names = union(merged.Names, entry.Names)
-		merged.Groups = union(merged.Groups, entry.Groups)
-		merged.Signers = union(merged.Signers, entry.Signers)
-		merged.Pause = merged.Pause || entry.Pause
-		byRef[entry.ref()] = merged
 	}
 	return byRef
 }
@@ -91,44 +89,44 @@ func union[T comparable](a, b []T) []T {
 	return slices.Concat(a, slices.DeleteFunc(slices.Clone(b), func(member T) bool { return slices.Contains(a, member) }))
 }
 
-func (i Image) component(verified Stage) cdx.Component {
-	name := image.MainName(i.Source, i.Names)
+func (e entry) component(verified stage) cdx.Component {
+	name := image.MainName(e.Source, e.Names)
 	algorithms := map[digest.Algorithm]cdx.HashAlgorithm{
 		digest.SHA256: cdx.HashAlgoSHA256,
 		digest.SHA384: cdx.HashAlgoSHA384,
 		digest.SHA512: cdx.HashAlgoSHA512,
 	}
-	properties := i.properties(verified)
+	properties := e.properties(verified)
 	return cdx.Component{
-		BOMRef:     i.ref(),
+		BOMRef:     e.ref(),
 		Type:       cdx.ComponentTypeContainer,
 		Name:       name.Repository,
-		Version:    cmp.Or(name.Tag, i.Digest.String()),
-		Hashes:     &[]cdx.Hash{{Algorithm: algorithms[i.Digest.Algorithm()], Value: i.Digest.Encoded()}},
-		PackageURL: i.purl(name),
+		Version:    cmp.Or(name.Tag, e.Digest.String()),
+		Hashes:     &[]cdx.Hash{{Algorithm: algorithms[e.Digest.Algorithm()], Value: e.Digest.Encoded()}},
+		PackageURL: e.purl(name),
 		Properties: &properties,
 	}
 }
 
-func (i Image) platform() string {
-	if i.Platform.Architecture == "" {
+func (e entry) platform() string {
+	if e.Platform.Architecture == "" {
 		return ""
 	}
-	return platforms.Format(i.Platform)
+	return platforms.Format(e.Platform)
 }
 
-func (i Image) purl(name image.Source) string {
+func (e entry) purl(name image.Source) string {
 	qualifiers := map[string]string{"repository_url": name.Repository}
-	if i.Platform.Architecture != "" {
-		qualifiers["arch"] = i.Platform.Architecture
+	if e.Platform.Architecture != "" {
+		qualifiers["arch"] = e.Platform.Architecture
 	}
 	if name.Tag != "" {
 		qualifiers["tag"] = name.Tag
 	}
-	return packageurl.NewPackageURL(packageurl.TypeOCI, "", path.Base(name.Repository), i.Digest.String(), packageurl.QualifiersFromMap(qualifiers), "").ToString()
+	return packageurl.NewPackageURL(packageurl.TypeOCI, "", path.Base(name.Repository), e.Digest.String(), packageurl.QualifiersFromMap(qualifiers), "").ToString()
 }
 
-func (i Image) properties(verified Stage) []cdx.Property {
+func (e entry) properties(verified stage) []cdx.Property {
 	var list []cdx.Property
 	add := func(name string, values ...string) {
 		for _, value := range values {
@@ -137,19 +135,19 @@ func (i Image) properties(verified Stage) []cdx.Property {
 			}
 		}
 	}
-	add("source", i.Source)
-	add("platform", i.platform())
-	add("digest", i.Digest.String())
-	add("manifest", i.Manifest.String())
-	add("image-id", i.Config.String())
-	add("pause", strconv.FormatBool(i.Pause))
-	add("name", slices.Sorted(slices.Values(i.Names))...)
-	add("group", slices.Sorted(slices.Values(i.Groups))...)
-	if len(i.Signers) == 0 {
-		verified = "never"
+	add("source", e.Source)
+	add("platform", e.platform())
+	add("digest", e.Digest.String())
+	add("manifest", e.Manifest.Digest.String())
+	add("image-id", e.Config.Digest.String())
+	add("pause", strconv.FormatBool(e.Pause))
+	add("name", slices.Sorted(slices.Values(e.Names))...)
+	add("group", slices.Sorted(slices.Values(e.groups))...)
+	if len(e.Signers) == 0 {
+		verified = never
 	}
 	add("verified", string(verified))
-	for _, signer := range i.Signers {
+	for _, signer := range e.Signers {
 		add("signer", signer.Identity)
 		add("signer:method", string(signer.Method))
 		add("signer:issuer", signer.Issuer)

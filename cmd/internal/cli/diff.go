@@ -17,7 +17,8 @@ func newDiff() *cobra.Command {
 		Use:   "diff OLD NEW",
 		Short: "Say what changed between two locks, bundles or receipts",
 		Long: `Diff says which images were added, removed and moved from OLD to NEW. Each is a lock, a bundle or a receipt.
-Unless one is a lock, it also says which names and settings changed, and how many bytes of layers are new.
+A new tag of the same repository is shown as one move, from the old tag to the new.
+Unless a side is a lock, it also says which names and settings changed, and how many bytes of layers are new.
 
 The text is Markdown, fit for a pull request. It reads no layer and uses no network.`,
 		Example: `  git show HEAD:prebake.lock | prebake diff /dev/stdin prebake.lock
@@ -74,6 +75,9 @@ func printImageChange(w io.Writer, verb string, c builder.ImageChange) {
 	subject := codeSpan(c.Source)
 	if c.Name != "" {
 		subject = codeSpan(c.Name) + " of " + subject
+	}
+	if c.OldSource != "" {
+		subject = codeSpan(c.OldSource) + " to " + subject
 	}
 	fmt.Fprintf(w, "- %s %s", verb, subject)
 	if c.NewBytes != nil {

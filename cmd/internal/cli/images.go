@@ -16,11 +16,13 @@ type imagesReport struct {
 
 func newImages() *cobra.Command {
 	var opts spec.FindOptions
+	var settings settingsFlags
 	cmd := &cobra.Command{
 		Use:   "images FILE...",
 		Short: "Print the images that Kubernetes manifests name",
 		Long: `Images prints each image that the pod templates in Kubernetes manifests name, once and in full.
-A FILE is YAML or JSON, a folder of such files, or - for stdin.
+A FILE is YAML or JSON, a folder of such files, or - for stdin. Finished pods, ephemeral containers and
+images that the spec's "ignore" matches are left out. "prebake suggest" says which images are worth baking.
 
 Operators name more images in flags, variables, ConfigMaps, custom resources and the defaults of CRDs.
 With --all those are printed too. Without it they are named on stderr, as is all that is skipped.
@@ -32,6 +34,11 @@ It warns of each container whose pull policy is Always: that pod asks the regist
   helm template ./chart | prebake images - | prebake fetch --images-from - -o images.tar`,
 		Args: cobra.MinimumNArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
+			loaded, err := settings.load(cmd)
+			if err != nil {
+				return err
+			}
+			opts.Ignore = loaded.Ignore
 			opts.Manifests = args
 			opts.Stdin = cmd.InOrStdin()
 			opts.Logger = newLogger(cmd.ErrOrStderr())
@@ -41,7 +48,7 @@ It warns of each container whose pull policy is Always: that pod asks the regist
 				return unread
 			}
 			if len(images) == 0 {
-				opts.Logger.Warn("no pod template with an image was found")
+				opts.Logger.Warn("no image was found that a new node needs and that the spec does not ignore")
 			}
 			if err := report(cmd, imagesReport{Images: images, Findings: findings}, printImages); err != nil {
 				return err
@@ -50,6 +57,7 @@ It warns of each container whose pull policy is Always: that pod asks the regist
 		},
 	}
 	cmd.Flags().BoolVar(&opts.All, "all", false, "also print the images that flags, variables, ConfigMaps and custom resources name")
+	settings.registerFile(cmd, "that says which images to ignore")
 	addJSONFlag(cmd)
 	return cmd
 }

@@ -16,18 +16,21 @@ import (
 func TestNoOutputReplacesAnInput(t *testing.T) {
 	g := newTags(t, "a:1", "b:1", "pause:1")
 	certificates := testregistry.NewInternet(t, tls.NoClientCert, nil)
+	g.mkdir("deploy")
 	saved := testarchive.Podman(t, testarchive.Image{Names: []string{"example.com/saved:1"}, Architecture: "amd64", Files: []string{"a"}})
 	inputs := map[string]string{
-		"prebake.yaml": g.in("include: base.yaml\npause: ~/pause:1\nplatforms: amd64\nimages: [./saved.tar]"),
-		"base.yaml":    "images_from: images.txt\nregistries: [{host: a.io, ca_file: ca.pem, cert_file: client.pem, key_file: client.key}]",
-		"images.txt":   g.in("~/a:1"),
-		"saved.tar":    string(saved.Pack(testarchive.Packing{})),
-		"trust.yaml":   "trust: [{match: '**', unsigned: true}]",
-		"ca.pem":       g.read(certificates.CertFile),
-		"client.pem":   g.read(certificates.CertFile),
-		"client.key":   g.read(certificates.KeyFile),
-		"cosign.key":   "-----BEGIN ENCRYPTED SIGSTORE PRIVATE KEY-----\n",
-		"program":      "#!/bin/sh\n",
+		"prebake.yaml":      g.in("include: base.yaml\npause: ~/pause:1\nplatforms: amd64\nimages: [./saved.tar]\nmanifests: deploy"),
+		"base.yaml":         "images_from: images.txt\nregistries: [{host: a.io, ca_file: ca.pem, cert_file: client.pem, key_file: client.key}]",
+		"images.txt":        g.in("~/a:1"),
+		"deploy/pod.yaml":   g.in("kind: Pod\nspec: {containers: [{name: b, image: ~/b:1}]}"),
+		"deploy/other.yaml": "kind: Namespace",
+		"saved.tar":         string(saved.Pack(testarchive.Packing{})),
+		"trust.yaml":        "trust: [{match: '**', unsigned: true}]",
+		"ca.pem":            g.read(certificates.CertFile),
+		"client.pem":        g.read(certificates.CertFile),
+		"client.key":        g.read(certificates.KeyFile),
+		"cosign.key":        "-----BEGIN ENCRYPTED SIGSTORE PRIVATE KEY-----\n",
+		"program":           "#!/bin/sh\n",
 
 		filepath.Join(os.Getenv("DOCKER_CONFIG"), "config.json"): "{}",
 	}
@@ -74,7 +77,8 @@ func TestFilesThatHoldImagesAreForTheirOwnerAlone(t *testing.T) {
 	g.run("fetch -o earlier.tar", 0)
 	g.run("fetch -o delta.tar.zst --since earlier.tar", 0)
 	g.run("join -o joined.tar earlier.tar delta.tar.zst", 0)
-	for _, name := range []string{"earlier.tar", "delta.tar.zst", "joined.tar"} {
+	exported := strings.TrimSpace(g.run("export joined.tar -o scan", 0))
+	for _, name := range []string{"earlier.tar", "delta.tar.zst", "joined.tar", exported} {
 		if info, err := os.Stat(name); err != nil || info.Mode().Perm() != 0o600 {
 			t.Errorf("%s: got %v, %v", name, info.Mode(), err)
 		}

@@ -29,7 +29,7 @@ An empty value, as an unset shell variable gives, is wrong usage. Only --address
 		SilenceUsage:      true,
 		DisableAutoGenTag: true,
 	}
-	addGroup(root, "Decide what to bake (anywhere, with no network):", newImages(), newCoverage(), newDiff())
+	addGroup(root, "Decide what to bake (anywhere, with no network):", newSuggest(), newImages(), newCoverage(), newDiff())
 	addGroup(root, "Talk to registries (on a machine with a network):", newLock(), newFetch(), newPush(), newCache())
 	addGroup(root, "Work on a bundle (anywhere, with no network):", newInspect(), newJoin(), newInventory(), newExport())
 	addGroup(root, "Build a disk (on any Linux machine, as root):", newVolume())
