@@ -1,6 +1,7 @@
 package builder
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -16,9 +17,9 @@ import (
 
 // RelockOptions are the options of [Relock].
 type RelockOptions struct {
-	// FetchOptions has the spec. Its Lock is not used.
+	// FetchOptions has the spec.
 	FetchOptions
-	// Previous is the lock to start from. It need not fit the spec, and may be nil.
+	// Previous is the lock to start from. It need not fit the spec. The default is the spec's Lock, if that has one.
 	Previous *spec.Lock
 	// Update are the sources whose tags are looked up again. Each must be one of the spec's.
 	Update []string
@@ -31,11 +32,8 @@ type RelockOptions struct {
 // Relock is like [Lock], but moves only what it is told to. Every other source keeps the digest that the previous
 // lock has for it, and one that is new is looked up.
 func Relock(ctx context.Context, opts RelockOptions) (*LockResult, error) {
+	previous := cmp.Or(opts.Previous, opts.Spec.Lock, &spec.Lock{})
 	opts.Spec.Lock = nil
-	previous := opts.Previous
-	if previous == nil {
-		previous = &spec.Lock{}
-	}
 	moving, err := lockKeysOf(opts.Spec, opts.Update)
 	if err != nil {
 		return nil, err

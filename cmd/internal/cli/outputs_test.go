@@ -58,7 +58,7 @@ func TestNoOutputReplacesAnInput(t *testing.T) {
 	g.run("lock --lock-file prebake.yaml", 1, "may be something else")
 	g.run("lock --lock-file old.tar", 1, "may be something else")
 	g.write("images.lock", g.in("~/a:1"))
-	g.run("lock --images-from images.lock --lock-file images.lock", 1, "images.lock")
+	g.run("lock --images-from images.lock --lock-file images.lock", 2, "would replace")
 	if g.read("images.lock") != g.in("~/a:1") {
 		t.Error("the lock replaced its own list")
 	}
