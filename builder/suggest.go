@@ -61,6 +61,9 @@ type SuggestedImage struct {
 	Nodes int `json:"nodes"`
 	// Size is the compressed size in bytes, as kubelet reports it. It is 0 if the input does not state it.
 	Size int64 `json:"size,omitempty"`
+	// MaxSize is set if Size is unknown because the image is smaller than the 50 images that its nodes list.
+	// The image is no larger than MaxSize, which is what it costs of a budget.
+	MaxSize int64 `json:"max_size,omitempty"`
 	// PullSeconds is the median time of a pull, on the number of nodes that Pulls gives. Both are 0 if no event states a time.
 	PullSeconds float64 `json:"pull_seconds,omitempty"`
 	Pulls       int     `json:"pulls"`

@@ -75,7 +75,7 @@ func TestTheWeeklyWorkflowProposesTheNewList(t *testing.T) {
 	week := workflowScript(t, "suggest-images.yml", "Report what the bake saved", "Make the new list")
 	older, newer := d.reg.Push("agent:1", testregistry.Multi(t, "older")), d.reg.Push("agent:2", testregistry.Multi(t, "newer"))
 	d.run("echo 'images_from: [images.txt]' >>prebake.yaml; echo "+older+" >images.txt; prebake lock\n"+commitAll, 0)
-	node := testdump.Node{Name: "n"}.String()
+	node := testdump.Node{Name: "n", Sizes: map[string]int64{newer: 1000}}.String()
 	pod := testdump.Pod{Workload: "DaemonSet/agent", Node: "n", Image: newer}.String()
 
 	check(t, os.WriteFile(dump, []byte(testdump.List(node, pod, testdump.Pulled("n", newer, time.Second))), 0o600))

@@ -28,8 +28,9 @@ type Node struct {
 	// HasAllEvents is set if the node is too young for any of its events to have expired.
 	HasAllEvents bool
 
-	created  time.Time
-	selected bool
+	created         time.Time
+	maxUnlistedSize int64
+	selected        bool
 }
 
 // Image is what the nodes did with the image of one name.
@@ -38,6 +39,8 @@ type Image struct {
 	Name string
 	// Size is the compressed size that kubelet reports, in bytes. It is 0 if no node and no event states it.
 	Size int64
+	// MaxSize is an upper bound on an unknown Size, or 0. See [discover.Node.MaxUnlistedSize].
+	MaxSize int64
 	// Workloads are those whose pods ask for the image, written as "Deployment/web in shop", and sorted.
 	Workloads []string
 	// PullsAlways is set if any pod asks for the image with the pull policy Always.

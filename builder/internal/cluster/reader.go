@@ -84,6 +84,7 @@ func (r *Reader) Node(listed discover.Node) {
 	r.listedNodes[node] = true
 	node.Architecture = listed.Architecture
 	node.created = listed.Created
+	node.maxUnlistedSize = listed.MaxUnlistedSize
 	// Fargate lists a node for each pod, but starts none of them from the user's machine image.
 	canBeBaked := listed.OS != "windows" && listed.Labels["eks.amazonaws.com/compute-type"] != "fargate"
 	node.selected = canBeBaked && r.selector(listed)
@@ -169,6 +170,12 @@ func (r *Reader) Cluster(templates discover.Templates) *Cluster {
 	c.Images = slices.SortedFunc(maps.Values(images), func(a, b *Image) int { return cmp.Compare(a.Name, b.Name) })
 	for _, entry := range c.Images {
 		entry.Size = cmp.Or(r.listedSize(entry), entry.Size)
+		for node, presence := range entry.Nodes {
+			// An image ID shows that the node has the image.
+			if entry.Size == 0 && presence.ImageID != "" {
+				entry.MaxSize = max(entry.MaxSize, node.maxUnlistedSize)
+			}
+		}
 		slices.Sort(entry.Workloads)
 	}
 	return c

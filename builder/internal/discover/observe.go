@@ -27,6 +27,9 @@ type Node struct {
 	Created time.Time
 	// ImageSizes holds the size of each image that the node lists, under each listed name.
 	ImageSizes map[string]int64
+	// MaxUnlistedSize is the size of the smallest listed image if the list is full, and 0 otherwise.
+	// kubelet lists the largest images, so any image that is on the node and not in the list is no larger.
+	MaxUnlistedSize int64
 }
 
 // Pod is a pod that has been assigned to a node, and that can run on Linux.
@@ -73,6 +76,9 @@ func observe(object node, observer Observer) {
 	}
 }
 
+// maxListedImages is the default of kubelet's nodeStatusMaxImages.
+const maxListedImages = 50
+
 func nodeOf(object node) Node {
 	n := Node{
 		Name:       label(object.get("metadata", "name").text()),
@@ -86,16 +92,30 @@ func nodeOf(object node) Node {
 	info := object.get("status", "nodeInfo")
 	n.OS = cmp.Or(info.get("operatingSystem").text(), n.Labels["kubernetes.io/os"])
 	n.Architecture = label(cmp.Or(info.get("architecture").text(), n.Labels["kubernetes.io/arch"]))
+	var sizes []int64
 	for _, listed := range object.get("status", "images").items() {
-		size, err := strconv.ParseInt(listed.get("sizeBytes").text(), 10, 64)
-		if err != nil || size <= 0 {
+		size := sizeOf(listed.get("sizeBytes"))
+		if size == 0 {
 			continue
 		}
 		for _, name := range listed.get("names").items() {
 			n.ImageSizes[name.text()] = size
 		}
+		sizes = append(sizes, size)
+	}
+	if len(sizes) >= maxListedImages {
+		n.MaxUnlistedSize = slices.Min(sizes)
 	}
 	return n
+}
+
+// sizeOf returns 0 for a value that is no size. It accepts "5e6" and "5000000.0", as scripts that filter a dump may write.
+func sizeOf(value node) int64 {
+	const petabyte = 1e15
+	if size, err := strconv.ParseFloat(value.text(), 64); err == nil && size > 0 && size < petabyte {
+		return int64(size)
+	}
+	return 0
 }
 
 func podOf(object node) Pod {

@@ -46,6 +46,7 @@ type Image struct {
 	Image       string
 	Nodes       int
 	Size        int64
+	MaxSize     int64
 	PullSeconds float64
 	Pulls       int
 	Workloads   []string
@@ -84,22 +85,23 @@ func choose(c *cluster.Cluster, budget int64, ignore image.Patterns) Result {
 	result := Result{Nodes: len(c.Nodes)}
 	var spent int64
 	for _, candidate := range candidates {
+		cost := cmp.Or(candidate.Size, candidate.MaxSize)
 		switch {
 		case ignore.MatchImage(candidate.Image):
 			candidate.Reason = Ignored
 		case candidate.Reason != "":
 		case isFew(candidate.Nodes, len(c.Nodes)):
 			candidate.Reason = FewNodes
-		case budget > 0 && candidate.Size == 0:
+		case budget > 0 && cost == 0:
 			candidate.Reason = UnknownSize
-		case budget > 0 && candidate.Size > budget-spent:
+		case budget > 0 && cost > budget-spent:
 			candidate.Reason = OverBudget // a smaller image further down may still fit
 		}
 		if candidate.Reason != "" {
 			result.LeftOut = append(result.LeftOut, candidate)
 			continue
 		}
-		spent += candidate.Size
+		spent += cost
 		result.Images = append(result.Images, candidate)
 	}
 	dropSharedTags(result.Images)
@@ -113,7 +115,7 @@ func isFew(running, all int) bool { return running*4 < all || running == 1 && al
 // candidateOf counts the nodes on which baking the image would help. If every pod pulls it Always, it counts
 // the nodes that need it, and sets the reason.
 func candidateOf(entry *cluster.Image) Image {
-	candidate := Image{Image: entry.Name, Size: entry.Size, Workloads: entry.Workloads}
+	candidate := Image{Image: entry.Name, Size: entry.Size, MaxSize: entry.MaxSize, Workloads: entry.Workloads}
 	var needing int
 	var pullSeconds []float64
 	for _, presence := range entry.Nodes {

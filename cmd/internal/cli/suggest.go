@@ -98,7 +98,9 @@ func printSuggestion(w io.Writer, s *builder.Suggestion) {
 		}
 	}
 	size := byteCount(total) + " compressed"
-	if unknown > 0 {
+	if unknown > 0 && total == 0 {
+		size = "of unknown size"
+	} else if unknown > 0 {
 		size += fmt.Sprintf(", not counting %s of unknown size", countOf(unknown, "image"))
 	}
 	fmt.Fprintf(w, "# Worth baking for %s, best first: %s, %s.\n", countOf(s.Nodes, "node"), countOf(len(s.Images), "image"), size)
@@ -126,6 +128,8 @@ func evidenceFor(image builder.SuggestedImage, nodes int) string {
 	size := "size unknown"
 	if image.Size > 0 {
 		size = byteCount(image.Size)
+	} else if image.MaxSize > 0 {
+		size += " but at most " + byteCount(image.MaxSize)
 	}
 	pulls := "no pull time"
 	if image.Pulls > 0 {

@@ -104,7 +104,7 @@ a.io/agent:1  # on 12 of 12 nodes, 100.0 MB, pulled in 5s (median of 3); DaemonS
 func TestWhatSuggestChooses(t *testing.T) {
 	s := newShell(t)
 	nodes, pods, events := shopCluster()
-	s.write("nodes.json", testdump.List(nodes...))
+	s.write("nodes.json", strings.ReplaceAll(testdump.List(nodes...), "40000000", "4.0e7")) // as a script may write a number
 	s.write("pods.json", testdump.List(pods...))
 	s.write("events.json", testdump.List(events...))
 	s.write("rollout.json", testdump.DaemonSet("agent", "a.io/agent:2"))
@@ -140,6 +140,24 @@ func TestWhatSuggestChooses(t *testing.T) {
 	s.run("suggest nodes.json pods.json -l pool=(", 2, "not a label selector")
 	s.run("suggest nodes.json pods.json -l pool=gpu -l zone=a", 2, "only once")
 	s.run("suggest nodes.json pods.json --budget lots", 2, "such as 2GB")
+}
+
+func TestAnImageTooSmallToBeListedFitsABudgetByItsBound(t *testing.T) {
+	s := newShell(t)
+	sizes := map[string]int64{}
+	for i := range 50 {
+		sizes[fmt.Sprint("a.io/large:", i)] = int64(30+i) * mb
+	}
+	s.write("dump.json", testdump.List(
+		testdump.Node{Name: "n", Sizes: sizes}.String(),
+		testdump.Pod{Workload: "DaemonSet/tiny", Node: "n", Image: "a.io/tiny:1", ImageID: "sha256:" + strings.Repeat("1", 64)}.String(),
+		testdump.Pod{Workload: "DaemonSet/pulling", Node: "n", Image: "a.io/pulling:1", Phase: "Pending"}.String()))
+	s.run("suggest dump.json", 0, "size unknown but at most 30.0 MB")
+	for budget, want := range map[string]string{"30MB": "tiny pulling=unknown_size", "29MB": "pulling=unknown_size tiny=over_budget"} {
+		if got := s.suggested("dump.json --budget " + budget); got != want {
+			t.Errorf("%s: got %s", budget, got)
+		}
+	}
 }
 
 func TestSuggestReadsEachWordingOfAPull(t *testing.T) {
