@@ -52,8 +52,8 @@ test-cluster: ## Bake kubeadm's images, and start a control plane with no regist
 test-vm: ## Bake QEMU machines with XFS on NVMe, cgroup v2, SELinux and arm64, and lose their store (needs root)
 	$(GO_TEST) ./test/slow -count=1 -v -timeout=0 -run='^TestVM$$' -slow
 
-test-damage: ## Damage each part of containerd's store in each way, and count the nodes that come back (needs root)
-	$(GO_TEST) ./test/e2e -count=1 -v -parallel=2 -timeout=0 -run='^TestDamage$$' -full
+test-damage: ## Damage each part of containerd's store in each way, and count the nodes that come back; BASELINE=1 also counts those without prebake (needs root)
+	$(GO_TEST) ./test/e2e -count=1 -v -parallel=4 -timeout=0 -run='^TestDamage$$' -full $(if $(BASELINE),-baseline)
 
 test-power: ## Cut a node's power 100 times in installs and repairs (needs root)
 	$(GO_TEST) ./test/e2e -count=1 -v -parallel=2 -timeout=0 -run='^TestPowerCuts$$' -full

@@ -4,6 +4,7 @@ package e2e_test
 
 import (
 	"archive/tar"
+	"flag"
 	"fmt"
 	"math/rand/v2"
 	"os"
@@ -25,10 +26,12 @@ import (
 func TestDamage(t *testing.T) {
 	t.Parallel()
 	matrix := damageMatrix()
-	ways := []way{withPrebake, asAL2023}
 	if !*full {
 		matrix = sampleDamage(sampler(t, 0), matrix)
-		ways = []way{withPrebake}
+	}
+	ways := []way{withPrebake}
+	if *baseline {
+		ways = append(ways, asAL2023)
 	}
 	for _, way := range ways {
 		t.Run(string(way), func(t *testing.T) {
@@ -45,6 +48,8 @@ func TestDamage(t *testing.T) {
 		})
 	}
 }
+
+var baseline = flag.Bool("baseline", false, "also run TestDamage on nodes that were baked as AL2023 is, and count those that come back")
 
 type tally struct{ tried, survived atomic.Int64 }
 

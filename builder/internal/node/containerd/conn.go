@@ -50,7 +50,7 @@ type PrivateDaemon interface {
 // writeBufferSize lets a whole chunk of a blob reach the daemon in one write.
 const writeBufferSize = 512 << 10
 
-// Listener returns the process that listens on a socket: 0 if it is in another PID namespace.
+// Listener returns the ID of the process that listens on a socket, or 0 if that process is in another PID namespace.
 func Listener(ctx context.Context, address string) (pid int, err error) {
 	conn, err := new(net.Dialer).DialContext(ctx, "unix", address)
 	if errors.Is(err, syscall.ENOENT) || errors.Is(err, syscall.ECONNREFUSED) {
@@ -75,7 +75,7 @@ func Listener(ctx context.Context, address string) (pid int, err error) {
 	return int(cred.Pid), nil
 }
 
-// Connect connects to the containerd that runs on this machine, and keeps its store in dataRoot.
+// Connect connects to a containerd on this machine. dataRoot is that daemon's root folder.
 func Connect(ctx context.Context, address, dataRoot string) (*Conn, error) {
 	pid, err := Listener(ctx, address)
 	if err != nil {

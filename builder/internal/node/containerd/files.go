@@ -48,14 +48,15 @@ func HasTasks(root rootfs.Root, state string) bool {
 	return len(tasks) > 0
 }
 
-// Local returns our path to a folder that the daemon named, which need not exist. It reports false if we see
-// something else there, as in a container, or after a volume was mounted in another namespace.
+// Local returns this process's path to a folder that the daemon named. The folder need not exist. It reports false if
+// this process sees a different folder at that path, as in a container, or after a volume was mounted in another mount
+// namespace.
 func (c *Conn) Local(dir string) (string, bool) {
 	ours, err := c.Root.Path(dir)
 	if err != nil {
 		return "", false
 	}
-	if c.PID == 0 { // its view is hidden from us, but its lock shows whether the root is the one that it uses
+	if c.PID == 0 { // the daemon is in another PID namespace, but a lock on the database shows that it uses this root
 		inRoot := strings.HasPrefix(dir+"/", c.DataRoot+"/")
 		return ours, inRoot && IsLocked(filepath.Join(c.DataRoot, MetadataFile))
 	}

@@ -9,8 +9,8 @@ import (
 	"strings"
 )
 
-// PluginErrors returns the daemon's reasons for not loading the plugins whose type or ID is or contains
-// each of words, ready to append to an error.
+// PluginErrors returns the daemon's reasons for not loading each plugin whose full name contains all of words. The text
+// is ready to append to an error.
 func (c *Conn) PluginErrors(ctx context.Context, words ...string) string {
 	list, err := c.API.IntrospectionService().Plugins(ctx)
 	if err != nil {

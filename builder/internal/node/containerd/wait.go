@@ -17,7 +17,7 @@ func Sleep(ctx context.Context, d time.Duration) error {
 	}
 }
 
-// CleanupContext outlives the cancellation of ctx, but not for ever.
+// CleanupContext returns a context for work that must finish even after ctx is cancelled. It ends after two minutes.
 func CleanupContext(ctx context.Context) (context.Context, context.CancelFunc) {
 	return context.WithTimeout(context.WithoutCancel(ctx), 2*time.Minute)
 }

@@ -38,7 +38,7 @@ type Image struct {
 	Pinned bool
 }
 
-// Await waits until CRI answers. It lags behind the socket while it loads the node's containers.
+// Await waits until CRI answers. containerd's socket is open earlier, while CRI is still loading the node's containers.
 func (c *Client) Await(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, 2*time.Minute)
 	defer cancel()

@@ -23,7 +23,8 @@ const ChunkSize = 512 << 10
 // Chunks is a pool of buffers of ChunkSize bytes.
 var Chunks = sync.Pool{New: func() any { return new([ChunkSize]byte) }}
 
-// OverlayOptions are for a layer that lies on other folders, given highest first.
+// OverlayOptions returns the extractor's options for a layer of an overlay. lower has the folders beneath the layer,
+// highest first.
 func OverlayOptions(lower []string) []archive.ApplyOpt {
 	return []archive.ApplyOpt{archive.WithConvertWhiteout(archive.OverlayConvertWhiteout), archive.WithParents(lower)}
 }

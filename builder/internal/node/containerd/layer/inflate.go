@@ -11,7 +11,8 @@ import (
 	"github.com/klauspost/compress/zstd"
 )
 
-// inflate returns a layer's tar stream. Like containerd, it goes by content, as media types are often wrong.
+// inflate returns a layer's tar stream. Like containerd, it detects the compression from the content, because media
+// types are often wrong.
 func inflate(blob io.Reader) (io.ReadCloser, error) {
 	r := bufio.NewReaderSize(blob, 128<<10)
 	magic, _ := r.Peek(10) // an error shows again at the next read

@@ -53,7 +53,7 @@ func (p Process) HasExecuted() bool {
 	return p.flags&forkedButNotExecuted == 0
 }
 
-// owner tells one process from every other, in this boot or another.
+// owner identifies one process among all processes of all boots.
 type owner struct {
 	pid     int
 	started int64

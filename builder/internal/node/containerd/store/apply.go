@@ -17,7 +17,8 @@ import (
 // errNeedsParent means that a layer cannot be unpacked before the ones below it.
 var errNeedsParent = errors.New("the layer depends on the folders of a lower one")
 
-// applyHere runs containerd's extractor in this process, straight from the source, and returns the diff ID.
+// applyHere runs containerd's extractor in this process, reading the layer from its source and not from containerd. It
+// returns the diff ID.
 func (s *stager) applyHere(ctx context.Context, job *layerJob, dirs mountDirs, early bool) (digest.Digest, error) {
 	var opts []archive.ApplyOpt
 	if dirs.overlay || early {
@@ -28,22 +29,22 @@ func (s *stager) applyHere(ctx context.Context, job *layerJob, dirs mountDirs, e
 	}
 	diffID, err := layer.Extract(ctx, s.From, job.blob.desc, job.diffID.Algorithm(), dirs.top, opts)
 	if err != nil {
-		return "", s.blame(ctx, job, err)
+		return "", s.awaitDigestCheck(ctx, job, err)
 	}
 	return diffID, nil
 }
 
-// blame holds an error back until the blob's digest has been checked. If that is wrong,
-// the import fails first and names the true cause.
-func (s *stager) blame(ctx context.Context, job *layerJob, err error) error {
+// awaitDigestCheck delays an extraction error until the blob's digest has been verified. If the blob is corrupt, its
+// import fails first, and that error names the real cause.
+func (s *stager) awaitDigestCheck(ctx context.Context, job *layerJob, err error) error {
 	if !errors.Is(err, errNeedsParent) {
 		_ = await(ctx, job.blob.done)
 	}
 	return err
 }
 
-// selfContained stops at the first entry whose folder the layer has not declared:
-// such a folder takes its mode and owner from a lower layer.
+// selfContained returns a filter that fails at the first entry whose parent folder is not in the layer. Such a folder
+// takes its mode and owner from a lower layer, so the layer cannot be extracted before the lower ones.
 func selfContained() archive.Filter {
 	declared := map[string]bool{"/": true}
 	return func(h *tar.Header) (bool, error) {

@@ -18,8 +18,8 @@ import (
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/state"
 )
 
-// TryContainer creates a container from an image, tells use how to mount its files, and deletes it.
-// It starts nothing, so it needs no sandbox or runtime, and the image may be for any platform.
+// TryContainer creates a container from an image, passes the container's mounts to use, and deletes the container. It
+// starts no process, so it needs no sandbox or runtime, and the image may be for any platform.
 func (s *Store) TryContainer(ctx context.Context, snapshotter, name string, platform ocispec.Platform, use func([]mount.Mount) error) (err error) {
 	ctx = namespaces.WithNamespace(ctx, state.Namespace)
 	record, err := s.API.ImageService().Get(ctx, name)

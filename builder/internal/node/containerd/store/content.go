@@ -33,7 +33,7 @@ type blobJob struct {
 
 func (s *stager) importBlob(ctx context.Context, job *blobJob) error {
 	err := s.write(ctx, job)
-	if errdefs.IsAlreadyExists(err) { // and now held by the lease
+	if errdefs.IsAlreadyExists(err) { // containerd has added the existing blob to the lease
 		err = s.relabel(ctx, job)
 	}
 	if err != nil {
@@ -43,22 +43,22 @@ func (s *stager) importBlob(ctx context.Context, job *blobJob) error {
 	return nil
 }
 
-// needsFile reports whether a blob's bytes must be sent, whatever containerd has on record. It removes a bad file,
-// as containerd would take any that is there for the blob.
+// needsFile reports whether a blob's bytes must be sent even if containerd has a record of the blob. It removes a
+// damaged file, because containerd accepts any existing file as the blob without reading it.
 func (s *stager) needsFile(ctx context.Context, blob ocispec.Descriptor) (bool, error) {
 	if !s.seesFiles {
 		return false, nil
 	}
 	dir := containerd.ContentDir(s.store.DataRoot)
 	if _, err := os.Lstat(dir.Path(blob.Digest)); errors.Is(err, fs.ErrNotExist) {
-		// containerd makes this folder only once.
+		// containerd creates its ingest folder only when it starts, and the folder may have been deleted since.
 		return true, rootfs.MkdirAll(filepath.Join(string(dir), "ingest"), 0o755)
 	}
 	_, err := s.API.ContentStore().Info(ctx, blob.Digest)
 	if containerd.IgnoreNotFound(err) != nil {
 		return false, err
 	}
-	unrecorded := err != nil // so no observation has looked at it
+	unrecorded := err != nil // no observation has checked a blob that has no record
 	if sound, err := fsck.SoundFile(ctx, dir, blob, unrecorded || s.Damaged[blob.Digest]); sound || err != nil {
 		return false, err
 	}
@@ -76,9 +76,11 @@ func (s *stager) write(ctx context.Context, job *blobJob) error {
 	if err != nil {
 		return err
 	}
+	// If containerd has a record of the announced digest, it ends the import without writing the missing file.
+	// So the digest is left out, unless containerd needs it to choose another hash than SHA-256.
 	announced := job.desc
-	if needsFile && job.desc.Digest.Algorithm() == digest.Canonical { // containerd must be told of any other
-		announced.Digest = "" // or a record of it would end the import, at its start or at its commit
+	if needsFile && job.desc.Digest.Algorithm() == digest.Canonical {
+		announced.Digest = ""
 	}
 	w, err := s.API.ContentStore().Writer(ctx, content.WithRef("prebake-"+rand.Text()), content.WithDescriptor(announced))
 	if err != nil {
@@ -89,7 +91,7 @@ func (s *stager) write(ctx context.Context, job *blobJob) error {
 	if err != nil {
 		return err
 	}
-	if status.Offset < job.desc.Size { // else another namespace has it, and shares it
+	if status.Offset < job.desc.Size { // the offset is at the end if another namespace shares the blob
 		sent, err = s.send(ctx, w, job.desc)
 		if err != nil {
 			return err
@@ -99,7 +101,7 @@ func (s *stager) write(ctx context.Context, job *blobJob) error {
 	if errdefs.IsFailedPrecondition(err) {
 		return fmt.Errorf("%w: %w", bundle.ErrCorrupt, err)
 	}
-	// containerd names a file by the hash that it worked out, so other bytes have gone to another file.
+	// containerd names the file after the digest that it computed. If the expected file is missing, the bytes were wrong.
 	committed := err == nil || errdefs.IsAlreadyExists(err)
 	if !needsFile || !committed {
 		return err
@@ -110,7 +112,7 @@ func (s *stager) write(ctx context.Context, job *blobJob) error {
 	return err
 }
 
-// send copies a blob to w, and returns how much of it went.
+// send copies a blob to w, and returns the number of bytes that it wrote.
 func (s *stager) send(ctx context.Context, w io.Writer, blob ocispec.Descriptor) (int64, error) {
 	r, err := s.From.Open(ctx, blob)
 	if err != nil {
@@ -137,7 +139,7 @@ func (s *stager) send(ctx context.Context, w io.Writer, blob ocispec.Descriptor)
 	return sent, nil
 }
 
-// label adds labels to a blob, and keeps its others.
+// label adds labels to a blob, and keeps the labels that the blob already has.
 func (s *Store) label(ctx context.Context, blob ocispec.Descriptor, labels map[string]string) error {
 	if len(labels) == 0 {
 		return nil
@@ -154,7 +156,8 @@ func labelPaths(labels map[string]string) []string {
 	return paths
 }
 
-// ReleaseSnapshots lets the collector take the snapshots that an image's config holds.
+// ReleaseSnapshots removes the reference from an image's config to its snapshots, so that the garbage collector may
+// delete them.
 func (s *Store) ReleaseSnapshots(ctx context.Context, config ocispec.Descriptor, snapshotter string) error {
 	return s.label(ctx, config, map[string]string{snapshotRef(snapshotter): ""})
 }

@@ -17,12 +17,12 @@ import (
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/containerd"
 )
 
-// discard removes a damaged snapshot and all that lies on it, or else nothing.
+// discard removes a damaged snapshot and every snapshot above it. If any of those must stay, it removes nothing.
 //
-// Layers of images go if expendable says so. The snapshots of CRI's dead containers go too, as CRI never starts
-// one again; the containers themselves stay for kubelet to remove.
+// A layer of an image may be removed if expendable accepts it. The snapshot of an exited CRI container may be removed
+// too, because CRI never restarts a container. The container's record stays for kubelet to remove.
 func (s *Store) discard(ctx context.Context, snapshotter, name string, expendable func(layer string) bool) error {
-	if err := s.DropStaleLeases(ctx); err != nil { // and with them our own half-made snapshots
+	if err := s.DropStaleLeases(ctx); err != nil { // this also removes snapshots that a killed prebake left half made
 		return err
 	}
 	children := map[string][]snapshots.Info{}
@@ -63,7 +63,8 @@ func (s *Store) canDiscard(ctx context.Context, info snapshots.Info, expendable 
 	return strings.HasPrefix(info.Name, viewPrefix) || s.deadContainer(ctx, info.Name)
 }
 
-// deadContainer reports whether a snapshot belongs to a container of CRI's that has no process. Both have one name.
+// deadContainer reports whether a snapshot belongs to a CRI container that has no process. CRI names the snapshot after
+// the container's ID.
 func (s *Store) deadContainer(ctx context.Context, id string) bool {
 	container, err := s.API.ContainerService().Get(ctx, id)
 	if err != nil || container.Labels["io.cri-containerd.kind"] == "" {

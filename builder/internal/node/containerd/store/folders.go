@@ -12,7 +12,7 @@ import (
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/containerd/fsck"
 )
 
-// Folders returns our paths to the folders that a container's files are made of, for an image with this chain of snapshots.
+// Folders returns this process's paths to the folders that hold the files of a chain of snapshots.
 func (s *Store) Folders(ctx context.Context, snapshotter string, chain []string) ([]string, error) {
 	if len(chain) == 0 {
 		return nil, nil

@@ -14,21 +14,23 @@ import (
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/containerd/process"
 )
 
-// Lease holds what is staged against garbage collection, until records refer to it. It is for one goroutine.
+// Lease protects staged blobs and snapshots from garbage collection until an image record refers to them. It is not
+// safe for concurrent use.
 type Lease struct {
 	*Store
 	id string // empty until there is something to hold
 }
 
-// NewLease returns a lease that is taken in containerd only once it has something to hold.
+// NewLease returns a lease. It is created in containerd only when it first has something to protect.
 func (s *Store) NewLease() *Lease {
 	return &Lease{Store: s}
 }
 
-// context takes the lease if need be, and returns a context in which containerd adds all that is made to it.
+// context creates the lease if necessary. containerd adds to the lease everything that is created with the returned
+// context.
 func (l *Lease) context(ctx context.Context) (context.Context, error) {
 	if l.id == "" {
-		// It expires by itself in case nothing of ours ever runs again.
+		// The lease expires, in case this process is killed and prebake never runs again.
 		taken, err := l.API.LeasesService().Create(ctx, leases.WithRandomID(), leases.WithExpiration(24*time.Hour),
 			leases.WithLabels(process.OwnerLabels()))
 		if err != nil {
@@ -39,7 +41,7 @@ func (l *Lease) context(ctx context.Context) (context.Context, error) {
 	return leases.WithLease(ctx, l.id), nil
 }
 
-// Release drops the lease, even if ctx is done. It can then be used afresh.
+// Release deletes the lease, even if ctx is done. The next use of l creates a new lease.
 func (l *Lease) Release(ctx context.Context) error {
 	return l.drop(ctx)
 }
@@ -72,8 +74,8 @@ func (l *Lease) hold(ctx context.Context, resource leases.Resource) error {
 	return l.API.LeasesService().AddResource(ctx, leases.Lease{ID: l.id}, resource)
 }
 
-// holdSnapshot keeps a snapshot and its parents, and reports whether it exists. It holds first and
-// looks second, as the collector may be about to take the snapshots of an image that was just deleted.
+// holdSnapshot adds a snapshot and its parents to the lease, and then reports whether the snapshot exists. The order
+// matters: the garbage collector may be about to delete the snapshots of an image that was just removed.
 func (l *Lease) holdSnapshot(ctx context.Context, snapshotter, name string) (bool, error) {
 	if err := l.hold(ctx, leases.Resource{Type: "snapshots/" + snapshotter, ID: name}); err != nil {
 		return false, err
@@ -82,7 +84,7 @@ func (l *Lease) holdSnapshot(ctx context.Context, snapshotter, name string) (boo
 	return err == nil, containerd.IgnoreNotFound(err)
 }
 
-// DropStaleLeases drops our leases whose process is gone.
+// DropStaleLeases deletes the leases of prebake processes that have ended.
 func (s *Store) DropStaleLeases(ctx context.Context) error {
 	ours, err := s.API.LeasesService().List(ctx, fmt.Sprintf("labels.%q", process.OwnerLabel))
 	if err != nil {

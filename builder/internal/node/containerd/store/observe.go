@@ -108,7 +108,8 @@ func addBlob(o *state.Observed, blob digest.Digest, labels map[string]string) {
 	}
 }
 
-// identify fills in the ID of the records that bear on a query. It reads no blob for the query's own images.
+// identify fills in the image ID of each record that matters to a query. The IDs of the query's own images are known,
+// so no blob is read for them.
 func identify(ctx context.Context, observed *state.Observed, query state.Query, blobs bundle.Blobs) {
 	type identity struct {
 		id   digest.Digest

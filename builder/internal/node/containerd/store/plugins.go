@@ -17,13 +17,14 @@ func (s *Store) canRebase(ctx context.Context, snapshotter string) bool {
 	return err == nil && slices.Contains(capabilities, "rebase")
 }
 
-// CheckSnapshotter returns an error unless the daemon has a snapshotter, and that answers.
+// CheckSnapshotter returns an error unless the daemon has the snapshotter and the snapshotter can create a snapshot.
+// Creating one also clears a folder that a power cut has left: see [containerd.MetForgottenFolder].
 func (s *Store) CheckSnapshotter(ctx context.Context, snapshotter string) error {
 	return s.withView(ctx, snapshotter, []string{""}, func(fsck.Location) error { return nil })
 }
 
-// SnapshotterFolder returns our path to a folder on the disk that a snapshotter unpacks to, which need not
-// exist any more. It returns "" if the snapshotter shows none.
+// SnapshotterFolder returns this process's path to a folder on the disk that a snapshotter unpacks to. That folder may
+// no longer exist. The result is empty if the snapshotter has no plain folders.
 func (s *Store) SnapshotterFolder(ctx context.Context, snapshotter string) string {
 	folder := ""
 	_ = s.withView(ctx, snapshotter, []string{""}, func(where fsck.Location) error { // unpacking meets the same error, and may mend it

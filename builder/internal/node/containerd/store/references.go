@@ -13,17 +13,18 @@ import (
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/containerd"
 )
 
-// snapshotReference keeps a snapshot from being collected.
+// snapshotReference is something that keeps a snapshot from being garbage collected.
 //
-// containerd's collector deletes a snapshot and leaves it in its parent's list of children. From then on containerd
-// refuses to remove that parent, and the only way to be rid of it is to drop its references and collect it too.
+// When containerd's collector deletes a snapshot, it leaves the snapshot in its parent's list of children. containerd
+// then refuses to remove the parent. The only way to remove the parent is to drop its references, so that it is
+// collected too.
 type snapshotReference struct {
 	snapshot string
-	// drop is nil for a container's, whose snapshot never has children.
+	// drop removes the reference. It is nil for a container, because a container's snapshot never has children.
 	drop func(context.Context) error
 }
 
-// snapshotReferences returns those of all containers, images and leases.
+// snapshotReferences returns the references that all containers, images and leases have to a snapshotter's snapshots.
 func (s *Store) snapshotReferences(ctx context.Context, snapshotter string) ([]snapshotReference, error) {
 	var references []snapshotReference
 	containers, err := s.API.ContainerService().List(ctx)

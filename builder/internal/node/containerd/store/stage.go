@@ -26,7 +26,8 @@ func snapshotRef(snapshotter string) string {
 	return "containerd.io/gc.ref.snapshot." + snapshotter
 }
 
-// stager does each blob and each layer once, however many images share it.
+// stager holds the jobs of one call of [Lease.Stage]. There is one job for each blob and each layer, even if several
+// images share it.
 type stager struct {
 	*Lease
 	state.Staging
@@ -42,9 +43,9 @@ type stager struct {
 	done, total atomic.Int64
 }
 
-// Stage imports blobs and unpacks layers, all side by side. Every digest and diff ID is checked, and a snapshot is
-// committed only once its files are on the disk. Nothing is visible to CRI until a record names it, and what no
-// record names goes with the lease.
+// Stage imports blobs and unpacks layers concurrently. It verifies every digest and diff ID, and commits a snapshot
+// only after its files are synced to the disk. CRI sees nothing until an image record refers to the result. Anything
+// that no record refers to is deleted when the lease ends.
 func (l *Lease) Stage(ctx context.Context, staging state.Staging) error {
 	err := l.stage(ctx, staging)
 	refused := errors.As(err, new(snapshotterError))
@@ -100,7 +101,8 @@ func (l *Lease) stage(ctx context.Context, staging state.Staging) error {
 	return group.Wait()
 }
 
-// plan adds an image's jobs. Its labels are the references that containerd's collector follows.
+// plan adds the jobs for one image. It gives each blob the labels that containerd's garbage collector follows from the
+// image's record.
 func (s *stager) plan(ctx context.Context, image state.Image) error {
 	var chain []string
 	if image.Unpack {

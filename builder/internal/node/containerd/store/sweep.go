@@ -12,9 +12,9 @@ import (
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/containerd/fsck"
 )
 
-// Sweep makes containerd's database, a snapshotter's own database and its folders agree again, after one of them
-// was lost or put back to an older state. It removes only what cannot be used: records of snapshots that the
-// snapshotter does not have, and what the snapshotter has that no record names. Either blocks a new unpack.
+// Sweep makes containerd's database, a snapshotter's database and the snapshotter's folders agree again, after one of
+// them was lost or replaced by an older copy. It removes records of snapshots that the snapshotter does not have, and
+// snapshots that have no record. Neither kind can be used, and both make a new unpack fail.
 func (s *Store) Sweep(ctx context.Context, snapshotter string) error {
 	if err := s.DropStaleLeases(ctx); err != nil {
 		return err
@@ -23,7 +23,7 @@ func (s *Store) Sweep(ctx context.Context, snapshotter string) error {
 		if err := s.collect(ctx, snapshotter); err != nil {
 			return fmt.Errorf("tidying the snapshotter %q: %w", snapshotter, err)
 		}
-		removed, err := s.removeGhosts(ctx, snapshotter)
+		removed, err := s.removeOrphanRecords(ctx, snapshotter)
 		if err != nil {
 			return fmt.Errorf("removing records of lost snapshots: %w", err)
 		}
@@ -33,8 +33,8 @@ func (s *Store) Sweep(ctx context.Context, snapshotter string) error {
 	}
 }
 
-// collect waits until containerd has deleted all that nothing refers to. It looks into a snapshotter only
-// after a removal there, so one is made first.
+// collect is [Store.Collect] for a snapshotter's folders too. containerd cleans a snapshotter only after one of its
+// snapshots was removed, so collect first creates and removes a view.
 func (s *Store) collect(ctx context.Context, snapshotter string) error {
 	err := s.withView(ctx, snapshotter, []string{""}, func(fsck.Location) error { return nil })
 	return errors.Join(err, s.Collect(ctx))
@@ -49,9 +49,9 @@ func (s *Store) Collect(ctx context.Context) error {
 	return lease.Discard(ctx)
 }
 
-// removeGhosts removes the records that have no snapshot behind them, and reports whether there were any.
-// containerd lists none of them, so they are found through what refers to them.
-func (s *Store) removeGhosts(ctx context.Context, snapshotter string) (bool, error) {
+// removeOrphanRecords removes the snapshot records that have no snapshot behind them, and reports whether there were
+// any. containerd does not list such records, so they are found through the references to them.
+func (s *Store) removeOrphanRecords(ctx context.Context, snapshotter string) (bool, error) {
 	references, err := s.snapshotReferences(ctx, snapshotter)
 	if err != nil {
 		return false, err

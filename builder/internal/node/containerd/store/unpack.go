@@ -29,8 +29,8 @@ type layerJob struct {
 	done         chan struct{} // closed once the snapshot is committed
 }
 
-// appliesLocally reports whether this process can do what the daemon's differ would. Other
-// snapshotters may need a differ of their own, and whiteouts cannot be made in a user namespace.
+// appliesLocally reports whether this process can extract layers in place of the daemon. Snapshotters other than
+// overlayfs and native may need their own differ, and whiteouts cannot be made in a user namespace.
 func (s *stager) appliesLocally() bool {
 	plain := s.Snapshotter == "overlayfs" || s.Snapshotter == "native"
 	return plain && !userns.RunningInUserNS()
@@ -52,7 +52,7 @@ func (s *stager) unpack(ctx context.Context, job *layerJob) error {
 	return nil
 }
 
-// snapshotterError is a snapshotter's refusal, which [Store.Sweep] may cure.
+// snapshotterError is an error from the snapshotter. [Store.Sweep] may remove its cause.
 type snapshotterError struct{ error }
 
 func (e snapshotterError) Unwrap() error { return e.error }
@@ -64,7 +64,8 @@ func (job *layerJob) awaitParent(ctx context.Context) error {
 	return await(ctx, job.below.done)
 }
 
-// makeSnapshot unpacks one layer. If early, it does not wait for the parent until it commits.
+// makeSnapshot unpacks one layer. If early is set, it extracts the layer before the parent snapshot exists, and waits
+// for the parent only to commit.
 func (s *stager) makeSnapshot(ctx context.Context, job *layerJob, early bool) error {
 	if !early {
 		if err := job.awaitParent(ctx); err != nil {
@@ -78,9 +79,9 @@ func (s *stager) makeSnapshot(ctx context.Context, job *layerJob, early bool) er
 	}
 	cleanup, cancel := containerd.CleanupContext(ctx)
 	defer cancel()
-	_ = s.API.SnapshotService(s.Snapshotter).Remove(cleanup, key) // else it goes with the lease
+	_ = s.API.SnapshotService(s.Snapshotter).Remove(cleanup, key) // if this fails, the snapshot is deleted with the lease
 
-	if errdefs.IsAlreadyExists(err) { // someone else may have been quicker
+	if errdefs.IsAlreadyExists(err) { // another client may have unpacked the same layer first
 		held, holdErr := s.holdSnapshot(ctx, s.Snapshotter, job.name)
 		if held || holdErr != nil {
 			return holdErr
@@ -137,7 +138,7 @@ func (s *stager) fill(ctx context.Context, job *layerJob, key string, early bool
 	if early {
 		parent = ""
 	}
-	// No label names the target: given one, a remote snapshotter such as SOCI would ask the registry.
+	// The label containerd.io/snapshot.ref is left out. With it, a remote snapshotter such as SOCI would contact the registry.
 	mounts, err := s.API.SnapshotService(s.Snapshotter).Prepare(ctx, key, parent)
 	if err != nil {
 		return "", snapshotterError{err}

@@ -19,7 +19,8 @@ import (
 
 const viewPrefix = "prebake-view-"
 
-// withView asks the snapshotter to mount a chain, as it would for a container, and tells use where that leads.
+// withView creates a read-only view of a chain of snapshots, passes the location of its files to use, and removes the
+// view.
 func (s *Store) withView(ctx context.Context, snapshotter string, chain []string, use func(fsck.Location) error) (err error) {
 	lease := s.NewLease()
 	defer func() { err = errors.Join(err, lease.Release(ctx)) }()
