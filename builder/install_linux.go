@@ -14,6 +14,7 @@ import (
 
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/bundle"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/install"
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/reconcile"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/request"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/spec"
 	"github.com/packerpluginprebake/packer-plugin-prebake/internal/nodepause"
@@ -30,7 +31,7 @@ func Install(ctx context.Context, file string, opts InstallOptions) (InstallResu
 		if err != nil {
 			return nil, err
 		}
-		return &install.Source{Bundle: &f.Bundle, NamesPause: namesPause(f.Description), Close: f.Close}, nil
+		return &install.Source{Bundle: &f.Bundle, Close: f.Close}, nil
 	})
 }
 
@@ -42,7 +43,7 @@ func InstallFrom(ctx context.Context, r io.Reader, opts InstallOptions) (Install
 		if err != nil {
 			return nil, err
 		}
-		return &install.Source{Bundle: &s.Bundle, NamesPause: namesPause(s.Description), Arriving: opts.SHA256 == "", Wait: s.Wait, Close: s.Close}, nil
+		return &install.Source{Bundle: &s.Bundle, Arriving: opts.SHA256 == "", Wait: s.Wait, Close: s.Close}, nil
 	})
 }
 
@@ -83,20 +84,8 @@ func Bake(ctx context.Context, fetch FetchOptions, opts InstallOptions) (Install
 		if err != nil {
 			return nil, err
 		}
-		return &install.Source{Bundle: b, NamesPause: namesPause(b.Description), Arriving: inScratch, Close: done}, nil
+		return &install.Source{Bundle: b, Arriving: inScratch, Close: done}, nil
 	})
-}
-
-// namesPause reports whether a bundle's spec said anything of the pause image that is not the default.
-func namesPause(d bundle.Description) bool {
-	repository, _, _ := strings.Cut(spec.DefaultPauseImage, ":")
-	isAlias := func(name string) bool {
-		return name != spec.DefaultPauseName && name != spec.DefaultPauseImage && !strings.HasPrefix(name, repository+"@")
-	}
-	isChosen := func(image bundle.Image) bool {
-		return image.Pause && (image.Source != spec.DefaultPauseImage || slices.ContainsFunc(image.Names, isAlias))
-	}
-	return d.RenamesPause || d.PauseName != spec.DefaultPauseName || slices.ContainsFunc(d.Images, isChosen)
 }
 
 // checked returns an opener whose source has passed the check.
@@ -137,19 +126,21 @@ func installSource(ctx context.Context, opts InstallOptions, open install.Opener
 		}
 	}
 	return InstallResult{
-		Flavor:      Flavor(out.Node.Kind.Name()),
-		Containerd:  out.Node.Release.String(),
-		Snapshotter: out.Node.Snapshotter(),
-		PauseName:   out.Receipt.PauseName,
-		Images:      installedImages(out.Images),
-		Released:    releasedImages(out.Released),
-		Edits:       fileEdits(out.Changes),
-		Guard:       out.Receipt.Guard,
-		Changed:     out.Changed,
-		Restarted:   out.Restarted,
-		DryRun:      opts.DryRun,
-		Verified:    verifyResult(out.Proof),
-		Warnings:    append([]string{}, out.Warnings...),
+		Flavor:        Flavor(out.Node.Kind.Name()),
+		Containerd:    out.Node.Release.String(),
+		Snapshotter:   out.Node.Snapshotter(),
+		PauseName:     out.Receipt.PauseName,
+		Images:        installedImages(out.Images),
+		Released:      releasedImages(out.Released),
+		Edits:         fileEdits(out.Changes),
+		Guard:         out.Receipt.Guard,
+		Changed:       len(out.Steps) > 0,
+		Plan:          reconcile.Describe(out.Steps),
+		ReplacedPause: replacedImage(out.ReplacedPause),
+		Restarted:     out.Restarted,
+		DryRun:        opts.DryRun,
+		Verified:      verifyResult(out.Proof),
+		Warnings:      append([]string{}, out.Warnings...),
 	}, nil
 }
 
@@ -163,7 +154,7 @@ func Forget(ctx context.Context, images []string, opts ForgetOptions) (ForgetRes
 	if len(images) == 0 && opts.Group == "" {
 		return ForgetResult{Images: []InstalledImage{}, Released: []ReleasedImage{}}, nil
 	}
-	out, err := install.Forget(ctx, target, install.Forgetting{Names: images, Group: opts.Group, Prune: opts.Prune})
+	out, err := install.Forget(ctx, target, install.ForgetRequest{Names: images, Group: opts.Group, Prune: opts.Prune})
 	result := ForgetResult{Images: installedImages(out.Entries), Released: releasedImages(out.Released)}
 	for i := range result.Images {
 		result.Images[i].Pinned = false

@@ -11,6 +11,10 @@ type InstallResult struct {
 	Images []InstalledImage `json:"images"`
 	// Released are the images of an earlier bake that no group wants any more.
 	Released []ReleasedImage `json:"released"`
+	// ReplacedPause is the sandbox image that the node had before, if that was another image.
+	ReplacedPause *ReplacedImage `json:"replaced_pause,omitempty"`
+	// Plan has a line for each change to the node, in order. A dry run lists the same lines as the run that follows it.
+	Plan []string `json:"plan"`
 	// Edits are the changes to containerd's config files and to the templates that they come from.
 	Edits []FileEdit `json:"edits"`
 	// Guard is whether the node will restore its images by itself.
@@ -42,12 +46,19 @@ type InstalledImage struct {
 	Signers []Signer `json:"signers,omitempty"`
 }
 
+// ReplacedImage is a sandbox image that a bake has replaced.
+type ReplacedImage struct {
+	// Name is the image's source if that is known, and otherwise its name in containerd's config.
+	Name string `json:"name"`
+	ID   string `json:"id"`
+}
+
 // ReleasedImage is an image that has lost its pin and its kept copy.
 type ReleasedImage struct {
 	InstalledImage
-	// Deleted is whether it was pruned, or in a dry run would be.
+	// Deleted is whether the image was deleted, or in a dry run would be.
 	Deleted bool `json:"deleted"`
-	// Spared says why it was not pruned, though that was asked for.
+	// Spared says why the image could not be deleted.
 	Spared string `json:"spared,omitempty"`
 }
 

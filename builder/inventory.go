@@ -23,10 +23,11 @@ type InventoryOptions struct {
 }
 
 // Inventory lists the images of a bundle, a receipt or a node as CycloneDX 1.6 in JSON. The same images give the same bytes.
+// A node's inventory also has the images in its containerd that are not baked, if the caller may read that store.
 // Signers are those that the file records: [Inspect] checks a bundle's.
 func Inventory(ctx context.Context, opts InventoryOptions) ([]byte, error) {
 	if opts.File == "" {
-		return nodeInventory(opts.Root)
+		return nodeInventory(ctx, opts.Root)
 	}
 	c, err := catalog.Open(ctx, opts.File, catalog.Options{ReadVolume: readVolumeReceipt})
 	if err != nil {
@@ -38,7 +39,7 @@ func Inventory(ctx context.Context, opts InventoryOptions) ([]byte, error) {
 	return inventory.Encode(c)
 }
 
-func nodeInventory(dir string) ([]byte, error) {
+func nodeInventory(ctx context.Context, dir string) ([]byte, error) {
 	root, err := filepath.Abs(cmp.Or(dir, string(rootfs.Host)))
 	if err != nil {
 		return nil, err
@@ -50,7 +51,12 @@ func nodeInventory(dir string) ([]byte, error) {
 	if r == nil {
 		return nil, failure.NotFound.Mark(fmt.Errorf("nothing is baked on this node, which has no %s: name a bundle or a receipt", receipt.File))
 	}
-	return inventory.Encode(catalog.FromReceipt(receipt.File, r))
+	c := catalog.FromReceipt(receipt.File, r)
+	listed, err := listStore(ctx, rootfs.Root(root), r)
+	if c.Unlisted = err; err == nil {
+		c.AddUnbaked(listed)
+	}
+	return inventory.Encode(c)
 }
 
 // readVolumeReceipt mounts a disk that [Volume] made, read-only, and returns its receipt.

@@ -6,12 +6,12 @@ import (
 	"strings"
 
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/image"
-	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/receipt"
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/state"
 )
 
 // reportedNameWarning tells of the first application whose pods will report a name from eks_regions, or returns "".
 // CRI reports whichever of an image's tags sorts first, and no order of creation or label changes that.
-func reportedNameWarning(images []receipt.Image) string {
+func reportedNameWarning(images []state.Image) string {
 	for _, entry := range images {
 		tags := slices.DeleteFunc(slices.Clone(entry.Names), func(name string) bool { return strings.Contains(name, "@") })
 		if entry.Pause || len(tags) < 2 {

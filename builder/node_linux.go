@@ -2,34 +2,37 @@ package builder
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"os"
 
 	"github.com/aymanbagabas/go-udiff"
 
-	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/containerd/config"
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/host"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/install"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/receipt"
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/rootfs"
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/state"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/verify"
 )
 
-func newTarget(n Node, r Reporting) (node.Target, error) {
+func newTarget(n Node, r Reporting) (host.Target, error) {
 	if err := n.Flavor.Validate(); err != nil {
-		return node.Target{}, err
+		return host.Target{}, err
 	}
 	if os.Geteuid() != 0 {
-		return node.Target{}, errors.New("containerd's socket and store are root's: run this as root, as with sudo")
+		return host.Target{}, errors.New("containerd's socket and store are root's: run this as root, as with sudo")
 	}
 	if n.Flavor == FlavorAuto {
 		n.Flavor = ""
 	}
-	root, err := node.NewRoot(n.Root)
+	root, err := host.NewRoot(n.Root)
 	if err != nil {
-		return node.Target{}, err
+		return host.Target{}, err
 	}
-	options := node.Options{Root: root, Config: n.Config, Address: n.Address, Flavor: string(n.Flavor)}
-	return node.Target{Options: options, Log: r.logger()}, nil
+	options := host.Options{Root: root, Config: n.Config, Address: n.Address, Flavor: string(n.Flavor)}
+	return host.Target{Options: options, Log: r.logger()}, nil
 }
 
 func verifyResult(p verify.Proof) VerifyResult {
@@ -42,7 +45,7 @@ func verifyResult(p verify.Proof) VerifyResult {
 	}
 }
 
-func installedImage(entry receipt.Image) InstalledImage {
+func installedImage(entry state.Image) InstalledImage {
 	return InstalledImage{
 		Group:    entry.GroupName(),
 		Source:   entry.Source,
@@ -57,7 +60,7 @@ func installedImage(entry receipt.Image) InstalledImage {
 	}
 }
 
-func installedImages(entries []receipt.Image) []InstalledImage {
+func installedImages(entries []state.Image) []InstalledImage {
 	images := []InstalledImage{}
 	for _, entry := range entries {
 		images = append(images, installedImage(entry))
@@ -68,11 +71,18 @@ func installedImages(entries []receipt.Image) []InstalledImage {
 func releasedImages(released []install.Released) []ReleasedImage {
 	images := []ReleasedImage{}
 	for _, r := range released {
-		image := ReleasedImage{InstalledImage: installedImage(r.Image), Deleted: r.Deleted, Spared: r.Spared}
+		image := ReleasedImage{InstalledImage: installedImage(r.Image), Deleted: r.Deleted, Spared: r.Spared.String()}
 		image.Pinned = false
 		images = append(images, image)
 	}
 	return images
+}
+
+func replacedImage(old *state.Pin) *ReplacedImage {
+	if old == nil {
+		return nil
+	}
+	return &ReplacedImage{Name: old.Name, ID: old.ID.String()}
 }
 
 // fileEdits shows no lines of context: a config's other lines may hold a registry's password.
@@ -84,4 +94,15 @@ func fileEdits(changes []config.Change) []FileEdit {
 		edits = append(edits, FileEdit{File: c.File, Diff: diff})
 	}
 	return edits
+}
+
+// listStore returns the records of a baked node's containerd. A node whose containerd cannot be inspected, such as a
+// tree of another architecture, has its store read from the usual place.
+func listStore(ctx context.Context, root rootfs.Root, baked *receipt.Receipt) (*state.Observed, error) {
+	s, err := host.Target{Options: host.Options{Root: root}}.AsBaked(baked).Open(ctx)
+	if err != nil {
+		s = &host.Session{Node: &host.Node{Root: root, DataRoot: "/var/lib/containerd", Config: &config.Config{Snapshotter: config.Setting{Value: "overlayfs"}}}}
+	}
+	listed, err := s.List(ctx)
+	return listed, errors.Join(err, s.Close(ctx))
 }

@@ -100,8 +100,12 @@ type InstallOptions struct {
 	// Group makes the bake replace only the images of that group. The default is "default".
 	// A named group keeps the node's guard and other settings, and its pause image unless the spec names one.
 	Group string
-	// Prune deletes the images that the bake releases, unless a container uses them or someone else pinned them.
+	// Prune allows the bake to replace all of its group's applications with images of other repositories.
+	// With or without it, a bake deletes the images that it releases, unless a container uses them or someone else pinned them.
 	Prune bool
+	// MaxDisk is how full the bake may leave a disk, in percent. The default is 85, past which kubelet evicts pods.
+	// Raise it if nodes launch with a larger volume than the machine that is baked.
+	MaxDisk int
 	// Snapshotters are those to unpack into, for a node that switches to one at boot. The default is the config's.
 	Snapshotters []string
 	// GuardPath is where the node gets the guard's program. The default is the last bake's, else /usr/local/bin/prebake.
@@ -124,6 +128,7 @@ func (o InstallOptions) settle() install.Options {
 		Group:            o.Group,
 		Prune:            o.Prune,
 		Snapshotters:     o.Snapshotters,
+		MaxDisk:          o.MaxDisk,
 		Progress:         o.meter("installing"),
 	}
 }

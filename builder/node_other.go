@@ -9,6 +9,9 @@ import (
 	"io"
 
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/failure"
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/receipt"
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/rootfs"
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/state"
 )
 
 var errNotLinux = failure.UnsupportedNode.Mark(fmt.Errorf("%w: nodes run Linux: fetch a bundle here, and install it there", errors.ErrUnsupported))
@@ -51,4 +54,8 @@ func Forget(context.Context, []string, ForgetOptions) (ForgetResult, error) {
 // Uninstall works only on Linux.
 func Uninstall(context.Context, UninstallOptions) (UninstallResult, error) {
 	return UninstallResult{}, errNotLinux
+}
+
+func listStore(context.Context, rootfs.Root, *receipt.Receipt) (*state.Observed, error) {
+	return nil, errNotLinux
 }

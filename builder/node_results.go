@@ -140,7 +140,8 @@ type ForgetOptions struct {
 	Reporting
 	// Group spares the other groups' wish for an image. With no images named, it releases all of that group but pause.
 	Group string
-	// Prune is as in [InstallOptions].
+	// Prune deletes the released images, unless a container uses them or someone else pinned them.
+	// It also allows naming images that are not baked, in order to delete them.
 	Prune bool
 }
 

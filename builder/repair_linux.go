@@ -30,7 +30,7 @@ func Repair(ctx context.Context, opts RepairOptions) (RepairResult, error) {
 		repairs, err = guard.Repair(ctx, target, opts.Deep)
 	}
 	for _, r := range repairs {
-		repair := ImageRepair{Image: r.Image, Found: r.Found, Restored: r.Err == nil}
+		repair := ImageRepair{Image: r.Title, Found: r.Describe(), Restored: r.Err == nil}
 		if r.Err != nil {
 			repair.Error = r.Err.Error()
 		}

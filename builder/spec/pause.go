@@ -30,7 +30,7 @@ type draftPause struct {
 
 func draftPauseOf(p Pause) draftPause {
 	d := draftPause{aliases: input.Texts(p.Aliases...), regions: input.Texts(p.EKSRegions...), adopt: p.Adopt}
-	if p.Source != "" {
+	if wasFilledIn := p.Source == DefaultPauseImage && !p.DefaultIsChosen && !p.Adopt; p.Source != "" && !wasFilledIn {
 		d.sources = input.Texts(p.Source)
 	}
 	if strings.TrimSpace(p.Name) != "" {
@@ -97,7 +97,9 @@ func (c checker) pause(d draftPause) Pause {
 	if ok && isNamed {
 		c.claim(name.Tagged(), claim{by: source, at: cmp.Or(typedName.At, typedSource.At)})
 	}
-	return Pause{Source: checked.Source, Name: name.Tagged(), Aliases: checked.Aliases, EKSRegions: checked.EKSRegions}
+	pause := Pause{Source: checked.Source, Name: name.Tagged(), Aliases: checked.Aliases, EKSRegions: checked.EKSRegions}
+	pause.DefaultIsChosen = len(d.sources) > 0 && !pause.IsChosen()
+	return pause
 }
 
 func (c checker) checkAdoption(d draftPause) {

@@ -5,6 +5,7 @@
 package spec
 
 import (
+	"cmp"
 	"errors"
 
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/input"
@@ -64,6 +65,18 @@ type Pause struct {
 	// Aliases and EKSRegions are as those of [Image].
 	Aliases    []string `yaml:"aliases,omitempty"`
 	EKSRegions []string `yaml:"eks_regions,omitempty"`
+	// DefaultIsChosen means that the user asked for [DefaultPauseImage] by name, and that it was not just filled in.
+	DefaultIsChosen bool `yaml:"-"`
+}
+
+// IsChosen reports whether the user chose the pause image or its name. If not, the bake of a named group keeps the
+// node's pause image, and an adopted image keeps its name.
+func (p Pause) IsChosen() bool {
+	if p.Adopt {
+		return p.Name != ""
+	}
+	isFilledIn := cmp.Or(p.Source, DefaultPauseImage) == DefaultPauseImage && cmp.Or(p.Name, DefaultPauseName) == DefaultPauseName
+	return p.DefaultIsChosen || !isFilledIn || len(p.Aliases)+len(p.EKSRegions) > 0
 }
 
 // Registry says how to reach one registry. Most need no entry.
@@ -110,6 +123,11 @@ func (s Spec) Normalize() (Spec, error) {
 func (s Spec) Marshal() ([]byte, error) {
 	if len(Policies(s.Trust)) > 1 {
 		return nil, errSeveralPolicies
+	}
+	if !s.Pause.IsChosen() { // a file that spelled out the defaults would choose them
+		s.Pause = Pause{Adopt: s.Pause.Adopt}
+	} else if s.Pause.DefaultIsChosen {
+		s.Pause.Source = cmp.Or(s.Pause.Source, DefaultPauseImage)
 	}
 	return marshal("", struct {
 		Version int `yaml:"version"`

@@ -2,16 +2,15 @@
 package nodepause
 
 import (
-	"cmp"
 	"log/slog"
 	"slices"
 
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/spec"
 )
 
-// Keep returns s for a node that has a pause image. Unless s chooses one that is not the default, it adopts the node's.
+// Keep returns s for a node that has a pause image. Unless s chooses a pause image, the result adopts the node's.
 func Keep(s spec.Spec, logger *slog.Logger) spec.Spec {
-	if !isDefault(s.Pause) {
+	if s.Pause.IsChosen() {
 		return s
 	}
 	if !s.Pause.Adopt {
@@ -25,10 +24,4 @@ func Keep(s spec.Spec, logger *slog.Logger) spec.Spec {
 		s.Lock = &spec.Lock{Images: slices.DeleteFunc(slices.Clone(s.Lock.Images), isPause)}
 	}
 	return s
-}
-
-func isDefault(p spec.Pause) bool {
-	return cmp.Or(p.Source, spec.DefaultPauseImage) == spec.DefaultPauseImage &&
-		cmp.Or(p.Name, spec.DefaultPauseName) == spec.DefaultPauseName &&
-		len(p.Aliases)+len(p.EKSRegions) == 0
 }

@@ -45,8 +45,10 @@ type Config struct {
 	GuardPath string `mapstructure:"guard_path" guest:"flag"`
 	// Replace only the images of this group, and keep those of earlier bakes. The default is `default`.
 	Group string `mapstructure:"group" guest:"flag"`
-	// Delete the images of an earlier bake that this one releases.
+	// Allow the bake to replace all of its group's applications with images of other repositories.
 	Prune bool `mapstructure:"prune" guest:"flag"`
+	// How full the bake may leave a disk, in percent. Raise it if nodes launch with a larger volume than the builder has. The default is 85.
+	MaxDisk int `mapstructure:"max_disk" guest:"flag"`
 	// The snapshotters to unpack into, such as `["soci"]` for a node that switches to it at boot.
 	Snapshotter []string `mapstructure:"snapshotter" guest:"flag"`
 	// Make `/var/run/dockershim.sock` a link to containerd's socket after every boot.

@@ -52,6 +52,7 @@ type FlatConfig struct {
 	GuardPath                *string                 `mapstructure:"guard_path" guest:"flag" cty:"guard_path" hcl:"guard_path"`
 	Group                    *string                 `mapstructure:"group" guest:"flag" cty:"group" hcl:"group"`
 	Prune                    *bool                   `mapstructure:"prune" guest:"flag" cty:"prune" hcl:"prune"`
+	MaxDisk                  *int                    `mapstructure:"max_disk" guest:"flag" cty:"max_disk" hcl:"max_disk"`
 	Snapshotter              []string                `mapstructure:"snapshotter" guest:"flag" cty:"snapshotter" hcl:"snapshotter"`
 	DockershimSocket         *bool                   `mapstructure:"dockershim_socket" guest:"flag" cty:"dockershim_socket" hcl:"dockershim_socket"`
 	DryRun                   *bool                   `mapstructure:"dry_run" guest:"flag" cty:"dry_run" hcl:"dry_run"`
@@ -120,6 +121,7 @@ func (*FlatConfig) HCL2Spec() map[string]hcldec.Spec {
 		"guard_path":                 &hcldec.AttrSpec{Name: "guard_path", Type: cty.String, Required: false},
 		"group":                      &hcldec.AttrSpec{Name: "group", Type: cty.String, Required: false},
 		"prune":                      &hcldec.AttrSpec{Name: "prune", Type: cty.Bool, Required: false},
+		"max_disk":                   &hcldec.AttrSpec{Name: "max_disk", Type: cty.Number, Required: false},
 		"snapshotter":                &hcldec.AttrSpec{Name: "snapshotter", Type: cty.List(cty.String), Required: false},
 		"dockershim_socket":          &hcldec.AttrSpec{Name: "dockershim_socket", Type: cty.Bool, Required: false},
 		"dry_run":                    &hcldec.AttrSpec{Name: "dry_run", Type: cty.Bool, Required: false},

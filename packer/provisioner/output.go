@@ -121,12 +121,20 @@ func (o *output) summary(r builder.InstallResult) {
 		noun = "image"
 	}
 	o.sayf("%s %d %s into containerd %s (%s node, %s)", verb, len(r.Images), noun, r.Containerd, r.Flavor, r.Snapshotter)
+	for _, line := range r.Plan {
+		if r.DryRun {
+			o.ui.Message("Would " + line)
+		}
+	}
 	for _, image := range r.Images {
 		text := fmt.Sprintf("  %s (%.19s, %s)", image.Source, image.Digest, size(image.Size))
 		if image.Pause {
 			text += " as " + r.PauseName
 		}
 		o.ui.Message(text)
+	}
+	if old := r.ReplacedPause; old != nil && !r.DryRun {
+		o.ui.Message(fmt.Sprintf("Replaced the pause image %s (%s)", old.Name, old.ID))
 	}
 	for _, image := range r.Released {
 		o.ui.Message(release(image, r.DryRun))

@@ -47,6 +47,7 @@ func (c *Config) checkNode() error {
 		Verify:    builder.VerifyMode(settings.Known(c.Verify)),
 		Group:     settings.Known(c.Group),
 		GuardPath: settings.Known(c.GuardPath),
+		MaxDisk:   c.MaxDisk,
 	}
 	for _, name := range c.Snapshotter {
 		if settings.Known(name) == name {

@@ -270,6 +270,8 @@ func bakeForDamage(t *testing.T, g damageGroup, way way) *bakedNode {
 	}
 	r.Boot()
 	bake(b.previous[ofPause], b.previous[ofApp].ref)
+	// The harms copy from the older images. A bake deletes what it releases, unless someone else has named it.
+	r.Must(ctr + "images tag " + b.previous[ofPause].ref + " example.com/older:pause; " + ctr + "images tag " + b.previous[ofApp].ref + " example.com/older:app")
 	keepStore(ofPause)
 	bake(b.current[ofPause], b.previous[ofApp].ref)
 	keepStore(ofApp)

@@ -122,6 +122,7 @@ func TestDoctorFindings(t *testing.T) {
 func TestDoctorsFixRepeatsTheBakesFlags(t *testing.T) {
 	r := booted(t, "2.4")
 	r.Must("systemctl stop containerd; cp /etc/containerd/config.toml '/etc/my own.toml'; mkdir -p /etc/rancher/k3s")
+	r.WriteFile("/etc/systemd/system/containerd.service.d/own.conf", "[Service]\nExecStart=\nExecStart=/usr/bin/containerd --config '/etc/my own.toml'\n")
 	const flags = "--flavor generic --config '/etc/my own.toml' --no-guard"
 	r.bake(flags)
 	r.Must("cp /etc/containerd/config.toml '/etc/my own.toml'")

@@ -303,8 +303,8 @@ func TestInstallsAndTheGuardTakeTurns(t *testing.T) {
 	log := r.Must(`crictl rmi --all >/dev/null; exec 2>&1
 		flock /var/lib/prebake/lock sh -c 'touch /root/held; until [ $(cat /root/?.log | grep -c waiting) = 2 ] 2>/dev/null; do sleep 0.05; done' & holder=$!
 		until [ -e /root/held ]; do :; done
-		prebake install /root/a.tar >/root/a.log 2>&1 & a=$!
-		prebake install /root/b.tar >/root/b.log 2>&1 & b=$!
+		prebake install --prune /root/a.tar >/root/a.log 2>&1 & a=$!
+		prebake install --prune /root/b.tar >/root/b.log 2>&1 & b=$!
 		wait $holder; wait $a; wait $b; cat /root/?.log`)
 	if strings.Count(log, "a sandbox ran") != 2 {
 		t.Fatal(log)

@@ -58,12 +58,12 @@ func TestBakesAddUp(t *testing.T) {
 		r.Must("[ -e /etc/tmpfiles.d/prebake-dockershim.conf ]")
 
 		// The default group goes on by itself, and says what it lets go.
-		r.contains(r.Must(prebake+" bake --dry-run --pause-image "+r.pause), "would release "+r.app)
+		r.contains(r.Must(prebake+" bake --dry-run --prune --pause-image "+r.pause), "would release and delete "+r.app)
 		r.contains(r.pins(), r.app)
-		r.contains(r.Must(prebake+" bake --pause-image "+r.pause), "released "+r.app)
+		r.contains(r.Must(prebake+" bake --prune --pause-image "+r.pause), "released and deleted "+r.app)
 
 		r.contains(r.Must("prebake forget --group web --prune"), "released and deleted "+web, shared+" has left the group web")
-		if pins := r.pins(); !strings.Contains(pins, shared) || strings.Contains(pins, r.app) || r.has(web) || !r.has(r.app) {
+		if pins := r.pins(); !strings.Contains(pins, shared) || strings.Contains(pins, r.app) || r.has(web) || r.has(r.app) {
 			t.Errorf("pins: %s\n%s", pins, r.Must("crictl images"))
 		}
 		r.refuses("prebake forget --group web", `no group "web"`, "data, default")

@@ -65,13 +65,11 @@ func TestTheGuardLeavesAMovedNameAlone(t *testing.T) {
 		r.equal("the pause name", id(pauseName), id(newer))
 		r.contains(r.Must("prebake doctor"), "baked-name-moved")
 
-		// When kubelet collects the newer image, pods must pull it again, and not get the baked one.
+		// Once the newer image is gone, the baked names come back.
 		r.Must("crictl rmi " + newer)
 		r.Await(r.isPinned(pauseName))
-		r.Must("prebake repair; ! crictl inspecti " + r.app)
-		r.bake(r.app)
-		r.Must("crictl rmi " + r.app)
 		r.Await(r.isPinned(r.app))
+		r.Must("prebake doctor --strict")
 	}, "1.7", "2.4")
 }
 

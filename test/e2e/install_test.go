@@ -90,13 +90,15 @@ func TestALaterBakeReplacesTheEarlier(t *testing.T) {
 		first := r.bake(r.app + " " + shared)
 		second := r.pause
 		r.pause = r.registry.Push("pause:3.12", testnode.PauseImage(t, "third"))
-		last := r.bake("")
+		last := r.bake("--prune")
 		r.Must(restart)
 
 		pins := r.pins()
 		r.contains(pins, theirs, shared, r.pause, pauseName)
 		for _, image := range []string{stock, second, r.app} {
-			r.Must("crictl inspecti -q " + image)
+			if r.has(image) != (image == stock) {
+				t.Errorf("only what was baked should be deleted, and %s is present: %v", image, r.has(image))
+			}
 			if r.version != "1.6" && r.Run(r.isPinned(image)).Code == 0 || strings.Contains(pins, image) {
 				t.Errorf("%s is still pinned: %s", image, pins)
 			}
@@ -200,7 +202,7 @@ func TestDryRunChangesNothing(t *testing.T) {
 	const files = "find /var/lib /etc -type f -printf '%p %T@\n' | sort"
 	r.Must("systemctl stop containerd")
 	before = r.Must(files)
-	r.contains(r.Run(command).Stderr, "would import "+r.app)
+	r.contains(r.Must(command), "would import "+r.app)
 	r.equal("with containerd stopped", r.Must(files), before)
 }
 

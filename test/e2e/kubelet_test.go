@@ -4,7 +4,9 @@ package e2e_test
 
 import (
 	"errors"
+	"fmt"
 	"strings"
+	"testing"
 
 	"github.com/packerpluginprebake/packer-plugin-prebake/test/testnode"
 )
@@ -74,4 +76,43 @@ spec:
 		return errors.New(r.Must(failed))
 	}
 	return nil
+}
+
+// The gate is on by default from Kubernetes 1.35.
+func TestOnePodThatAlwaysPullsTakesNoAliasAway(t *testing.T) {
+	r := newRig(t, "2.4", "")
+	addKubelet(r)
+	const config, alias = "/etc/kubernetes/kubelet.yaml", "registry.invalid/alias:1"
+	r.WriteFile(config, strings.Replace(r.ReadFile(config), "99.9%", "0%", 1)+
+		"imageGCHighThresholdPercent: 100\nfeatureGates: {KubeletEnsureSecretPulledImages: true}\n")
+	r.Boot()
+	r.WriteFile("/root/prebake.yaml", "version: 1\nimages: [{source: "+r.app+", aliases: ["+alias+"]}]\n")
+	r.bake("-f /root/prebake.yaml")
+
+	// runs reports whether kubelet starts a pod, or goes to the registry for its image and fails.
+	runs := func(name, image, policy string) bool {
+		t.Helper()
+		r.WriteFile("/etc/kubernetes/manifests/"+name+".yaml", fmt.Sprintf(
+			"apiVersion: v1\nkind: Pod\nmetadata: {name: %s}\nspec: {hostNetwork: true, containers: [{name: %[1]s, image: %q, imagePullPolicy: %s}]}\n", name, image, policy))
+		running := `[ -n "$(crictl ps -q --name ` + name + `)" ]`
+		r.Await(running + " || journalctl -u kubelet | grep 'ErrImagePull.*" + name + "'")
+		return r.Run(running).Code == 0
+	}
+	r.Must("systemctl start kubelet")
+	if !runs("first", r.app, "Always") || !runs("second", alias, "IfNotPresent") {
+		t.Fatal("under the default policy, the alias needs its registry")
+	}
+
+	r.Must("echo 'imagePullCredentialsVerificationPolicy: AlwaysVerify' >>" + config + "; systemctl restart kubelet")
+	if !runs("third", r.app, "Always") || runs("fourth", alias, "IfNotPresent") {
+		t.Fatal("prebake's record defeats AlwaysVerify")
+	}
+
+	// kubelet's own record now lists one repository.
+	r.Must("sed -i /AlwaysVerify/d " + config)
+	r.contains(r.Run("prebake doctor").Stdout, "kubelet-record-shuts-name", alias)
+	r.Must("systemctl restart kubelet")
+	if !runs("fifth", alias, "IfNotPresent") {
+		t.Error("a restart of kubelet does not open the alias again")
+	}
 }

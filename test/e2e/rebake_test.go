@@ -38,7 +38,7 @@ func TestABakeDownloadsOnlyWhatTheNodeLacks(t *testing.T) {
 		ref := r.registry.Push("web:1", testnode.Image(t, base, top))
 		r.Must(step.script)
 		r.registry.TakeSent()
-		r.bake("--no-guard --prune " + ref)
+		r.bake("--no-guard " + ref)
 
 		want := step.lacks + value[int64](t)(top.Size())
 		if got := r.registry.TakeSent(); got < want || got > want+metadata {

@@ -85,7 +85,7 @@ func TestABakeIntoSOCILeavesNoWindow(t *testing.T) {
 			r.Boot()
 			r.Must(script)
 			before := r.Must(services)
-			r.contains(r.Run(r.bakeCommand("--dry-run "+flags+" -f /root/prebake.yaml")).String(), "exit 0", "would unpack "+r.small+" into soci")
+			r.contains(r.Run(r.bakeCommand("--dry-run "+flags+" -f /root/prebake.yaml")).String(), "exit 0", "would import "+r.small+" and unpack it into soci")
 			r.bake(flags + " -f /root/prebake.yaml")
 			r.equal("services", r.Must(services), before)
 			if r.bake(flags + " -f /root/prebake.yaml").Changed {
@@ -129,7 +129,7 @@ func TestABakeIntoSOCIServesANodeThatNeverSwitches(t *testing.T) {
 	// containerd is not stopped under pods.
 	r.startPod()
 	daemon := r.Must(containerdPID)
-	r.refuses(r.bakeCommand("--snapshotter soci "+r.app), "pods are running")
+	r.refuses(r.bakeCommand("--prune --snapshotter soci "+r.app), "pods are running")
 	r.contains(r.Run(prebake+" bake --group more "+r.app).String(), "exit 0", "nothing is unpacked into soci")
 	r.equal("containerd", r.Must(containerdPID), daemon)
 

@@ -291,7 +291,7 @@ func TestAnEarlierImportByDigestIsNoObstacle(t *testing.T) {
 	}, "1.7", "2.4")
 }
 
-func TestAConfigThatTheUnitDoesNotNameIsNotProved(t *testing.T) {
+func TestAConfigThatTheUnitDoesNotNameIsRefused(t *testing.T) {
 	r := booted(t, "2.4")
 	const mistyped = "/etc/containerd/config.tml"
 	r.refuses(r.bakeCommand("--config "+mistyped), "does not exist", testnode.ConfigFile)
@@ -299,30 +299,29 @@ func TestAConfigThatTheUnitDoesNotNameIsNotProved(t *testing.T) {
 	r.refuses(r.bakeCommand("--config "+mistyped), "does not exist", testnode.ConfigFile)
 	r.Must("test ! -e " + mistyped)
 
-	// A later step of the build may yet point the unit at this one.
 	const other = "/etc/containerd/other.toml"
 	r.Must("cp " + testnode.ConfigFile + " " + other)
-	r.contains(strings.Join(r.bake("--config "+other).Verified.Unproved, "\n"), "reads "+testnode.ConfigFile)
-	r.contains(r.unhealthy(""), "config-not-read", testnode.ConfigFile)
+	r.refuses(r.bakeCommand("--config "+other), "reads "+testnode.ConfigFile)
+	r.Must("cmp " + testnode.ConfigFile + " " + other + "; test ! -e /var/lib/prebake")
+	r.contains(r.unhealthy("--config "+other), "config-not-read", testnode.ConfigFile)
 
 	r.WriteFile("/etc/systemd/system/containerd.service.d/start.conf", "[Service]\nExecStart=\nExecStart=/usr/bin/containerd --config "+other+"\n")
-	r.Must("systemctl daemon-reload; " + prebake + " doctor; " + restart)
+	r.Must("systemctl daemon-reload")
+	r.bake("--config " + other)
+	r.Must(restart + "; " + prebake + " doctor")
 	r.registry.Stop()
 	r.mustRunPod()
 }
 
-func TestASocketThatContainerdWillNotServeIsNamed(t *testing.T) {
+func TestASocketThatContainerdWillNotServeIsRefused(t *testing.T) {
 	r := booted(t, "2.4")
 	r.Must("systemctl stop containerd")
 	const served = "will listen at /run/containerd/containerd.sock"
 	if linked := r.bake("--address /var/run/containerd/containerd.sock"); strings.Contains(strings.Join(linked.Verified.Unproved, "\n"), served) {
 		t.Errorf("got %+v", linked.Verified)
 	}
-	r.contains(strings.Join(r.bake("--address /run/containerd.sock").Verified.Unproved, "\n"), served)
-	r.contains(r.unhealthy("--strict"), "address-not-served", served)
+	r.refuses(r.bakeCommand("--address /run/containerd.sock"), served)
+	r.contains(r.unhealthy("--strict --address /run/containerd.sock"), "address-not-served", served)
 
-	r.Must(restart)
-	f, _ := find(r.doctor(), "address-not-served")
-	r.Must(f.Fix)
-	r.Must(prebake + " doctor --strict")
+	r.Must(restart + "; " + prebake + " doctor --strict")
 }

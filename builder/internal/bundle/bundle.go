@@ -22,8 +22,8 @@ type Description struct {
 	// PauseName is the name that containerd's config gives the sandbox image.
 	// If no image is marked Pause, the node adopts the one that it has.
 	PauseName string
-	// RenamesPause is set if an adopted image must get PauseName though that is the default name.
-	RenamesPause bool
+	// PauseChoice is nil unless the file has to state whether its pause image was chosen: see [Description.ChoosesPause].
+	PauseChoice *bool
 	// Platforms are those whose layers the bundle holds.
 	Platforms []ocispec.Platform
 	Images    []Image

@@ -1,6 +1,7 @@
 package bundle
 
 import (
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"maps"
@@ -22,6 +23,7 @@ const (
 	keyRequires   = "prebake.bundle.requires"
 	keyPauseName  = "prebake.bundle.pause-name"
 	keyRenames    = "prebake.bundle.renames-pause"
+	keyChosen     = "prebake.bundle.pause-chosen"
 	keyPlatforms  = "prebake.bundle.platforms"
 	keyChecksum   = "prebake.bundle.checksum"
 	keyBaseFile   = "prebake.bundle.base.file"
@@ -77,8 +79,10 @@ func (d Description) annotations() map[string]string {
 	if len(requires) > 0 {
 		annotations[keyRequires] = joinList(requires)
 	}
-	if d.RenamesPause {
+	if d.PauseChoice != nil && *d.PauseChoice && !slices.ContainsFunc(d.Images, func(image Image) bool { return image.Pause }) {
 		annotations[keyRenames] = "true"
+	} else if d.PauseChoice != nil {
+		annotations[keyChosen] = strconv.FormatBool(*d.PauseChoice)
 	}
 	if d.Delta != nil {
 		annotations[keyBaseFile] = d.Delta.Base.File
@@ -155,12 +159,14 @@ func Describe(index ocispec.Index) (Description, error) {
 	}
 	base := Base{File: annotations[keyBaseFile], SHA256: annotations[keyBaseSHA256]}
 	d := Description{
-		PauseName:    annotations[keyPauseName],
-		RenamesPause: annotations[keyRenames] == "true",
-		Platforms:    wanted,
-		Images:       images,
-		Delta:        NewDelta(base, splitList[digest.Digest](annotations[keyBaseLayers])),
+		PauseName: annotations[keyPauseName],
+		Platforms: wanted,
+		Images:    images,
+		Delta:     NewDelta(base, splitList[digest.Digest](annotations[keyBaseLayers])),
 	}.Sorted()
+	if stated := cmp.Or(annotations[keyChosen], annotations[keyRenames]); stated != "" {
+		d = d.WithPauseChosen(stated == "true")
+	}
 	return d, d.Validate()
 }
 

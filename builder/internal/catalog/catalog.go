@@ -2,8 +2,11 @@
 package catalog
 
 import (
+	"cmp"
 	"context"
 	"fmt"
+	"maps"
+	"slices"
 	"strings"
 
 	"github.com/opencontainers/go-digest"
@@ -12,6 +15,7 @@ import (
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/bundle"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/image"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/receipt"
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/state"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/spec"
 )
 
@@ -37,6 +41,8 @@ type Catalog struct {
 	Images []Image
 	// Layers are all the layers that a bundle lists, including those of attachments and of images that no Linux node runs.
 	Layers []ocispec.Descriptor
+	// Unlisted, if set, says why the catalog of a node lacks the images that are not baked.
+	Unlisted error
 }
 
 // Image is one image of a catalog. A lock gives only Source, Digest and the Names that follow from those two.
@@ -50,6 +56,8 @@ type Image struct {
 	Settings image.Settings
 	// Group is set only in a receipt.
 	Group string
+	// NotBaked marks an image that a node's containerd has, and that its receipt does not list.
+	NotBaked bool
 	// Signers are those that the file records. They have not been verified.
 	Signers []image.Signer
 	// Variants has an entry for each platform in a bundle, a single entry in a receipt, and no entry in a lock.
@@ -127,10 +135,38 @@ func FromReceipt(path string, r *receipt.Receipt) *Catalog {
 			Settings: baked.Settings,
 			Group:    baked.GroupName(),
 			Signers:  baked.Signers,
-			Variants: []Variant{{Platform: node, Resolved: baked.Resolved()}},
+			Variants: []Variant{{Platform: node, Resolved: bundle.Resolved{Indexes: baked.Indexes, Manifest: baked.Manifest, Config: baked.Config, Layers: baked.LayerBlobs()}}},
 		})
 	}
 	return c
+}
+
+// AddUnbaked adds the images of a node's store that its receipt does not list.
+func (c *Catalog) AddUnbaked(listed *state.Observed) {
+	baked := map[digest.Digest]bool{}
+	for _, held := range c.Images {
+		baked[held.Variants[0].Config.Digest] = true
+	}
+	position := map[digest.Digest]int{}
+	// A name with a tag makes the best source, and CRI's record for the ID is no name at all.
+	names := slices.Sorted(maps.Keys(listed.Records))
+	slices.SortStableFunc(names, func(a, b string) int { return strings.Count(a, "sha256:") - strings.Count(b, "sha256:") })
+	for _, name := range names {
+		record := listed.Records[name]
+		if baked[record.ID] || record.Dead || record.Target.Digest.Validate() != nil {
+			continue
+		}
+		key := cmp.Or(record.ID, record.Target.Digest) // an image of another platform has no ID here
+		at, known := position[key]
+		if !known {
+			at, position[key] = len(c.Images), len(c.Images)
+			variant := Variant{Resolved: bundle.Resolved{Config: ocispec.Descriptor{Digest: record.ID}}}
+			c.Images = append(c.Images, Image{Source: name, Digest: record.Target.Digest, NotBaked: true, Variants: []Variant{variant}})
+		}
+		if name != record.ID.String() {
+			c.Images[at].Names = append(c.Images[at].Names, name)
+		}
+	}
 }
 
 func fromLock(path string, lock *spec.Lock) *Catalog {

@@ -36,7 +36,7 @@ func describe(sources []*Source, s spec.Spec, wanted []ocispec.Platform) (bundle
 		return bundle.Description{}, err
 	}
 	description := bundle.Description{PauseName: pauseName, Platforms: wanted, Images: owners.images()}.Sorted()
-	description.RenamesPause = s.Pause.Adopt && s.Pause.Name == spec.DefaultPauseName
+	description = description.WithPauseChosen(s.Pause.IsChosen())
 	return description, description.Validate()
 }
 

@@ -51,6 +51,9 @@ func Encode(c *catalog.Catalog) ([]byte, error) {
 	bom.Metadata = &cdx.Metadata{
 		Tools: &cdx.ToolsChoice{Components: &[]cdx.Component{{Type: cdx.ComponentTypeApplication, Name: "prebake"}}},
 	}
+	if c.Unlisted != nil {
+		bom.Metadata.Properties = &[]cdx.Property{{Name: "prebake:only-baked-images", Value: c.Unlisted.Error()}}
+	}
 	bom.Components = &components
 	var out bytes.Buffer
 	encoder := cdx.NewBOMEncoder(&out, cdx.BOMFileFormatJSON).SetPretty(true).SetEscapeHTML(false)
@@ -141,6 +144,9 @@ func (e entry) properties(verified stage) []cdx.Property {
 	add("manifest", e.Manifest.Digest.String())
 	add("image-id", e.Config.Digest.String())
 	add("pause", strconv.FormatBool(e.Pause))
+	if e.NotBaked {
+		add("baked", "false")
+	}
 	add("name", slices.Sorted(slices.Values(e.Names))...)
 	add("group", slices.Sorted(slices.Values(e.groups))...)
 	if len(e.Signers) == 0 {

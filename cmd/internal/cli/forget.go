@@ -17,7 +17,8 @@ func newForget() *cobra.Command {
 		Use:   "forget [flags] [IMAGE...]",
 		Short: "Stop guarding and pinning an image, and free its kept copy",
 		Long: `Release baked images, by any of their names or by their source, or release a whole group. Without --prune
-they stay in containerd until kubelet collects them. A pin that someone else had set stays.`,
+they stay in containerd until kubelet collects them. A pin that someone else had set stays.
+With --prune, IMAGE may also be an image that is not baked, as "prebake inventory" lists them.`,
 		Example: `  sudo prebake forget registry.k8s.io/kube-proxy:v1.34.3
   sudo prebake forget --group payments --prune`,
 		Args: func(_ *cobra.Command, args []string) error {
@@ -36,8 +37,8 @@ they stay in containerd until kubelet collects them. A pin that someone else had
 		},
 	}
 	addNodeFlags(cmd, &opts.Node)
-	cmd.Flags().StringVar(&opts.Group, "group", "", "release the group `NAME`, or with images named, only that group's wish for them")
-	addPruneFlag(cmd, &opts.Prune)
+	cmd.Flags().StringVar(&opts.Group, "group", "", "release the group `NAME`, or with images named, release them from that group only")
+	cmd.Flags().BoolVar(&opts.Prune, "prune", false, "also delete the images, unless a container uses them or someone else pinned them")
 	return cmd
 }
 

@@ -19,11 +19,11 @@ func newInstall() *cobra.Command {
 		Long: `Import, unpack and pin a bundle's images, keep a copy outside containerd's root, make its pause image
 containerd's sandbox image, prove that a sandbox starts, and add the guard. It needs root and no network.
 
-It replaces an earlier bake of the same group, and a second run changes nothing. If it fails, the node's images
-and config are as they were. FILE may be a delta, and - reads it from stdin.`,
+It replaces an earlier bake of the same group, and deletes the images that no group wants any more. A second run
+changes nothing. If it fails, the node's images and config are as they were. FILE may be a delta, and - reads it from stdin.`,
 		Example: `  sudo prebake install images.tar
   sudo prebake install --dry-run images.tar
-  sudo prebake install --group payments --prune payments.tar
+  sudo prebake install --group payments payments.tar
   aws s3 cp s3://example/images.tar - | sudo prebake install -
   sudo prebake install --root /mnt/ami --sha256 "$(cat images.sha256)" images.tar.zst`,
 		Args: cobra.ExactArgs(1),
@@ -64,6 +64,9 @@ func printInstall(w io.Writer, r builder.InstallResult) {
 	verb := "baked"
 	if r.DryRun {
 		verb = "would bake"
+		for _, line := range r.Plan {
+			fmt.Fprintln(w, "would", line)
+		}
 		printEdits(w, r.Edits)
 	}
 	for _, image := range r.Images {
@@ -78,6 +81,11 @@ func printInstall(w io.Writer, r builder.InstallResult) {
 			traits = append(traits, "not unpacked")
 		}
 		fmt.Fprintln(w, strings.TrimSpace(fmt.Sprintf("%s %s (%s) %s", verb, image.Source, image.Digest, strings.Join(traits, ", "))))
+	}
+	if old := r.ReplacedPause; old != nil && r.DryRun {
+		fmt.Fprintf(w, "would replace the pause image %s (%s)\n", old.Name, old.ID)
+	} else if old != nil {
+		fmt.Fprintf(w, "replaced the pause image %s (%s)\n", old.Name, old.ID)
 	}
 	printReleased(w, r.Released, r.DryRun)
 	guard := "no guard"

@@ -14,7 +14,8 @@ func newInventory() *cobra.Command {
 		Use:   "inventory [FILE]",
 		Short: "List the images of a bundle, a receipt or this node in CycloneDX",
 		Long: `Inventory prints CycloneDX 1.6 JSON with each image's purl, digest, platform, names and signer.
-FILE is a bundle, a receipt or, for root, a volume. With none, it lists this node's receipt. The same images give the same bytes.
+FILE is a bundle, a receipt or, for root, a volume. With none, it lists this node's baked images and, for root,
+the other images in its containerd, marked as not baked. The same images give the same bytes.
 
 It reports what was recorded. "prebake inspect" checks a bundle's signatures, and "prebake doctor" a node's images.`,
 		Example: `  prebake inventory images.tar > images.cdx.json

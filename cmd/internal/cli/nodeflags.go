@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"errors"
 	"os"
 	"strings"
 
@@ -57,20 +58,20 @@ func addInstallFlags(cmd *cobra.Command, opts *builder.InstallOptions) {
 	f := cmd.Flags()
 	f.BoolVar(&opts.NoGuard, "no-guard", false, "add no systemd units to restore the images")
 	f.BoolVar(&opts.DockershimSocket, "dockershim-socket", false, "link /var/run/dockershim.sock to containerd's socket at every boot")
-	f.BoolVar(&opts.DryRun, "dry-run", false, "print the config's diff, the planned imports and what would be released, and change nothing")
+	f.BoolVar(&opts.DryRun, "dry-run", false, "print every step of the plan and the config's diff, and change nothing")
 	f.StringVar(&opts.Group, "group", "", "replace only the images of the group `NAME`, and keep the others (default: default)")
-	addPruneFlag(cmd, &opts.Prune)
+	f.BoolVar(&opts.Prune, "prune", false, "allow the bake to replace all of its group's applications with images of other repositories")
+	f.IntVar(&opts.MaxDisk, "max-disk", 85, "refuse to leave a disk more than `PERCENT` full; raise it if nodes launch with a larger volume")
 	f.StringArrayVar(&opts.Snapshotters, "snapshotter", nil, "unpack into `NAME`, such as soci, for a node that switches to it at boot (repeats)")
 	f.StringVar(&opts.GuardPath, "guard-path", "", "put the guard's program at `FILE` (default: as in the last bake, else /usr/local/bin/prebake)")
 	opts.GuardBinary, _ = os.Executable() // without it, the library looks on PATH
 }
 
-func addPruneFlag(cmd *cobra.Command, prune *bool) {
-	cmd.Flags().BoolVar(prune, "prune", false, "delete the images that this releases, unless a container uses them or someone else pinned them")
-}
-
 // checkInstallFlags makes a mistake in them wrong usage.
 func checkInstallFlags(opts builder.InstallOptions) error {
+	if opts.MaxDisk == 0 { // the library would take it for the default
+		return usageError{errors.New("--max-disk must be a percentage from 1 to 100")}
+	}
 	if err := opts.Validate(); err != nil {
 		return usageError{err}
 	}

@@ -11,8 +11,8 @@ import (
 	"strings"
 	"syscall"
 
-	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/guard"
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/host"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/rootfs"
 	"github.com/packerpluginprebake/packer-plugin-prebake/internal/logline"
 )
@@ -41,7 +41,7 @@ func main() {
 }
 
 func run(ctx context.Context, command string) error {
-	host := node.Target{Options: node.Options{Root: rootfs.Host}, Log: logline.New(os.Stderr)}
+	host := host.Target{Options: host.Options{Root: rootfs.Host}, Log: logline.New(os.Stderr)}
 	switch command {
 	case "repair --start-hook":
 		repairs, err := guard.StartHook(ctx, host)

@@ -10,7 +10,7 @@ import (
 	"slices"
 
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/bundle"
-	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node"
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/host"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/receipt"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/state"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/systemd"
@@ -43,7 +43,7 @@ type Finding struct {
 
 // Diagnosis is all that was found. Node is nil if the node could not be inspected, and Receipt if it was never baked.
 type Diagnosis struct {
-	Node    *node.Node
+	Node    *host.Node
 	Receipt *receipt.Receipt
 	Notes   receipt.Notes
 	// Whole counts the baked images that were seen to be as baked.
@@ -52,9 +52,9 @@ type Diagnosis struct {
 }
 
 type doctor struct {
-	*node.Session
+	*host.Session
 	// given are the options that the user gave, which a fix must repeat.
-	given node.Options
+	given host.Options
 	deep  bool
 	out   Diagnosis
 	// service is how containerd's unit stood, if systemd was asked.
@@ -71,8 +71,8 @@ func (d *doctor) find(id string, severity Severity, fix, format string, args ...
 
 // Diagnose looks at any node, baked or not, with containerd up or down. With deep, and after an unclean shutdown,
 // it hashes every blob and compares every unpacked file.
-func Diagnose(ctx context.Context, t node.Target, deep bool) (Diagnosis, error) {
-	d := &doctor{Session: &node.Session{Target: t}, given: t.Options, deep: deep}
+func Diagnose(ctx context.Context, t host.Target, deep bool) (Diagnosis, error) {
+	d := &doctor{Session: &host.Session{Target: t}, given: t.Options, deep: deep}
 	err := d.examine(ctx)
 	err = errors.Join(err, d.Close(ctx), context.Cause(ctx))
 	slices.SortStableFunc(d.out.Findings, func(a, b Finding) int { return int(a.Severity - b.Severity) })
@@ -85,12 +85,12 @@ func (d *doctor) examine(ctx context.Context) error {
 	d.Target = d.AsBaked(d.out.Receipt)
 	d.checkService(ctx)
 
-	n, err := node.Inspect(ctx, d.Options)
+	n, err := host.Inspect(ctx, d.Options)
 	switch {
-	case errors.As(err, new(node.ConfigError)):
+	case errors.As(err, new(host.ConfigError)):
 		d.find("config-invalid", Error, "correct that file"+d.ifBooted(", then: "+restart), "%v", err)
 		return nil
-	case errors.As(err, new(node.UnitError)):
+	case errors.As(err, new(host.UnitError)):
 		d.find("unit-unreadable", Error, d.command("doctor")+" --config FILE  # the one that containerd reads", "%v", err)
 		return nil
 	case err != nil:
@@ -99,7 +99,7 @@ func (d *doctor) examine(ctx context.Context) error {
 	d.Node = n
 	d.out.Node = n
 
-	listed, err := d.Observe(ctx, state.Query{Snapshotter: n.Snapshotter(), IdentifyAll: true})
+	listed, err := d.List(ctx)
 	d.listed = listed
 	d.checkConfig()
 	d.checkNode(ctx)
@@ -145,11 +145,11 @@ func (d *doctor) checkService(ctx context.Context) {
 	if !systemd.Booted(d.Root) || d.given.Address != "" {
 		return
 	}
-	status, err := systemd.StatusOf(ctx, node.Service)
+	status, err := systemd.StatusOf(ctx, host.Service)
 	if err != nil {
-		d.find("containerd-failed", Error, "systemctl status containerd", "systemd does not say how %s is: %v", node.Service, err)
+		d.find("containerd-failed", Error, "systemctl status containerd", "systemd does not say how %s is: %v", host.Service, err)
 	} else if status.Failed() {
-		d.find("containerd-failed", Error, "journalctl -u containerd, then: "+restart, "%s has failed (%s)", node.Service, status.Result)
+		d.find("containerd-failed", Error, "journalctl -u containerd, then: "+restart, "%s has failed (%s)", host.Service, status.Result)
 	}
 	d.service = status
 }
@@ -163,7 +163,7 @@ func (d *doctor) checkCRI(ctx context.Context) bool {
 		d.find("config-not-read", Error, d.onConfig(other), "containerd runs on %s, and these findings go by %s", other, d.Node.Config.Path)
 	}
 	if other := d.WillReadOtherConfig(); other != "" {
-		d.find("restart-pending", Warning, "systemctl daemon-reload && "+restart, "%s now names the config %s, and these findings go by %s", node.Service, other, d.Node.Config.Path)
+		d.find("restart-pending", Warning, "systemctl daemon-reload && "+restart, "%s now names the config %s, and these findings go by %s", host.Service, other, d.Node.Config.Path)
 	}
 	if !d.Node.ServesCRI() {
 		return false

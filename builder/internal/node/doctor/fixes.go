@@ -9,9 +9,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/distro"
-	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/receipt"
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/host"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/rootfs"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/state"
 )
@@ -97,16 +96,16 @@ func (d *doctor) reconfigure() string {
 
 // onConfig is the fix for a --config, given now or to the bake, that should have named this file.
 func (d *doctor) onConfig(file string) string {
-	return d.withOptions(func(o *node.Options) { o.Config = file }, d.given.Config != "")
+	return d.withOptions(func(o *host.Options) { o.Config = file }, d.given.Config != "")
 }
 
 // withoutAddress is the fix for an --address that should have been left out.
 func (d *doctor) withoutAddress() string {
-	return d.withOptions(func(o *node.Options) { o.Address = "" }, d.given.Address != "")
+	return d.withOptions(func(o *host.Options) { o.Address = "" }, d.given.Address != "")
 }
 
 // withOptions returns the command to run again with changed options: this doctor if they were given now, and else the bake.
-func (d *doctor) withOptions(change func(*node.Options), givenNow bool) string {
+func (d *doctor) withOptions(change func(*host.Options), givenNow bool) string {
 	session := *d.Session
 	change(&session.Options)
 	mended := *d
@@ -135,7 +134,7 @@ func (d *doctor) rebake() string {
 // bakeAs is rebake with a name for the pause image, if that is not "".
 func (d *doctor) bakeAs(pauseName string) string {
 	r := d.out.Receipt
-	wouldBeReleased := func(entry receipt.Image) bool { return !entry.Pause && entry.Group == "" }
+	wouldBeReleased := func(entry state.Image) bool { return !entry.Pause && entry.Group == "" }
 	if r != nil && slices.ContainsFunc(r.Images, wouldBeReleased) {
 		return d.reinstall("")
 	}

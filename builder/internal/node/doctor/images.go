@@ -5,14 +5,12 @@ package doctor
 import (
 	"context"
 	"maps"
-	"math"
 	"slices"
 	"strings"
 
 	"github.com/agext/levenshtein"
-	"github.com/opencontainers/go-digest"
 
-	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node"
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/host"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/receipt"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/reconcile"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/state"
@@ -20,15 +18,15 @@ import (
 
 // look is one observation of the baked images and their kept copy.
 type look struct {
-	baked    reconcile.Desired
+	baked    state.Desired
 	observed *state.Observed
-	flaws    []receipt.Flaw
+	flaws    []state.KeptFlaw
 }
 
 // isKept reports whether no flaw was found in an image's kept copy.
-func (l look) isKept(image receipt.Image) bool {
-	blobs := receipt.BlobsOf([]receipt.Image{image})
-	return !slices.ContainsFunc(l.flaws, func(flaw receipt.Flaw) bool { return blobs[flaw.Blob.Digest] })
+func (l look) isKept(image state.Image) bool {
+	blobs := state.BlobsOf([]state.Image{image})
+	return !slices.ContainsFunc(l.flaws, func(flaw state.KeptFlaw) bool { return blobs[flaw.Blob.Digest] })
 }
 
 // looking says how to take a look.
@@ -36,43 +34,33 @@ type looking struct {
 	// receipt may be nil.
 	receipt *receipt.Receipt
 	// also are observed too.
-	also reconcile.Desired
+	also state.Desired
 	deep bool
 	// asksCRI also requires that CRI knows each name.
 	asksCRI bool
 }
 
-func takeLook(ctx context.Context, s *node.Session, how looking) (look, error) {
-	kept, err := receipt.OpenKept(s.Root)
-	if err != nil {
-		return look{}, err
-	}
-	depth, budget := state.Ordinary, int64(receipt.QuickBudget)
+func takeLook(ctx context.Context, s *host.Session, how looking) (look, error) {
+	var check host.Check
 	if how.deep || receipt.Crashed(s.Root) {
-		depth, budget = state.Deep, math.MaxInt64
+		check.Depth = state.Deep
+	}
+	if how.asksCRI {
+		check.CRIPatience = reconcile.CRIGlance
 	}
 	var snapshotters []string
 	if how.receipt != nil {
 		snapshotters = how.receipt.Snapshotters
 	}
-	l := look{
-		baked: reconcile.Want(how.receipt.Merged(), s.Node.Snapshotter(), snapshotters),
-		flaws: kept.Flaws(ctx, how.receipt.Guarded(), budget),
+	baked := state.Want(how.receipt.Merged(), s.Node.Snapshotter(), snapshotters)
+	all := baked
+	all.Images = slices.Concat(baked.Images, how.also.Images)
+	seen, err := s.Observe(ctx, state.Goal{Stores: []state.Desired{all}, Images: how.receipt.Merged()}, check)
+	if err != nil {
+		return look{}, err
 	}
-	l.baked.Moved = receipt.LoadNotes(s.Root).Moved
-
-	query := l.baked.Query(depth)
-	query.Images = append(query.Images, how.also.Query(depth).Images...)
-	query.Layers = reconcile.NewLocal(kept, s.Blobs()...)
-	query.Suspect = map[digest.Digest]bool{}
-	for _, flaw := range l.flaws {
-		query.Suspect[flaw.Blob.Digest] = true // a kept blob may be containerd's own file
-	}
-	if how.asksCRI {
-		query.CRIPatience = reconcile.CRIGlance
-	}
-	l.observed, err = s.Observe(ctx, query)
-	return l, err
+	isSound := func(flaw state.KeptFlaw) bool { return flaw.Err == nil }
+	return look{baked: baked, observed: seen.Stores[0], flaws: slices.DeleteFunc(seen.KeptFlaws, isSound)}, nil
 }
 
 func (d *doctor) checkImages(ctx context.Context, servesCRI bool) error {
@@ -132,7 +120,7 @@ func (d *doctor) checkBakedImage(l look, difference reconcile.Difference, toldAl
 }
 
 // checkCompared tells of an image whose files a deep check could not compare with its layers.
-func (d *doctor) checkCompared(image receipt.Image, observed *state.Observed) {
+func (d *doctor) checkCompared(image state.Image, observed *state.Observed) {
 	for _, name := range image.ChainIDs() {
 		if why := observed.Snapshots[name].Uncompared; why != nil {
 			d.find("deep-check-incomplete", Error, d.reinstall(image.Group), "the files of %s could not be compared with its layers: %v", d.out.Receipt.Title(image), why)

@@ -7,7 +7,7 @@ import (
 	"errors"
 	"slices"
 
-	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node"
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/host"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/receipt"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/reconcile"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/space"
@@ -45,7 +45,7 @@ func stateOf(d reconcile.Difference, observed *state.Observed) State {
 
 // Listed is one of the receipt's entries, as it was just seen.
 type Listed struct {
-	receipt.Image
+	state.Image
 	Title string
 	State State
 	// OnDisk is what its blobs and snapshots take, with those that it shares.
@@ -53,7 +53,7 @@ type Listed struct {
 }
 
 // List returns each group's images. A node that was never baked has none.
-func List(ctx context.Context, t node.Target) ([]Listed, error) {
+func List(ctx context.Context, t host.Target) ([]Listed, error) {
 	baked, err := receipt.Load(t.Root)
 	if err != nil || baked == nil {
 		return nil, err
@@ -66,7 +66,7 @@ func List(ctx context.Context, t node.Target) ([]Listed, error) {
 	return listed, errors.Join(err, s.Close(ctx))
 }
 
-func list(ctx context.Context, s *node.Session, baked *receipt.Receipt) ([]Listed, error) {
+func list(ctx context.Context, s *host.Session, baked *receipt.Receipt) ([]Listed, error) {
 	l, err := takeLook(ctx, s, looking{receipt: baked, asksCRI: s.Node.Running && s.Node.ServesCRI()})
 	if err != nil {
 		return nil, err
@@ -91,7 +91,7 @@ func list(ctx context.Context, s *node.Session, baked *receipt.Receipt) ([]Liste
 }
 
 // onDisk adds up the blobs and snapshots that the store has of an image.
-func onDisk(ctx context.Context, s *node.Session, image receipt.Image, observed *state.Observed, sizes receipt.Sizes) int64 {
+func onDisk(ctx context.Context, s *host.Session, image state.Image, observed *state.Observed, sizes state.Sizes) int64 {
 	var size int64
 	for _, blob := range image.Blobs() {
 		if observed.Blobs[blob.Digest] == state.Present {
@@ -106,13 +106,12 @@ func onDisk(ctx context.Context, s *node.Session, image receipt.Image, observed 
 	}
 	if slices.ContainsFunc(chain, isUnknown) { // an earlier release baked it, or CRI unpacked it
 		image.Unpack = true
-		kept, _ := receipt.OpenKept(s.Root) // the look has just opened it
 		// A layer that cannot be read goes uncounted.
-		_ = space.Complete(ctx, sizes, []receipt.Image{image}, state.NewObserved(""), reconcile.FirstOf{kept, s.Node.Content()})
+		_ = space.Complete(ctx, sizes, []state.Image{image}, state.NewObserved(""), host.FirstOf{s.Kept(), s.Node.Content()})
 	}
 	for _, name := range chain {
 		if isPresent(name) {
-			size += sizes[name]
+			size += sizes[name].Bytes
 		}
 	}
 	return size

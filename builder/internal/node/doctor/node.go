@@ -5,17 +5,21 @@ package doctor
 import (
 	"context"
 	"fmt"
+	"maps"
+	"slices"
 
-	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/distro"
-	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/guard"
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/host"
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/kubelet"
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/reconcile"
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/units"
 )
 
 func (d *doctor) checkNode(ctx context.Context) {
 	n := d.Node
 	shouldRun := d.service.Active == "active" || d.service.Starting()
 	if !n.Running && shouldRun && d.Address == "" && d.Config == "" {
-		d.find("containerd-failed", Error, "journalctl -u containerd", "%s is %s (%s), and nothing listens at %s", node.Service, d.service.Active, d.service.Sub, n.Address)
+		d.find("containerd-failed", Error, "journalctl -u containerd", "%s is %s (%s), and nothing listens at %s", host.Service, d.service.Active, d.service.Sub, n.Address)
 	} else if !n.Running && n.Booted() && !n.AwaitsBootConfig() {
 		d.find("containerd-not-running", Warning, "systemctl start containerd", "nothing listens at %s, so its store was read from disk", n.Address)
 	}
@@ -30,6 +34,7 @@ func (d *doctor) checkNode(ctx context.Context) {
 	if d.out.Receipt == nil {
 		return
 	}
+	d.checkPullRecords()
 	if d.out.Receipt.DockershimSocket {
 		d.checkDockershim()
 	}
@@ -38,7 +43,7 @@ func (d *doctor) checkNode(ctx context.Context) {
 	if trouble != nil {
 		fix := d.rebake()
 		if trouble.Stopped {
-			fix = "systemctl start " + guard.Service
+			fix = "systemctl start " + units.Service
 		}
 		d.find("guard-not-running", Warning, fix, "%s, so a deleted image would stay deleted", trouble.Evidence)
 	}
@@ -57,24 +62,33 @@ func (d *doctor) checkKubelet(ctx context.Context) {
 		"%s passes %s, which protects nothing from kubelet 1.29, and stops 1.35 from starting", place, removed)
 }
 
+// checkPullRecords finds baked names that kubelet would fetch from the registry, because of its record of another pull.
+func (d *doctor) checkPullRecords() {
+	shut := kubelet.ShutNames(d.Root, d.out.Receipt.Merged())
+	for _, file := range slices.Sorted(maps.Keys(shut)) {
+		fix := "rm " + quote(d.ourPath(file)) + d.ifBooted(" && systemctl restart kubelet")
+		d.find("kubelet-record-shuts-name", Warning, fix, "kubelet has pulled the same image under another name or with a secret (%s), so a pod that names %s needs its registry", file, reconcile.Listed(shut[file]))
+	}
+}
+
 func (d *doctor) checkDockershim() {
 	why := d.Node.WhyNoDockershim()
 	if why == "" {
 		return
 	}
-	fix := "systemd-tmpfiles --create " + node.DockershimRule
-	if !d.Root.Exists(node.DockershimRule) {
+	fix := "systemd-tmpfiles --create " + host.DockershimRule
+	if !d.Root.Exists(host.DockershimRule) {
 		fix = d.rebake()
 	}
 	d.find("dockershim-link-missing", Error, fix, "%s, so an older VPC CNI cannot reach containerd", why)
 }
 
 // guardTrouble returns nil if the node's guard is sound, or if it is meant to have none.
-func (d *doctor) guardTrouble(ctx context.Context) *guard.Trouble {
+func (d *doctor) guardTrouble(ctx context.Context) *units.Trouble {
 	if !d.out.Receipt.Guard {
 		return nil
 	}
-	return guard.Check(ctx, d.Node, guard.ProgramOf(d.out.Receipt))
+	return units.Check(ctx, d.Root, d.out.Receipt.ProgramPath(), d.Node.Managed(ctx))
 }
 
 // restoresAtStart reports whether containerd is down, and has a guard that will fill its store when it starts.
@@ -85,9 +99,9 @@ func (d *doctor) restoresAtStart() bool {
 // checkUnheeded finds a --config or an --address, given now or to the bake, that containerd.service does not use.
 func (d *doctor) checkUnheeded() {
 	if file := d.ServiceConfig(); file != "" && !d.Node.Running {
-		d.find("config-not-read", Error, d.onConfig(file), "%s reads %s, and these findings go by %s", node.Service, file, d.Node.Config.Path)
+		d.find("config-not-read", Error, d.onConfig(file), "%s reads %s, and these findings go by %s", host.Service, file, d.Node.Config.Path)
 	}
 	if socket := d.ServiceAddress(); socket != "" {
-		d.find("address-not-served", Warning, d.withoutAddress(), "%s will listen at %s, and these findings go by %s", node.Service, socket, d.Node.Address)
+		d.find("address-not-served", Warning, d.withoutAddress(), "%s will listen at %s, and these findings go by %s", host.Service, socket, d.Node.Address)
 	}
 }

@@ -7,23 +7,23 @@ import (
 	"errors"
 	"slices"
 
-	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/receipt"
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/host"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/reconcile"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/state"
 )
 
 // sandboxImage returns what the configured sandbox image should be like, baked or not.
 // If there is none to compare, the result has no image, and the error says why.
-func (d *doctor) sandboxImage(ctx context.Context) (reconcile.Desired, error) {
-	image, err := reconcile.SandboxIn(ctx, d.listed, d.Node.SandboxImage(), reconcile.FirstOf(d.Blobs()))
+func (d *doctor) sandboxImage(ctx context.Context) (state.Desired, error) {
+	image, err := d.SandboxIn(ctx, d.listed, d.Node.SandboxImage())
 	if err != nil {
-		return reconcile.Want(nil, d.Node.Snapshotter(), nil), err
+		return state.Want(nil, d.Node.Snapshotter(), nil), err
 	}
-	return reconcile.Want([]receipt.Image{image}, d.Node.Snapshotter(), nil), nil
+	return state.Want([]state.Image{image}, d.Node.Snapshotter(), nil), nil
 }
 
 func (d *doctor) findNoSandboxImage(why error, l look) {
-	if !errors.Is(why, reconcile.ErrNoSandboxImage) {
+	if !errors.Is(why, host.ErrNoSandboxImage) {
 		d.find("sandbox-image-damaged", Error, d.restoreSandbox(), "%v", why)
 		return
 	}

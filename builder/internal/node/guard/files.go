@@ -12,27 +12,26 @@ import (
 	"github.com/fsnotify/fsnotify"
 
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/bundle"
-	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/receipt"
-	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/reconcile"
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/state"
 )
 
 const (
-	// maxFolders bounds our share of root's inotify watches, which kubelet needs too.
+	// maxFolders limits how many inotify watches the guard takes. kubelet draws on the same quota.
 	maxFolders = 1000
 	// deletionPause is how long files must be left alone before a repair, so that it never races an rm -r.
 	deletionPause = time.Second
 )
 
-// fileWatch notices when baked files go, of which containerd says nothing. It sees the blobs, and the top of each
-// snapshot's folder. A watch does not keep a volume from being unmounted. The zero value sees nothing.
+// fileWatch notices when baked files are deleted or changed, for which containerd sends no event. It watches the blobs,
+// and the top of each snapshot's folder. A watch does not keep a volume from being unmounted.
 type fileWatch struct {
 	watcher *fsnotify.Watcher
 	// blobs has the baked blobs and their folder, and snapshots the baked snapshots' folders.
 	blobs, snapshots map[string]bool
 }
 
-// cover moves the watch to the files of a plan's images.
-func (f *fileWatch) cover(plan reconcile.Plan, content bundle.Dir) error {
+// cover moves the watch to the files of the desired images.
+func (f *fileWatch) cover(desired state.Desired, observed *state.Observed, content bundle.Dir) error {
 	if f.watcher == nil {
 		watcher, err := fsnotify.NewWatcher()
 		if err != nil {
@@ -42,16 +41,16 @@ func (f *fileWatch) cover(plan reconcile.Plan, content bundle.Dir) error {
 	}
 	folders := map[string]bool{}
 	f.blobs = map[string]bool{}
-	for blob := range receipt.BlobsOf(plan.Desired.Images) {
+	for blob := range state.BlobsOf(desired.Images) {
 		path := content.Path(blob)
 		f.blobs[path] = true
 		f.blobs[filepath.Dir(path)] = true
 		folders[filepath.Dir(path)] = true
 	}
 	f.snapshots = map[string]bool{}
-	for _, image := range plan.Desired.Images {
+	for _, image := range desired.Images {
 		for _, name := range image.ChainIDs() {
-			if folder := plan.Observed.Snapshots[name].Folder; folder != "" && len(folders) < maxFolders {
+			if folder := observed.Snapshots[name].Folder; folder != "" && len(folders) < maxFolders {
 				f.snapshots[folder] = true
 				folders[folder] = true
 			}
@@ -77,7 +76,7 @@ func (f *fileWatch) close() {
 	}
 }
 
-// channels returns the events, and the errors that stand for lost ones.
+// channels returns the events, and the errors that mean that events were lost.
 func (f *fileWatch) channels() (<-chan fsnotify.Event, <-chan error) {
 	if f.watcher == nil {
 		return nil, nil

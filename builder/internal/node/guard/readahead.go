@@ -8,18 +8,19 @@ import (
 	"slices"
 	"time"
 
-	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node"
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/host"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/readahead"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/receipt"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/space"
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/state"
 )
 
-// readAheadMarker keeps a restart of containerd from causing all those reads again. It goes at the next boot.
+// readAheadMarker keeps a restart of containerd from causing all those reads again. It is gone after a reboot.
 const readAheadMarker = "/run/prebake-read-ahead"
 
 // readAhead reads the unpacked files of the images that ask for it, once in each boot. A failure costs only time.
-func readAhead(ctx context.Context, s *node.Session, baked *receipt.Receipt) {
-	images := slices.DeleteFunc(baked.Merged(), func(image receipt.Image) bool { return !image.ReadAhead })
+func readAhead(ctx context.Context, s *host.Session, baked *receipt.Receipt) {
+	images := slices.DeleteFunc(baked.Merged(), func(image state.Image) bool { return !image.ReadAhead })
 	if len(images) == 0 || s.Root.Exists(readAheadMarker) {
 		return
 	}
@@ -40,7 +41,7 @@ func readAhead(ctx context.Context, s *node.Session, baked *receipt.Receipt) {
 }
 
 // foldersOf returns the folders of the images' snapshots, each once.
-func foldersOf(ctx context.Context, s *node.Session, images []receipt.Image) []string {
+func foldersOf(ctx context.Context, s *host.Session, images []state.Image) []string {
 	var all []string
 	for _, image := range images {
 		folders, err := s.Store.Folders(ctx, s.Node.Snapshotter(), image.ChainIDs())

@@ -13,206 +13,198 @@ import (
 	"github.com/opencontainers/go-digest"
 
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/bundle"
-	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/failure"
-	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/containerd/store"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/distro"
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/host"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/receipt"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/reconcile"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/space"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/state"
 )
 
-// Repaired is the fate of one image that needed a repair.
+// Repaired is the result for one image that needed a repair.
 type Repaired struct {
-	// Image is its title, and Found what was wrong with it.
-	Image, Found string
-	// Err is nil only if it was observed again afterwards, and was whole.
-	Err error
-
-	// damaged means that files of it were wrong, which a lesser check might miss.
-	damaged bool
+	reconcile.Repair
+	// Title is the name by which people know the image.
+	Title string
 }
+
+// Describe says what was wrong with the image.
+func (r Repaired) Describe() string { return r.Found.Describe(reconcile.Past()) }
 
 // restorer brings a receipt's images back from local disk. It is for one goroutine, and has a lease of its own.
 type restorer struct {
-	*node.Session
+	*host.Session
 	receipt *receipt.Receipt
-	kept    receipt.Kept
 	lease   *store.Lease
 	from    bundle.Blobs
-	// fromArchive is set on a node that we never baked, whose receipt is made up. Nothing of ours is written there.
+	// fromArchive is set on a node that was never baked, whose receipt is made up. No file is written on such a node.
 	fromArchive bool
 }
 
-func newRestorer(s *node.Session, r *receipt.Receipt) (*restorer, error) {
-	kept, err := receipt.OpenKept(s.Root)
-	if err != nil {
-		return nil, err
-	}
-	local := reconcile.NewLocal(kept, s.Blobs()...)
-	guarded := receipt.BlobsOf(r.Guarded())
+// newRestorer returns a restorer that calls warn for each kept blob that it has to do without.
+func newRestorer(s *host.Session, baked *receipt.Receipt, warn func(string)) *restorer {
+	local := s.LocalBlobs()
+	guarded := state.BlobsOf(baked.Guarded())
 	local.OnFallback = func(blob digest.Digest, flaw error) {
 		if guarded[blob] {
-			s.Log.Warn(flaw.Error() + ", so containerd's copy is used: run prebake repair --deep")
+			warn(flaw.Error() + ", so containerd's copy is used: run prebake repair --deep")
 		}
 	}
-	return &restorer{Session: s, receipt: r, kept: kept, lease: s.Store.NewLease(), from: local}, nil
+	return &restorer{Session: s, receipt: baked, lease: s.Store.NewLease(), from: local}
 }
 
-// desired returns what the node's present snapshotter should hold: pause first, then small images before large ones.
-func (r *restorer) desired() reconcile.Desired {
-	desired := reconcile.Want(r.receipt.Merged(), r.Node.Snapshotter(), r.receipt.Snapshotters)
-	rank := func(image receipt.Image) int64 {
+// desired returns what a snapshotter should hold: the pause image first, and then small images before large ones.
+func (r *restorer) desired(snapshotter string) state.Desired {
+	desired := state.Want(r.receipt.Merged(), snapshotter, r.receipt.Snapshotters)
+	rank := func(image state.Image) int64 {
 		if image.Pause {
 			return -1
 		}
 		return image.Size()
 	}
-	slices.SortStableFunc(desired.Images, func(a, b receipt.Image) int { return cmp.Compare(rank(a), rank(b)) })
-	// No pod starts without pause, so its names come back even if they were once moved.
-	desired.Moved = receipt.LoadNotes(r.Root).Moved
-	if pause := r.receipt.Pause(); pause != nil {
-		desired.Moved = without(desired.Moved, pause.Names)
-	}
+	slices.SortStableFunc(desired.Images, func(a, b state.Image) int { return cmp.Compare(rank(a), rank(b)) })
 	return desired
 }
 
-// loop returns one that waits for CRI up to patience, or with none does not ask it.
-func (r *restorer) loop(depth state.Depth, patience time.Duration) reconcile.Loop {
+// patience returns how long to wait for CRI, which is not at all if the daemon has none.
+func (r *restorer) patience(wanted time.Duration) time.Duration {
 	if !r.Node.ServesCRI() {
-		patience = 0
+		return 0
 	}
-	applier := reconcile.Applier{
-		Store:       r.lease,
-		From:        r.from,
-		Transaction: reconcile.Unrecorded{},
-		Rebuildable: reconcile.SnapshotsOf(r.receipt.Guarded()),
-	}
-	return reconcile.Loop{Applier: applier, Depth: depth, CRIPatience: patience}
+	return wanted
 }
 
-// look observes images and plans their repair. It changes none of them, and needs no lock.
-func (r *restorer) look(ctx context.Context, desired reconcile.Desired, depth state.Depth, patience time.Duration) (reconcile.Plan, error) {
+// observe checks images. It changes nothing, and needs no lock.
+func (r *restorer) observe(ctx context.Context, desired state.Desired, depth state.Depth, patience time.Duration) (*state.Observed, error) {
 	if err := r.CheckRoot(); err != nil {
-		return reconcile.Plan{}, err
+		return nil, err
 	}
-	loop := r.loop(depth, patience)
-	loop.Vet = depth == state.Counted && !r.fromArchive
-	observed, err := loop.Observe(ctx, desired)
-	if observed == nil && ctx.Err() == nil {
-		moved, _ := r.SetAsideCorrupt()
-		if moved && !r.Node.Store().HasDatabase() {
-			return reconcile.Plan{}, r.restartStoreless(ctx)
-		}
-		if moved { // a snapshotter opens its database anew for each call until that works
-			observed, err = loop.Observe(ctx, desired)
-		}
-	}
+	check := host.Check{Depth: depth, CRIPatience: r.patience(patience), Vet: depth == state.Counted && !r.fromArchive, Layers: r.from}
+	seen, err := r.Observe(ctx, state.Goal{Stores: []state.Desired{desired}}, check)
 	if err != nil {
-		return reconcile.Plan{}, err
+		return nil, err
 	}
-	_ = r.Store.Mark(ctx, observed) // it only makes later checks cheaper, and a full disk must not stop a repair
-	return reconcile.NewPlan(desired, observed), nil
+	return seen.Stores[0], nil
 }
 
-// restartStoreless is the one restart of a repair, and always returns an error. A containerd that could not open its
-// database goes on running with no store and no CRI, and never tries again. Nothing runs on it, so nothing is disturbed.
-func (r *restorer) restartStoreless(ctx context.Context) error {
-	const cause = "containerd started without its database"
-	if !r.Node.Managed(ctx) {
-		return errors.New(cause + ": restart it, then run this again")
+// repair observes images, recovering the store if it must, and restores those that are not whole.
+// The caller must hold the repair lock.
+func (r *restorer) repair(ctx context.Context, desired state.Desired, depth state.Depth, patience time.Duration) ([]Repaired, error) {
+	observed, err := r.observeOrRecover(ctx, desired, depth, patience)
+	if err != nil {
+		return nil, err
 	}
-	if err := r.Node.RestartWithoutWaiting(ctx); err != nil {
-		return fmt.Errorf("%s: %w", cause, err)
-	}
-	return errors.New(cause + ", so it is being restarted: the repair follows that")
-}
+	driver := r.NewDriver(r.from)
+	driver.Store, driver.Rebuildable = r.lease, state.SnapshotsOf(r.receipt.Guarded())
+	r.mark(ctx, observed)
 
-// restore carries a plan out, and tells of each image that is then seen to be whole. The caller shares the lock.
-func (r *restorer) restore(ctx context.Context, plan reconcile.Plan, depth state.Depth) []Repaired {
-	loop := r.loop(depth, reconcile.CRILag)
-	apply := func(ctx context.Context, one reconcile.Plan) error { return r.apply(ctx, loop, one) }
 	var results []Repaired
-	for _, repair := range loop.Restore(ctx, plan, apply) {
-		image := repair.Found.Image
-		result := Repaired{Image: r.receipt.Title(image), Found: repair.Found.Describe(reconcile.Past()), Err: repair.Err}
-		result.damaged = repair.Found.IsDamaged()
-		if result.Err != nil && ctx.Err() != nil {
-			result.Err = context.Cause(ctx)
+	apply := func(ctx context.Context, work reconcile.Work) error {
+		if err := r.apply(ctx, driver, work); err != nil {
+			return errors.Join(err, r.lease.Discard(ctx))
 		}
+		return r.lease.Release(ctx)
+	}
+	for _, repair := range driver.Restore(ctx, desired, observed, reconcile.Check{Depth: depth, CRIPatience: r.patience(reconcile.CRILag)}, apply) {
+		result := Repaired{Repair: repair, Title: r.receipt.Title(repair.Found.Image)}
 		if result.Err == nil {
-			r.noteRestored(ctx, image, result)
+			r.noteRestored(ctx, result)
+		} else if ctx.Err() != nil {
+			result.Err = context.Cause(ctx)
 		}
 		results = append(results, result)
 	}
-	return results
+	if observed.Unseen != nil {
+		err = fmt.Errorf("the images' files could not all be checked, as %w", observed.Unseen)
+	}
+	return results, err
 }
 
-func (r *restorer) apply(ctx context.Context, loop reconcile.Loop, one reconcile.Plan) error {
-	work := one.Work[0]
-	var noRoom error
-	if !work.Image.Pause && (work.Stage || len(work.Refill) > 0) {
-		noRoom = r.checkRoom(ctx, work, one)
+func (r *restorer) observeOrRecover(ctx context.Context, desired state.Desired, depth state.Depth, patience time.Duration) (*state.Observed, error) {
+	if err := r.CheckRoot(); err != nil { // no recovery may write to such a store
+		return nil, err
 	}
-	if noRoom != nil && work.Stage {
-		return noRoom
+	observed, err := host.ObserveOrRecover(ctx, r.Session, []string{desired.Snapshotter}, func() (*state.Observed, error) {
+		return r.observe(ctx, desired, depth, patience)
+	})
+	if err != nil {
+		return nil, err
 	}
-	if noRoom != nil { // its names and pins take none
-		work.Refill = nil
-	}
-	if err := loop.Apply(ctx, one.For(work)); err != nil {
-		return errors.Join(err, r.lease.Discard(ctx))
-	}
-	return errors.Join(noRoom, r.lease.Release(ctx))
+	return observed, observed.CRIError
 }
 
-// checkRoom refuses a repair that would take the disk below kubelet's own limit.
-func (r *restorer) checkRoom(ctx context.Context, work reconcile.Work, plan reconcile.Plan) error {
-	image := work.Image
-	image.Unpack = work.Unpack
-	images := []receipt.Image{image}
-	sizes := receipt.LoadSizes(r.Root)
-	if err := space.Complete(ctx, sizes, images, plan.Observed, r.from); err != nil {
+// mark ignores a failure: marks only make later checks cheaper, and a full disk must not stop a repair.
+func (r *restorer) mark(ctx context.Context, observed *state.Observed) {
+	_ = r.NewDriver(nil).Apply(ctx, reconcile.PlanMarking(observed))
+}
+
+// apply does the work for one image. Names and pins take no room, so only the other steps wait for some.
+func (r *restorer) apply(ctx context.Context, driver *reconcile.Driver, work reconcile.Work) error {
+	if len(work.Stage) > 0 {
+		if err := r.checkRoom(ctx, work); err != nil {
+			return err
+		}
+	}
+	if err := driver.Apply(ctx, slices.Concat(work.Stage, work.Name)); err != nil || len(work.Refill) == 0 {
 		return err
 	}
-	store, err := space.DiskOf(r.Node.Store().DataRoot)
+	if len(work.Stage) == 0 {
+		if err := r.checkRoom(ctx, work); err != nil {
+			return err
+		}
+	}
+	return driver.Apply(ctx, work.Refill)
+}
+
+// checkRoom refuses work that would take a disk past kubelet's own limits. The pause image is always restored.
+func (r *restorer) checkRoom(ctx context.Context, work reconcile.Work) error {
+	found := work.Troubled[0]
+	if found.Image.Pause {
+		return nil
+	}
+	if err := r.Store.DropStaleLeases(ctx); err != nil { // they hold what a killed repair had written
+		return err
+	}
+	image := found.Image
+	image.Unpack = image.Unpack || found.Has(reconcile.LostSnapshot)
+	images, sizes := []state.Image{image}, receipt.LoadSizes(r.Root)
+	if err := space.Complete(ctx, sizes, images, work.Observed, r.from); err != nil {
+		return err
+	}
+	blobs, err := space.DiskOf(r.Node.Store().DataRoot)
 	if err != nil {
 		return err
 	}
 	// The snapshotter may have a volume of its own, as SOCI has on an instance store.
-	snapshotter := plan.Desired.Snapshotter
-	files, err := space.DiskOf(cmp.Or(r.Store.SnapshotterFolder(ctx, snapshotter), r.Node.Store().DataRoot))
+	files, err := space.DiskOf(cmp.Or(r.Store.SnapshotterFolder(ctx, found.Snapshotter), r.Node.Store().DataRoot))
 	if err != nil {
 		return err
 	}
-	need := space.Measure(images, plan.Observed, sizes)
-	if files.Device == store.Device {
-		return checkReserve(store, need.Likely, r.Node.DataRoot)
+	need := space.Measure(images, work.Observed, sizes)
+	if files.Device == blobs.Device {
+		return blobs.CheckReserve(need.Likely, need.Inodes, r.Node.DataRoot)
 	}
 	return errors.Join(
-		checkReserve(store, need.Blobs, r.Node.DataRoot),
-		checkReserve(files, need.Likely-need.Blobs, "the disk of the snapshotter "+snapshotter))
+		blobs.CheckReserve(need.Blobs, 0, r.Node.DataRoot),
+		files.CheckReserve(need.Likely-need.Blobs, need.Inodes, "the disk of the snapshotter "+found.Snapshotter))
 }
 
-func checkReserve(disk space.Disk, need int64, place string) error {
-	if need > 0 && float64(disk.Free-need) < space.Reserve*float64(disk.Size) {
-		return failure.DiskFull.Mark(fmt.Errorf("it needs about %s, which would leave less than %.0f%% of %s free: free some space",
-			space.Text(need), 100*space.Reserve, place))
-	}
-	return nil
-}
-
-func (r *restorer) noteRestored(ctx context.Context, image receipt.Image, result Repaired) {
+// noteRestored logs a repair, and counts it unless it only put a pin back.
+func (r *restorer) noteRestored(ctx context.Context, result Repaired) {
+	image := result.Found.Image
 	switch {
+	case result.Found.LacksOnlyPins():
+		r.Infof("pinned %s again", result.Title)
+		return
 	case r.fromArchive:
-		r.Infof("restored %s from %s: %s", result.Image, distro.PauseArchive, result.Found)
+		r.Infof("restored %s from %s: %s", result.Title, distro.PauseArchive, result.Describe())
 		return
 	case image.Pause || !image.Pin:
-		r.Infof("restored %s: %s", result.Image, result.Found)
+		r.Infof("restored %s: %s", result.Title, result.Describe())
 	default:
-		r.kept.Share(ctx, image, r.receipt.Guarded(), r.Node.Content())
-		r.Infof("restored %s: %s; \"prebake forget %[1]s\" releases the image", result.Image, result.Found)
+		r.Kept().Share(ctx, image, r.receipt.Guarded(), r.Node.Content())
+		r.Infof("restored %s: %s; \"prebake forget %[1]s\" releases the image", result.Title, result.Describe())
 	}
 	_ = receipt.UpdateNotes(r.Root, func(notes *receipt.Notes) { // a full disk must not fail the repair
 		notes.Repairs++
@@ -220,44 +212,22 @@ func (r *restorer) noteRestored(ctx context.Context, image receipt.Image, result
 	})
 }
 
-// noteMoved remembers which names of a plan's images lead elsewhere. When kubelet later collects that other image,
-// containerd no longer shows it, and bringing the name back would quietly downgrade the pods that use it.
-func (r *restorer) noteMoved(plan reconcile.Plan) {
-	var moved, inPlace []string
-	for _, d := range reconcile.Compare(plan.Desired, plan.Observed) {
-		if !d.Image.Pause {
-			moved = append(moved, d.Subjects(reconcile.MovedName)...)
-			inPlace = append(inPlace, d.Held...)
-		}
-	}
-	update := func(known []string) []string {
-		return append(without(known, inPlace), without(moved, known)...)
-	}
-	if known := receipt.LoadNotes(r.Root).Moved; !slices.Equal(update(known), known) {
-		_ = receipt.UpdateNotes(r.Root, func(notes *receipt.Notes) { notes.Moved = update(notes.Moved) }) // as above
-	}
-}
-
-// warnOfOtherSandbox says when the boot has given pods another sandbox image than the one that is guarded.
+// warnOfOtherSandbox warns if the boot has given pods another sandbox image than the guarded one.
 func (r *restorer) warnOfOtherSandbox() {
-	setting := r.Node.Config.SandboxImage
-	pause := r.receipt.Pause()
-	if pause == nil || r.fromArchive {
+	if r.receipt.Pause() == nil || r.fromArchive {
 		return
 	}
 	if other := r.Node.ReadsOtherConfig(); other != "" {
 		r.Log.Warn(fmt.Sprintf("containerd runs on %s, and the bake edited %s: run prebake doctor", other, r.Node.Config.Path))
 	}
-	isGuarded := func(image receipt.Image) bool {
-		return slices.Contains(image.Names, state.NameForCRI(setting.Value))
-	}
-	if !slices.ContainsFunc(r.receipt.Guarded(), isGuarded) {
+	setting := r.Node.Config.SandboxImage // empty if the config could not be read
+	if setting.Value != "" && !state.NamesOf(r.receipt.Guarded())[state.NameForCRI(setting.Value)] {
 		r.Log.Warn(fmt.Sprintf("containerd's sandbox image is %q (%s), not the baked %q, so pods depend on an image that is not guarded: run prebake doctor",
 			setting.Value, setting.Where(), r.receipt.PauseName))
 	}
 }
 
-// mendReceipt makes the receipt and its copy agree. The caller shares the lock.
+// mendReceipt rewrites the receipt or its copy, if one of them is wrong. The caller must hold the repair lock.
 func (r *restorer) mendReceipt() error {
 	return receipt.Alone(r.Root, func() error {
 		mended, err := receipt.Mend(r.Root)
@@ -268,10 +238,16 @@ func (r *restorer) mendReceipt() error {
 	})
 }
 
-func without(names, others []string) []string {
-	drop := map[string]bool{}
-	for _, name := range others {
-		drop[name] = true
+// mendKept hashes the kept copy, and replaces its damaged files with containerd's.
+func (r *restorer) mendKept(ctx context.Context) error {
+	goal := state.Goal{Images: r.receipt.Merged()}
+	seen, err := r.Observe(ctx, goal, host.Check{Depth: state.Deep})
+	if err != nil || len(seen.KeptFlaws) == 0 {
+		return err
 	}
-	return slices.DeleteFunc(slices.Clone(names), func(name string) bool { return drop[name] })
+	if err := r.NewDriver(r.LocalBlobs()).Apply(ctx, reconcile.PlanKeeping(goal, seen, nil)); err != nil {
+		return fmt.Errorf("mending the kept copy: %w", err)
+	}
+	r.Log.Info("mended the kept copy from containerd's store")
+	return nil
 }

@@ -5,109 +5,112 @@ package guard
 import (
 	"context"
 	"errors"
+	"fmt"
+	"io/fs"
 	"maps"
+	"os"
 	"runtime/debug"
-	"slices"
+	"strings"
+	"sync"
 	"sync/atomic"
 	"time"
 
-	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node"
+	"golang.org/x/sys/unix"
+
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/containerd"
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/host"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/receipt"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/reconcile"
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/rootfs"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/state"
 )
 
-const (
-	// quietTime lets a burst of deletions, such as those of all an image's names, end in one repair.
-	quietTime = 250 * time.Millisecond
-	// retryTime follows a pass that could not look at the store.
-	retryTime = 5 * time.Second
-)
+// quietTime lets a burst of deletions, such as those of all names of an image, end in one repair.
+const quietTime = 250 * time.Millisecond
 
-// worker guards either the pause image or all the others.
-type worker struct {
-	pause bool
-	pacer *pacer
-	wake  chan struct{}
-	files fileWatch
-	// needs has the snapshots and blobs of this worker's images. Every pod's end deletes others.
-	needs atomic.Pointer[map[string]bool]
-	// told has the last trouble told of each image, so that none is told twice running.
-	told map[string]string
-	// unmended has the images that are in trouble, each with the depth of the look that shows it.
-	unmended map[string]state.Depth
+// share is the part of the receipt that one worker guards: the pause image or all other images, in one snapshotter.
+type share struct {
+	snapshotter string
+	pause       bool
 }
 
-func (w *worker) notice(deleted string) {
-	needs := w.needs.Load()
-	isOurs := needs != nil && (*needs)[deleted]
-	if deleted != "" && !isOurs {
+// worker guards one share of the images.
+type worker struct {
+	share
+	schedule *schedule
+	wake     chan struct{}
+	files    fileWatch
+	interest atomic.Pointer[interest]
+	// logged holds each trouble that has been logged and has not ended, so that a lasting trouble is logged once.
+	logged sync.Map
+}
+
+// interest lists what a worker's images are made of. Pods pull images and delete snapshots all the time, and a change
+// to anything else must not cost a pass.
+type interest struct {
+	// subjects is the set of the names, snapshots and blobs.
+	subjects map[string]bool
+	// receipt describes the file that they were read from.
+	receipt fs.FileInfo
+}
+
+func newWorker(part share) *worker {
+	longestWait := 10 * time.Minute
+	if part.pause {
+		longestWait = 30 * time.Second
+	}
+	return &worker{share: part, schedule: newSchedule(longestWait), wake: make(chan struct{}, 1)}
+}
+
+// notice wakes the worker if a change to a record, a snapshot or a blob may concern its images.
+func (w *worker) notice(changed string) {
+	known := w.interest.Load()
+	if known == nil || known.subjects[changed] {
+		w.wakeUp()
 		return
 	}
+	mayBeStray := strings.Contains(changed, "@") && state.NameForCRI(changed) != changed
+	current, err := os.Stat(receipt.File)
+	if mayBeStray || err == nil && (known.receipt == nil || !current.ModTime().Equal(known.receipt.ModTime())) {
+		w.wakeUp()
+	}
+}
+
+func (w *worker) wakeUp() {
 	select {
 	case w.wake <- struct{}{}:
 	default:
 	}
 }
 
-func (w *worker) run(ctx context.Context, s *node.Session) error {
+// run makes a pass whenever the schedule or a change asks for one, until the connection ends.
+func (w *worker) run(ctx context.Context, s *host.Session) error {
 	w.files = fileWatch{}
 	defer w.files.close()
-	w.told = map[string]string{}
-	w.unmended = map[string]state.Depth{}
-	// Lost images come first. Then every file is counted, and after a crash compared with its layer.
-	depths := []state.Depth{state.Ordinary, state.Counted}
-	crashed := !w.pause && receipt.Crashed(s.Root)
-	if crashed {
-		s.Log.Info("the node was not shut down cleanly, so every baked file is checked in the background")
-		depths = append(depths, state.Deep)
-	}
 	for {
-		depth := state.Ordinary
-		if len(depths) > 0 {
-			depth = depths[0]
-		}
-		again, err := w.pass(ctx, s, depth)
+		err := w.pass(ctx, s, w.schedule.depth())
 		if errors.Is(err, receipt.ErrNotBaked) || ctx.Err() != nil {
 			return errors.Join(err, context.Cause(ctx))
 		}
-		w.tell(s, "", "cannot repair", err)
-		switch {
-		case err != nil:
-			again = time.Now().Add(retryTime)
-		case len(depths) > 1:
-			depths = depths[1:]
-			// containerd does not confirm a subscription, so the next look also covers the moment before it began.
-			again = earliest(again, time.Now().Add(time.Second))
-		default:
-			depths = nil
+		w.report(s, "cannot repair", err)
+		var next time.Time
+		if err != nil {
+			next = w.schedule.passFailed(time.Now())
+		} else {
+			next = w.schedule.passDone(time.Now())
 		}
-		if crashed && depths == nil && !slices.Contains(slices.Collect(maps.Values(w.unmended)), state.Deep) {
-			crashed = false
+		if w.schedule.endDeepCheck() && w.snapshotter == s.Node.Snapshotter() {
 			s.Log.Info("the deep check is done")
 			noteRunning(s.Target)
 		}
-		filesWent, err := w.sleep(ctx, again)
-		if err != nil {
+		if err := w.sleep(ctx, next); err != nil {
 			return err
 		}
-		if filesWent && len(depths) == 0 {
-			depths = []state.Depth{state.Counted}
-		}
 	}
 }
 
-// earliest takes the zero time for never.
-func earliest(a, b time.Time) time.Time {
-	if a.IsZero() || b.Before(a) {
-		return b
-	}
-	return a
-}
-
-// sleep waits for a change, or until a time if that is not zero. It reports whether the change was one of files.
-func (w *worker) sleep(ctx context.Context, until time.Time) (bool, error) {
+// sleep waits for a change, or until a time if that is not zero.
+func (w *worker) sleep(ctx context.Context, until time.Time) error {
 	var timer <-chan time.Time
 	if !until.IsZero() {
 		timer = time.After(time.Until(until))
@@ -116,180 +119,186 @@ func (w *worker) sleep(ctx context.Context, until time.Time) (bool, error) {
 	for {
 		select {
 		case <-ctx.Done():
-			return false, context.Cause(ctx)
+			return context.Cause(ctx)
 		case <-timer:
-			return false, nil
+			return nil
 		case <-w.wake:
-			return false, w.awaitQuiet(ctx)
+			err := containerd.Sleep(ctx, quietTime)
+			select {
+			case <-w.wake:
+			default:
+			}
+			return err
 		case <-lost:
-			return true, w.files.awaitCalm(ctx)
 		case event := <-events:
-			if w.files.harms(event) {
-				return true, w.files.awaitCalm(ctx)
+			if !w.files.harms(event) {
+				continue
 			}
 		}
+		w.schedule.filesChanged()
+		return w.files.awaitCalm(ctx)
 	}
 }
 
-func (w *worker) awaitQuiet(ctx context.Context) error {
-	err := containerd.Sleep(ctx, quietTime)
-	select {
-	case <-w.wake:
-	default:
-	}
-	return err
-}
-
-// pass looks once and repairs what it finds. It returns when to look again even if nothing happens.
-func (w *worker) pass(ctx context.Context, s *node.Session, depth state.Depth) (time.Time, error) {
+// pass checks the worker's images once, and repairs those that need it and are due.
+// A long check must not hold up a bake, so the lock is taken only if there is something to write.
+func (w *worker) pass(ctx context.Context, s *host.Session, depth state.Depth) error {
 	r, desired, err := w.load(s)
 	if err != nil {
-		return time.Time{}, err
+		return err
 	}
 	if depth > state.Ordinary {
 		defer debug.FreeOSMemory() // the guard now sleeps, perhaps for months
 	}
-	// A long look must not hold up a bake, so the lock is taken only for what it finds.
-	plan, err := r.look(ctx, desired, depth, reconcile.CRIGlance)
+	observed, err := w.observe(ctx, r, desired, depth)
 	if err != nil {
-		return time.Time{}, err
+		return err
 	}
-	w.tell(s, "watch", "baked files that go will be noticed only at containerd's next start", w.files.cover(plan, s.Node.Content()))
-	for _, work := range plan.Work {
-		title := r.receipt.Title(work.Image)
-		w.unmended[title] = max(w.unmended[title], depthToSee(work.IsDamaged(), depth))
+	w.report(s, "baked files that go will be noticed only at containerd's next start", w.files.cover(desired, observed, s.Node.Content()))
+	for _, found := range reconcile.Troubled(reconcile.Compare(desired, observed)) {
+		w.schedule.found(r.receipt.Title(found.Image), found, depth)
 	}
-	hasMoves := len(desired.Moved) > 0 || slices.ContainsFunc(reconcile.Compare(desired, plan.Observed), hasMovedName)
-	tidies := !w.pause && depth == state.Counted
-	if len(w.unmended) == 0 && !hasMoves && !tidies {
-		return time.Time{}, nil
+	mendsReceipt := !w.pause && depth == state.Counted
+	if len(w.schedule.troubles) == 0 && len(reconcile.PlanMarking(observed)) == 0 && !mendsReceipt {
+		return nil
 	}
 	defer debug.FreeOSMemory()
+	return withRepairLock(ctx, s, func() error {
+		r.mark(ctx, observed)
+		if mendsReceipt {
+			w.report(s, "cannot keep a second copy of the receipt", r.mendReceipt())
+		}
+		return w.repairDue(ctx, s)
+	})
+}
 
+func withRepairLock(ctx context.Context, s *host.Session, work func() error) error {
 	lock, err := receipt.LockForRepair(ctx, s.Root, func() {})
 	if err != nil {
-		return time.Time{}, err
+		return err
 	}
 	defer lock.Release()
-	if tidies {
-		w.tell(s, receipt.File, "cannot keep a second copy of the receipt", r.mendReceipt())
-	}
-	return w.repair(ctx, s)
+	return work()
 }
 
-// depthToSee returns how closely to look again at a trouble that was found at a depth. Any look shows what is missing.
-func depthToSee(damaged bool, foundAt state.Depth) state.Depth {
-	if damaged {
-		return foundAt
+// observe checks images with no lock held. Only if that fails does it take the lock, and recover the store.
+func (w *worker) observe(ctx context.Context, r *restorer, desired state.Desired, depth state.Depth) (observed *state.Observed, err error) {
+	look := func() (err error) {
+		observed, err = r.observe(ctx, desired, depth, reconcile.CRIGlance)
+		return err
 	}
-	return state.Ordinary
+	if depth == state.Deep { // it reads every baked byte, while the node's pods are starting
+		err = atIdlePriority(look)
+	} else {
+		err = look()
+	}
+	if err == nil {
+		return observed, observed.CRIError
+	}
+	err = withRepairLock(ctx, r.Session, func() (err error) {
+		observed, err = r.observeOrRecover(ctx, desired, depth, reconcile.CRIGlance)
+		return err
+	})
+	return observed, err
 }
 
-func hasMovedName(d reconcile.Difference) bool {
-	return d.Has(reconcile.MovedName)
+// atIdlePriority runs work on a thread that gets the disk only when nothing else wants it, and the least CPU.
+// The other threads keep their priority, because the pause image may need a repair meanwhile.
+func atIdlePriority(work func() error) error {
+	return rootfs.OnOwnThread(func() error {
+		// https://man7.org/linux/man-pages/man2/ioprio_set.2.html
+		const whoProcess, classIdle, lowestCPU = 1, 3 << 13, 19
+		_, _, _ = unix.Syscall(unix.SYS_IOPRIO_SET, whoProcess, 0, classIdle) // if either call fails, the check still runs
+		_ = unix.Setpriority(unix.PRIO_PROCESS, unix.Gettid(), lowestCPU)
+		return work()
+	})
 }
 
 // load reads the receipt as it is now, and returns this worker's share of it.
-func (w *worker) load(s *node.Session) (*restorer, reconcile.Desired, error) {
+func (w *worker) load(s *host.Session) (*restorer, state.Desired, error) {
+	file, _ := os.Stat(receipt.File) // without it, the copy is in force
 	baked, err := receipt.Require(s.Root)
 	if err != nil {
-		return nil, reconcile.Desired{}, err
+		return nil, state.Desired{}, err
 	}
-	r, err := newRestorer(s, baked)
-	if err != nil {
-		return nil, reconcile.Desired{}, err
+	r := newRestorer(s, baked, func(warning string) { w.warnOnce(s, warning, warning) })
+	desired := r.desired(w.snapshotter).Only(func(image state.Image) bool { return image.Pause == w.pause })
+	subjects := state.SnapshotsOf(desired.Images)
+	maps.Copy(subjects, state.NamesOf(desired.Images))
+	for blob := range state.BlobsOf(desired.Images) {
+		subjects[blob.String()] = true
 	}
-	desired := r.desired().Only(func(image receipt.Image) bool { return image.Pause == w.pause })
-	needs := reconcile.SnapshotsOf(desired.Images)
-	for blob := range receipt.BlobsOf(desired.Images) {
-		needs[blob.String()] = true
-	}
-	w.needs.Store(&needs)
+	w.interest.Store(&interest{subjects: subjects, receipt: file})
 	return r, desired, nil
 }
 
-// repair sees to the unmended images that are due. The caller shares the lock, and a bake may have come before it.
-func (w *worker) repair(ctx context.Context, s *node.Session) (time.Time, error) {
+// repairDue repairs the images that are due. It reads the receipt again, because a bake may have held the lock.
+func (w *worker) repairDue(ctx context.Context, s *host.Session) error {
 	r, desired, err := w.load(s)
 	if err != nil {
-		return time.Time{}, err
+		return err
 	}
-	if !w.pause {
-		plan, err := r.look(ctx, desired, state.Ordinary, 0)
-		if err != nil {
-			return time.Time{}, err
-		}
-		r.noteMoved(plan)
-	}
-
+	waiting := map[string]trouble{}
 	depth := state.Ordinary
-	found := w.unmended
-	w.unmended = map[string]state.Depth{}
-	for _, image := range desired.Images {
+	due := desired.Only(func(image state.Image) bool {
 		title := r.receipt.Title(image)
-		if foundAt, troubled := found[title]; troubled {
-			w.unmended[title] = foundAt
+		found, isTroubled := w.schedule.troubles[title]
+		if isTroubled && !w.schedule.isDue(title, time.Now()) {
+			waiting[title] = found
+			w.warnOfBackOff(s, title)
+			return false
 		}
-	}
-	due := desired.Only(func(image receipt.Image) bool { return w.isDue(s, r.receipt.Title(image), image) })
-	for _, image := range due.Images {
-		depth = max(depth, w.unmended[r.receipt.Title(image)])
-	}
+		depth = max(depth, found.depth)
+		return isTroubled
+	})
+
+	var repairs []Repaired
 	if len(due.Images) > 0 {
-		plan, err := r.look(ctx, due, depth, reconcile.CRIGlance)
-		if err != nil {
-			return time.Time{}, err
+		if repairs, err = r.repair(ctx, due, depth, reconcile.CRIGlance); err != nil && len(repairs) == 0 {
+			return err
 		}
-		w.record(s, r, due, r.restore(ctx, plan, depth), depth)
 	}
-
-	var again time.Time
-	for title := range w.unmended {
-		again = earliest(again, w.pacer.due(title))
-	}
-	return again, nil
-}
-
-// isDue reports whether an image needs a repair, and may have one now.
-func (w *worker) isDue(s *node.Session, title string, image receipt.Image) bool {
-	if _, troubled := w.unmended[title]; !troubled {
-		return false
-	}
-	if !time.Now().Before(w.pacer.due(title)) {
-		return true
-	}
-	if w.told[title] == "" {
-		remedy := "stop that, or run prebake forget"
-		if image.Pause {
-			remedy = "stop that, as no pod can start without it"
-		}
-		w.tell(s, title, "backing off from "+title, errors.New("something keeps deleting or unpinning it: "+remedy))
-	}
-	return false
-}
-
-func (w *worker) record(s *node.Session, r *restorer, tried reconcile.Desired, repairs []Repaired, depth state.Depth) {
-	for _, image := range tried.Images {
-		delete(w.unmended, r.receipt.Title(image))
-	}
+	w.schedule.troubles = waiting
 	for _, repair := range repairs {
-		w.pacer.record(repair.Image, time.Now(), repair.Err != nil)
-		w.tell(s, repair.Image, "cannot restore "+repair.Image+" ("+repair.Found+")", repair.Err)
+		w.schedule.repaired(repair.Title, repair.Repair, depth, time.Now())
 		if repair.Err != nil {
-			w.unmended[repair.Image] = depthToSee(repair.damaged, depth)
-		} else {
-			w.notice("") // its folders may be new, and the next look watches them
+			w.warnOnce(s, repair.Title, fmt.Sprintf("cannot restore %s (%s): %v", repair.Title, repair.Describe(), repair.Err))
+			continue
 		}
+		w.logged.Delete(repair.Title)
+		if w.schedule.paces[repair.Title].count < freeRepairs {
+			w.logged.Delete(backingOff + repair.Title)
+		}
+		if !repair.Found.LacksOnlyPins() {
+			w.wakeUp() // the image's folders may be new, and the next pass watches them
+		}
+	}
+	return nil
+}
+
+const backingOff = "backing off from "
+
+func (w *worker) warnOfBackOff(s *host.Session, title string) {
+	remedy := "stop that, or run prebake forget"
+	if w.pause {
+		remedy = "stop that, as no pod can start without it"
+	}
+	if !w.schedule.paces[title].failed {
+		w.warnOnce(s, backingOff+title, backingOff+title+": something keeps deleting it: "+remedy)
 	}
 }
 
-func (w *worker) tell(s *node.Session, key, what string, err error) {
-	text := ""
-	if err != nil {
-		text = what + ": " + err.Error()
+// report logs the first error of a run of failures. A nil error ends the run.
+func (w *worker) report(s *host.Session, what string, err error) {
+	if err == nil {
+		w.logged.Delete(what)
+		return
 	}
-	if text != "" && text != w.told[key] {
-		s.Log.Warn(text)
+	w.warnOnce(s, what, what+": "+err.Error())
+}
+
+func (w *worker) warnOnce(s *host.Session, key, warning string) {
+	if _, isLogged := w.logged.LoadOrStore(key, true); !isLogged {
+		s.Log.Warn(warning)
 	}
-	w.told[key] = text
 }

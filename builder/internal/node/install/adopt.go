@@ -14,104 +14,92 @@ import (
 
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/bundle"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/distro"
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/host"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/pausetar"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/receipt"
-	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/reconcile"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/state"
 )
 
-// nameToKeep returns what the config calls the sandbox image, if that very image can be adopted under that name.
-// Otherwise it returns "", and the image gets the default name.
-func (s *site) nameToKeep(ctx context.Context, want *receipt.Receipt) string {
-	name := s.Node.SandboxImage()
+// adoption is a pause image that the node already has.
+type adoption struct {
+	image state.Image
+	// name is what the config will call the image.
+	name string
+	// blobs has the image's blobs, and all others that the node holds.
+	blobs bundle.Blobs
+}
+
+// adopt finds the node's own pause image, for a bundle that brings none. With mayKeepName, the image keeps the name
+// that the config has for it where that is possible. Otherwise it gets the pause name of next.
+func adopt(ctx context.Context, r *run, next *receipt.Receipt, mayKeepName bool) (adoption, error) {
+	listed, listErr := r.List(ctx)
+	if listErr != nil { // the bake will try to recover the store, and the kept copy or the archive may have the image
+		listed = state.NewObserved(r.Node.Snapshotter())
+	}
+	claimed := state.NamesOf(next.Images)
+
+	name := r.Node.SandboxImage()
 	if !strings.ContainsAny(path.Base(name), ":@") {
 		name = state.NameForCRI(name)
 	}
-	if s.Node.Kind.CheckPauseName(s.Root, name) != nil {
-		return ""
+	record, isListed := listed.LookUp(name)
+	wasBaked := r.previous.Pause() != nil && r.previous.PauseName == name
+	if mayKeepName && (isListed || wasBaked) && r.Node.Kind.CheckPauseName(r.Root, name) == nil {
+		if found, err := findPause(ctx, r, listed, name, claimed); err == nil && (wasBaked || found.image.ID() == record.ID) {
+			return found, nil
+		}
 	}
-	if baked := s.previous.Pause(); baked != nil && s.previous.PauseName == name {
-		return name
-	}
-	listed, err := s.Observe(ctx, state.Query{Snapshotter: s.Node.Snapshotter(), IdentifyAll: true})
+	found, err := findPause(ctx, r, listed, next.PauseName, claimed)
 	if err != nil {
-		return "" // the bake meets that again, once it may mend the store
+		return adoption{}, errors.Join(err, listErr)
 	}
-	record, found := listed.LookUp(name)
-	if !found {
-		return ""
-	}
-	image, _, err := s.adopt(ctx, &receipt.Receipt{PauseName: name, Images: want.Images}, listed)
-	if err != nil || image.ID() != record.ID {
-		return ""
-	}
-	return name
+	return found, nil
 }
 
-// adopt returns the pause image that the node already has. It prefers the image in the store, whose discarded
-// layers may come from an earlier bake's copy or from the archive. It also returns the blobs that this takes.
-func (s *site) adopt(ctx context.Context, want *receipt.Receipt, listed *state.Observed) (receipt.Image, bundle.Blobs, error) {
-	var blobs bundle.Blobs = s.local
-	archive, archiveErr := pausetar.Open(ctx, s.Root, want.PauseName)
+// findPause prefers the image in containerd's store, then that of the previous bake, and then that of the archive.
+// If containerd has discarded the layers of its image, they may come from the kept copy or from the archive.
+func findPause(ctx context.Context, r *run, listed *state.Observed, pauseName string, claimed map[string]bool) (adoption, error) {
+	found := adoption{name: pauseName, blobs: r.LocalBlobs()}
+	archive, archiveErr := pausetar.Open(ctx, r.Root, pauseName)
 	if archiveErr == nil {
-		s.atEnd(archive.Close)
-		blobs = reconcile.FirstOf{archive.Blobs, blobs}
+		r.atEnd(archive.Close)
+		found.blobs = host.FirstOf{archive.Blobs, found.blobs}
 	}
 
-	configured := s.Node.Config.SandboxImage.Value
+	configured := r.Node.Config.SandboxImage.Value
 	why := fmt.Sprintf("containerd has no %q", configured)
-	for _, name := range []string{configured, want.PauseName} {
-		if _, found := listed.LookUp(name); !found {
+	for _, name := range []string{configured, pauseName} {
+		record, isListed := listed.LookUp(name)
+		if !isListed {
 			continue
 		}
-		image, err := s.adoptRecord(ctx, want, listed, name, blobs)
+		// The image keeps all of its names that no other image of the bake claims.
+		entry := bundle.Image{Source: cmp.Or(record.Labels[state.SourceLabel], name), Target: record.Target}
+		entry.Names = slices.DeleteFunc(listed.NamesOf(record.ID), func(other string) bool {
+			return other == record.ID.String() || claimed[other] || listed.Records[other].Target.Digest != record.Target.Digest
+		})
+		image, err := pausetar.AsPause(ctx, r.StoreBlobs(), entry, pauseName)
+		for _, layer := range image.LayerBlobs() {
+			if err == nil && bundle.CheckBlob(ctx, found.blobs, layer) != nil {
+				err = fmt.Errorf("containerd has no sound %s", layer.Digest)
+			}
+		}
 		if err == nil {
-			return image, blobs, nil
+			found.image = image
+			return found, nil
 		}
 		why = fmt.Sprintf("the layers of %q cannot be read (%v)", name, err)
 	}
 
-	baked := s.previous.Pause()
-	switch {
-	case baked != nil && slices.Contains(baked.Names, state.NameForCRI(want.PauseName)):
-		return *baked, blobs, nil
+	switch baked := r.previous.Pause(); {
+	case baked != nil && slices.Contains(baked.Names, state.NameForCRI(pauseName)):
+		found.image = *baked
 	case archiveErr == nil:
-		return archive.Image, blobs, nil
+		found.image = archive.Image
 	case errors.Is(archiveErr, fs.ErrNotExist):
-		return receipt.Image{}, nil, fmt.Errorf("no pause image to adopt: %s, and there is no %s: name one with --pause-image instead", why, distro.PauseArchive)
+		return adoption{}, fmt.Errorf("no pause image to adopt: %s, and there is no %s: name one with --pause-image instead", why, distro.PauseArchive)
+	default:
+		return adoption{}, fmt.Errorf("no pause image to adopt: %s, and %w", why, archiveErr)
 	}
-	return receipt.Image{}, nil, fmt.Errorf("no pause image to adopt: %s, and %w", why, archiveErr)
-}
-
-// adoptRecord returns the entry for an image in the store, under all of its names that no other entry claims.
-func (s *site) adoptRecord(ctx context.Context, want *receipt.Receipt, listed *state.Observed, name string, blobs bundle.Blobs) (receipt.Image, error) {
-	record, _ := listed.LookUp(name)
-	claimed := namesOf(want.Images)
-	found := bundle.Image{Source: cmp.Or(record.Labels[state.SourceLabel], name), Target: record.Target}
-	for _, other := range listed.NamesOf(record.ID) {
-		isID := strings.HasPrefix(other, "sha256:")
-		if !isID && !claimed[other] && listed.Records[other].Target.Digest == record.Target.Digest {
-			found.Names = append(found.Names, other)
-		}
-	}
-	image, err := pausetar.AsPause(ctx, reconcile.FirstOf(s.Blobs()), found, want.PauseName)
-	if err != nil {
-		return receipt.Image{}, err
-	}
-	for _, layer := range image.Layers {
-		if err := bundle.CheckBlob(ctx, blobs, layer.Descriptor); err != nil {
-			return receipt.Image{}, fmt.Errorf("containerd has no sound %s", layer.Digest)
-		}
-	}
-	return image, nil
-}
-
-func namesOf(images []receipt.Image) map[string]bool {
-	names := map[string]bool{}
-	for _, image := range images {
-		for _, name := range image.Names {
-			names[name] = true
-		}
-	}
-	return names
+	return found, nil
 }

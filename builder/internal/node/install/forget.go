@@ -9,84 +9,77 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node"
+	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
+
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/host"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/receipt"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/state"
 )
 
-// Forgetting says what to forget.
-type Forgetting struct {
-	// Names are names, sources or IDs. With none, all of Group goes but the pause image.
+// ForgetRequest says which images to forget.
+type ForgetRequest struct {
+	// Names holds names, sources or IDs of images. If it is empty, all of Group is forgotten but the pause image.
 	Names []string
-	// Group, if set, spares the entries of other groups.
+	// Group, if set, leaves the entries of other groups in the receipt.
 	Group string
+	// Prune deletes the released images. Names may then also name images that are not baked.
 	Prune bool
 }
 
-// Forgotten is what Forget did.
+// Forgotten is what [Forget] did.
 type Forgotten struct {
-	// Entries were taken out of the receipt, and Released are the images that no other group wants.
-	Entries  []receipt.Image
+	// Entries were taken out of the receipt.
+	Entries []state.Image
+	// Released lists the images that no other group wants.
 	Released []Released
 }
 
 // Forget stops guarding and pinning images, and frees their kept copy. If any name is unknown, it changes nothing.
-func Forget(ctx context.Context, t node.Target, f Forgetting) (Forgotten, error) {
+func Forget(ctx context.Context, t host.Target, req ForgetRequest) (Forgotten, error) {
 	var out Forgotten
-	err := withBaked(ctx, t, func(s *node.Session, previous *receipt.Receipt) error {
-		next := *previous
-		var err error
-		out.Entries, next.Images, err = f.split(previous)
+	plan, _, err := takeAway(ctx, t, func(r *run, listed *state.Observed) (state.Goal, error) {
+		if req.Group != "" && !slices.Contains(r.previous.Groups(), req.Group) {
+			return state.Goal{}, fmt.Errorf("this node has no group %q: it has %s", req.Group, strings.Join(r.previous.Groups(), ", "))
+		}
+		next := *r.previous
+		var unknown []string
+		out.Entries, next.Images, unknown = req.split(r.previous.Images)
+		unbaked, err := req.findUnbaked(unknown, listed, r.previous)
 		if err != nil {
-			return err
+			return state.Goal{}, err
 		}
-		if previous.Pause() != nil && next.Pause() == nil {
-			t.Log.Warn("the pause image is no longer guarded: if it is deleted, no pod can start")
+		if r.previous.Pause() != nil && next.Pause() == nil {
+			r.warn("the pause image is no longer guarded: if it is deleted, no pod can start")
 		}
-		for _, loss := range lossesOf(previous, &next) {
-			t.Log.Warn(loss)
+		for _, loss := range lossesOf(r.previous, &next) {
+			r.warn(loss)
 		}
-		out.Released = releasedBy(previous, &next)
-		return f.commit(ctx, s, previous, &next, out.Released)
+		out.Released = releasedBy(r.previous, &next)
+		for _, image := range unbaked {
+			out.Released = append(out.Released, Released{Image: image})
+		}
+
+		next.Retiring = state.Without(ourPins(r.previous), state.PinsOf(next.Guarded()))
+		goal := releasing(r.previous, &next, r.previous.Retiring) // the running daemon may still need the pins that a bake left
+		goal.Delete = append(goal.Delete, state.PinsOf(unbaked)...)
+		goal.Prune, goal.SandboxImage = req.Prune, r.Node.Config.SandboxImage.Value
+		return goal, nil
 	})
+	if err == nil && req.Prune {
+		out.Released = fates(out.Released, plan)
+	}
 	return out, err
 }
 
-// commit changes the store before the receipt: a rerun after a kill works only while the receipt still has the names.
-// Until then the kept copy is whole, so a repair can put back what a killed run took.
-func (f Forgetting) commit(ctx context.Context, s *node.Session, previous, next *receipt.Receipt, released []Released) error {
-	if err := notePruning(s.Root, toPrune(s.Root, previous, next, f.Prune)); err != nil {
-		return err
-	}
-	next.Retiring = without(ourPins(previous), pairsOf(next.Guarded()))
-	// The running daemon may still need the pins that a bake left.
-	if err := retire(ctx, s, next, previous.Retiring); err != nil {
-		return err
-	}
-	if f.Prune {
-		if _, err := prune(ctx, s, next, released); err != nil {
-			return err
-		}
-	}
-	if _, err := next.Save(s.Root); err != nil {
-		return err
-	}
-	return pruneKept(s, next.Guarded())
-}
-
-// split returns the entries that are meant, and the others.
-func (f Forgetting) split(r *receipt.Receipt) (meant, others []receipt.Image, err error) {
-	if f.Group != "" && !slices.Contains(r.Groups(), f.Group) {
-		return nil, nil, fmt.Errorf("this node has no group %q: it has %s", f.Group, strings.Join(r.Groups(), ", "))
-	}
+// split returns the entries that the request means, the other entries, and the names that match no entry.
+func (req ForgetRequest) split(entries []state.Image) (meant, others []state.Image, unknown []string) {
 	matched := map[string]bool{}
-	for _, entry := range r.Images {
-		inGroup := f.Group == "" || entry.GroupName() == f.Group
-		isMeant := inGroup && len(f.Names) == 0 && !entry.Pause
-		for _, name := range f.Names {
-			if inGroup && isKnownAs(entry, name) {
-				matched[name] = true
-				isMeant = true
+	for _, entry := range entries {
+		inGroup := req.Group == "" || entry.GroupName() == req.Group
+		isMeant := inGroup && len(req.Names) == 0 && !entry.Pause
+		for _, name := range req.Names {
+			if inGroup && (slices.Contains(entry.Names, state.NameForCRI(name)) || entry.Source == name || entry.ID().String() == name) {
+				matched[name], isMeant = true, true
 			}
 		}
 		if isMeant {
@@ -95,58 +88,29 @@ func (f Forgetting) split(r *receipt.Receipt) (meant, others []receipt.Image, er
 			others = append(others, entry)
 		}
 	}
-	for _, name := range f.Names {
-		if !matched[name] {
-			err = errors.Join(err, fmt.Errorf("%q is not a baked image%s: prebake list shows them", name, ofGroup(f.Group)))
+	return meant, others, slices.DeleteFunc(slices.Clone(req.Names), func(name string) bool { return matched[name] })
+}
+
+// findUnbaked returns the images in the store that names lead to, each with all of its names that are not baked.
+// It is an error unless the request may delete every one of them.
+func (req ForgetRequest) findUnbaked(names []string, listed *state.Observed, previous *receipt.Receipt) (images []state.Image, err error) {
+	baked := state.NamesOf(previous.Images)
+	for _, name := range names {
+		record, found := listed.Records[name]
+		if !found {
+			record, found = listed.LookUp(name)
+		}
+		switch {
+		case req.Group != "":
+			err = errors.Join(err, fmt.Errorf("%q is not a baked image of the group %q: prebake list shows them", name, req.Group))
+		case !found || record.ID == "":
+			err = errors.Join(err, fmt.Errorf("%q is not a baked image: prebake list shows them", name))
+		case !req.Prune:
+			err = errors.Join(err, fmt.Errorf("%q is not a baked image, so there is nothing to forget: pass --prune to delete it", name))
+		default:
+			others := slices.DeleteFunc(listed.NamesOf(record.ID), func(other string) bool { return baked[other] })
+			images = append(images, state.Image{Source: name, Names: others, Manifest: record.Target, Config: ocispec.Descriptor{Digest: record.ID}})
 		}
 	}
-	return meant, others, err
-}
-
-func isKnownAs(entry receipt.Image, name string) bool {
-	return slices.Contains(entry.Names, state.NameForCRI(name)) || entry.Source == name || entry.ID().String() == name
-}
-
-func ofGroup(group string) string {
-	if group == "" {
-		return ""
-	}
-	return fmt.Sprintf(" of the group %q", group)
-}
-
-func pruneKept(s *node.Session, needed []receipt.Image) error {
-	kept, err := receipt.OpenKept(s.Root)
-	if err != nil {
-		return err
-	}
-	_, err = kept.Prune(receipt.BlobsOf(needed))
-	return err
-}
-
-// withBaked runs change on a baked node, with repairs kept out and a containerd to talk to.
-func withBaked(ctx context.Context, t node.Target, change func(*node.Session, *receipt.Receipt) error) error {
-	run, err := receipt.LockRun(ctx, t.Root, t.SayWaiting)
-	if err != nil {
-		return err
-	}
-	defer run.Release()
-	baked, err := receipt.Require(t.Root)
-	if err != nil {
-		return err
-	}
-	node.AwaitServiceStart(ctx, t.Root)
-	lock, err := run.LockForCommit(ctx, t.SayWaiting)
-	if err != nil {
-		return err
-	}
-	defer lock.Release()
-	s, err := t.AsBaked(baked).Open(ctx)
-	if err != nil {
-		return err
-	}
-	if err := s.Connect(ctx); err != nil {
-		return err
-	}
-	err = change(s, baked)
-	return errors.Join(err, s.Close(ctx))
+	return images, err
 }

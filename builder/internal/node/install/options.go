@@ -1,15 +1,22 @@
-// Package install changes what a node is baked with: it installs a bundle, forgets images, and uninstalls.
+// Package install changes what a node is baked with. An install, a forget and an uninstall each work out a goal for
+// the node, and have package reconcile plan and apply the steps to it. Start reading at bake, in install.go.
 package install
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"regexp"
 
-	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/guard"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/receipt"
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/state"
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/units"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/verify"
 )
+
+// DefaultMaxDisk is how full a bake may leave a disk, in percent. Past that, kubelet collects images and evicts pods.
+// https://kubernetes.io/docs/concepts/scheduling-eviction/node-pressure-eviction/#hard-eviction-thresholds
+const DefaultMaxDisk = 85
 
 // Options say how to install. builder.InstallOptions describes each.
 type Options struct {
@@ -22,6 +29,7 @@ type Options struct {
 	Group            string
 	Prune            bool
 	Snapshotters     []string
+	MaxDisk          int
 	// Progress, if set, counts bytes.
 	Progress func(done, total int64)
 }
@@ -33,7 +41,10 @@ func (o Options) Validate() error {
 		mistakes = append(mistakes, receipt.CheckGroup(o.Group))
 	}
 	if o.GuardPath != "" {
-		mistakes = append(mistakes, guard.CheckPlace(o.GuardPath))
+		mistakes = append(mistakes, units.CheckPlace(o.GuardPath))
+	}
+	if o.MaxDisk < 0 || o.MaxDisk > 100 {
+		mistakes = append(mistakes, fmt.Errorf("a disk cannot be %d%% full: give the limit as a percentage from 1 to 100", o.MaxDisk))
 	}
 	for _, name := range o.Snapshotters {
 		if !regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9._-]{0,62}$`).MatchString(name) {
@@ -41,4 +52,19 @@ func (o Options) Validate() error {
 		}
 	}
 	return errors.Join(mistakes...)
+}
+
+// group returns the bake's group as the receipt spells it, which is "" for the default group.
+func (o Options) group() string {
+	if o.Group == state.DefaultGroup {
+		return ""
+	}
+	return o.Group
+}
+
+func (o Options) maxDisk() int { return cmp.Or(o.MaxDisk, DefaultMaxDisk) }
+
+// addsTo reports whether this is the bake of a named group on a baked node. Such a bake keeps the node's settings.
+func (o Options) addsTo(previous *receipt.Receipt) bool {
+	return o.group() != "" && previous != nil
 }

@@ -1,25 +1,16 @@
-//go:build linux
-
 package install
 
 import (
-	"context"
 	"slices"
 
 	"github.com/opencontainers/go-digest"
 
-	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/receipt"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/state"
 )
 
-// list returns every record of the store, with its image's ID.
-func list(ctx context.Context, s *node.Session) (*state.Observed, error) {
-	return s.Observe(ctx, state.Query{Snapshotter: s.Node.Snapshotter(), IdentifyAll: true})
-}
-
-// ourPins returns the pins that a receipt has set, and has yet to remove. r may be nil.
-func ourPins(r *receipt.Receipt) []receipt.Pin {
+// ourPins returns the pins that prebake has set and not yet removed. r may be nil.
+func ourPins(r *receipt.Receipt) []state.Pin {
 	if r == nil {
 		return nil
 	}
@@ -30,133 +21,74 @@ func ourPins(r *receipt.Receipt) []receipt.Pin {
 	return pins
 }
 
-// pairsOf returns each name of images with the ID that it should lead to.
-func pairsOf(images []receipt.Image) []receipt.Pin {
-	var pairs []receipt.Pin
-	for _, image := range images {
-		for _, name := range image.Names {
-			pairs = append(pairs, receipt.Pin{Name: name, ID: image.ID()})
-		}
-	}
-	return pairs
-}
-
-func setOf(pins []receipt.Pin) map[receipt.Pin]bool {
-	set := map[receipt.Pin]bool{}
-	for _, pin := range pins {
-		set[pin] = true
-	}
-	return set
-}
-
-// hasAnyName reports whether pairs has image under one of its names.
-func hasAnyName(image receipt.Image, pairs map[receipt.Pin]bool) bool {
-	return slices.ContainsFunc(pairsOf([]receipt.Image{image}), func(pair receipt.Pin) bool { return pairs[pair] })
-}
-
-// without returns those of pins that are not among others, each once.
-func without(pins, others []receipt.Pin) []receipt.Pin {
-	skip := setOf(others)
-	var rest []receipt.Pin
-	for _, pin := range pins {
-		if !skip[pin] {
-			skip[pin] = true
-			rest = append(rest, pin)
-		}
-	}
-	return rest
-}
-
-// planPins notes in want whose each pin is, and which must go. It has to run before any name is moved.
+// assignPins records in next which names were pinned before prebake ran, and which pins to remove.
+// listed must be from before the bake has changed any record.
 // It returns the pins that the daemon needs for as long as it runs on the old config.
-func planPins(previous, want *receipt.Receipt, listed *state.Observed, sandboxImage string) (inUse []receipt.Pin) {
+func assignPins(previous, next *receipt.Receipt, listed *state.Observed, oldSandbox string) (inUse []state.Pin) {
 	ours := ourPins(previous)
 	isOurs := map[string]bool{}
 	for _, pin := range ours {
 		isOurs[pin.Name] = true
 	}
-	for i := range want.Images {
-		entry := &want.Images[i]
-		entry.PinnedByOthers = nil
-		for _, name := range entry.Names {
+	next.Images = slices.Clone(next.Images)
+	for i := range next.Images {
+		image := &next.Images[i]
+		image.PinnedByOthers = nil
+		for _, name := range image.Names {
 			if listed.Records[name].Pinned() && !isOurs[name] {
-				entry.PinnedByOthers = append(entry.PinnedByOthers, name)
+				image.PinnedByOthers = append(image.PinnedByOthers, name)
 			}
 		}
 	}
 
-	var displaced []receipt.Pin
+	var displaced []state.Pin
 	if previous != nil {
-		displaced = slices.Clone(previous.Displaced)
-		inUse = slices.Clone(previous.Retiring)
+		displaced, inUse = slices.Clone(previous.Displaced), slices.Clone(previous.Retiring)
 	}
-	// An earlier pause image loses every pin, whoever set it: containerd itself pins it under its ID too.
-	oldPause := pinsOfOldPause(previous, want, listed, sandboxImage)
+	// An earlier pause image loses every pin, whoever set it, because containerd also pins it under its ID.
+	oldPause := pinsOfOldPause(previous, next, listed, oldSandbox)
 	for _, pin := range oldPause {
-		baked := previous.Pause()
-		if baked == nil || baked.ID() != pin.ID || slices.Contains(baked.PinnedByOthers, pin.Name) {
+		if baked := previous.Pause(); baked == nil || baked.ID() != pin.ID || slices.Contains(baked.PinnedByOthers, pin.Name) {
 			displaced = append(displaced, pin)
 		}
 	}
-	want.Displaced = without(displaced, nil)
-	want.Retiring = without(slices.Concat(ours, oldPause), pairsOf(want.Guarded()))
+	next.Displaced = state.Without(displaced, nil)
+	next.Retiring = state.Without(slices.Concat(ours, oldPause), state.PinsOf(next.Guarded()))
 	return append(inUse, oldPause...)
 }
 
-// pinsOfOldPause returns the pins on images that were the pause image, and that want has no pin for.
-func pinsOfOldPause(previous, want *receipt.Receipt, listed *state.Observed, sandboxImage string) []receipt.Pin {
+// pinsOfOldPause returns the pins on images that served as the pause image, unless next pins those images too.
+func pinsOfOldPause(previous, next *receipt.Receipt, listed *state.Observed, oldSandbox string) []state.Pin {
 	var ids []digest.Digest
 	if baked := previous.Pause(); baked != nil {
 		ids = append(ids, baked.ID())
 	}
-	for _, name := range []string{sandboxImage, want.PauseName} {
+	for _, name := range []string{oldSandbox, next.PauseName} {
 		if record, found := listed.LookUp(name); found {
 			ids = append(ids, record.ID)
 		}
 	}
-	guarded := want.Guarded()
-	var pins []receipt.Pin
+	guarded := next.Guarded()
+	var pins []state.Pin
 	for _, id := range ids {
-		if slices.ContainsFunc(guarded, func(image receipt.Image) bool { return image.ID() == id }) {
+		if slices.ContainsFunc(guarded, func(image state.Image) bool { return image.ID() == id }) {
 			continue
 		}
 		for _, name := range listed.NamesOf(id) {
 			if listed.Records[name].Pinned() {
-				pins = append(pins, receipt.Pin{Name: name, ID: id})
+				pins = append(pins, state.Pin{Name: name, ID: id})
 			}
 		}
 	}
 	return pins
 }
 
-// setPins gives pins a value, or with "" removes them, on those names that still lead to the same image.
-func setPins(ctx context.Context, s *node.Session, pins []receipt.Pin, value string) error {
-	if len(pins) == 0 {
-		return nil
+// pinsToReturn returns the pins that an uninstall removes. The image that is the sandbox image afterwards keeps its pins.
+func pinsToReturn(r *receipt.Receipt, listed *state.Observed, sandboxImage string) []state.Pin {
+	pins := ourPins(r)
+	if pause := r.Pause(); pause != nil && len(pause.PinnedByOthers) == 0 { // containerd set this pin because of the bake
+		pins = append(pins, state.Pin{Name: pause.ID().String(), ID: pause.ID()})
 	}
-	listed, err := list(ctx, s)
-	if err != nil {
-		return err
-	}
-	for _, pin := range pins {
-		record, found := listed.Records[pin.Name]
-		if !found || record.ID != pin.ID || record.Labels[state.PinLabel] == value {
-			continue
-		}
-		if err := s.Store.Label(ctx, pin.Name, map[string]string{state.PinLabel: value}); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-// retire removes the pins that r no longer wants, from the store and from r, which the caller then saves.
-// Those in spare are left for a later run.
-func retire(ctx context.Context, s *node.Session, r *receipt.Receipt, spare []receipt.Pin) error {
-	now := without(r.Retiring, spare)
-	if err := setPins(ctx, s, now, ""); err != nil {
-		return err
-	}
-	r.Retiring = without(r.Retiring, now)
-	return nil
+	sandbox, _ := listed.LookUp(sandboxImage)
+	return slices.DeleteFunc(pins, func(pin state.Pin) bool { return pin.ID == sandbox.ID })
 }

@@ -3,73 +3,124 @@
 package install
 
 import (
+	"errors"
 	"fmt"
+	"math"
+	"slices"
 
-	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/failure"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/receipt"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/reconcile"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/space"
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/state"
 )
 
 const (
-	// largeShare of the disk in pinned images earns a warning.
+	// largeShare is the share of the disk from which pinned images earn a warning.
 	largeShare = 0.25
-	// largeImage is the size on disk from which lazy loading of an EBS snapshot can cost more than a pull.
-	largeImage = 4e9
+	// largeImages is the size on disk from which the lazy loading of an EBS snapshot can cost more than a pull.
+	largeImages = 4e9
 )
 
-// disks are those of containerd's root, and of the kept copy and the scratch folder. They are often one.
-type disks struct {
+// room is the free space that a bake started with. The two disks are often one.
+type room struct {
+	// store is the disk of containerd's root, and kept is the disk of the kept copy and the scratch folder.
 	store, kept space.Disk
+	scratch     string
 }
 
-func (s *site) measureDisks() (disks, error) {
-	store, err := space.DiskOf(s.Node.Store().DataRoot)
-	if err != nil {
-		return disks{}, err
+// measureRoom measures the disks as they would be with an empty scratch folder.
+func measureRoom(r *run, scratch string) (disks room, err error) {
+	disks.scratch = scratch
+	if disks.store, err = space.DiskOf(r.Node.Store().DataRoot); err != nil {
+		return room{}, err
 	}
-	kept, err := space.DiskOf(string(s.kept.Dir))
-	return disks{store: store, kept: kept}, err
+	if disks.kept, err = space.DiskOf(string(r.Kept().Dir)); err != nil {
+		return room{}, err
+	}
+	if !r.isDry() {
+		disks.kept.Free += space.Used(scratch)
+	}
+	if disks.areOne() {
+		disks.store = disks.kept
+	}
+	return disks, nil
 }
 
-// checkRoom refuses images that cannot fit, and warns of those that will crowd the node.
-func (b *bake) checkRoom(plans []reconcile.Plan, room disks) error {
-	sizes := receipt.LoadSizes(b.Root)
-	var need space.Usage
-	for i, plan := range plans {
-		usage := space.Measure(plan.Images(), plan.Observed, sizes)
-		if i == 0 {
-			need = usage
-			continue
+func (disks room) areOne() bool { return disks.store.Device == disks.kept.Device }
+
+// need is the space that a plan takes.
+type need struct {
+	store space.Usage
+	// kept counts the blobs that the kept copy gains. On the store's own disk most of them take no space: only the
+	// blobs in unshared do, and only where the file system cannot clone a file.
+	kept, unshared int64
+	// freed is the least that the deletion of released images gives back to the store's disk.
+	freed int64
+}
+
+func needOf(plan reconcile.Plan, seen *state.Node, previous, next *receipt.Receipt) need {
+	var n need
+	for _, step := range plan.Steps() {
+		switch step := step.(type) {
+		case reconcile.Stage:
+			at := slices.IndexFunc(seen.Stores, func(observed *state.Observed) bool { return observed.Snapshotter == step.Snapshotter })
+			usage := space.Measure(step.Images, seen.Stores[at], seen.Sizes)
+			shared := min(usage.Blobs, n.store.Blobs) // all snapshotters unpack the same blobs
+			n.store.Blobs += usage.Blobs - shared
+			n.store.Least += usage.Least - shared
+			n.store.Likely += usage.Likely - shared
+		case reconcile.Keep:
+			for _, blob := range step.Blobs {
+				n.kept += blob.Size
+				if blob.Independent || !blob.Imported && seen.Stores[0].Blobs[blob.Digest] != state.Present {
+					n.unshared += blob.Size
+				}
+			}
 		}
-		need.Least += usage.Least - usage.Blobs // each snapshotter unpacks the same blobs
-		need.Likely += usage.Likely - usage.Blobs
 	}
-	var download int64
-	if b.source.Arriving {
-		download = need.Blobs
+	staying := next.Merged()
+	all := slices.Clone(staying)
+	for _, released := range fates(releasedBy(previous, next), plan) {
+		if released.Deleted && seen.Listed.Blobs[released.ID()] == state.Present {
+			all = append(all, released.Image)
+		}
 	}
+	n.freed = space.Whole(all, seen.Sizes).Least - space.Whole(staying, seen.Sizes).Least
+	return n
+}
 
-	store, kept := room.store, room.kept
-	if store.Device != kept.Device {
-		copies := space.Measure(b.want.Guarded(), plans[0].Observed, sizes).Blobs + download
-		if copies > kept.Free {
-			return failure.DiskFull.Mark(fmt.Errorf("the kept copy needs %s%s in %s, which has %s free: enlarge the volume, or set pin: false on large images",
-				space.Text(copies), counting(download), receipt.Dir, space.Text(kept.Free)))
+// checkRoom refuses a plan that cannot fit, or that must leave a disk too full. It warns of images that crowd the node.
+func checkRoom(r *run, req *request, plan reconcile.Plan, seen *state.Node) error {
+	n := needOf(plan, seen, r.previous, &req.next)
+	disks := req.room
+	download := n.store.Blobs
+	if !req.source.Arriving {
+		download = 0
+		if !r.isDry() {
+			download = space.Used(disks.scratch)
+		}
+	}
+	least, likely := n.store.Least, n.store.Likely
+	if disks.areOne() {
+		least, likely = least+download, likely+download+n.unshared
+	} else {
+		if n.kept+download > disks.kept.Free {
+			return req.tooSmall(disks.kept, n.kept+download, "set pin: false on large images", "the kept copy needs %s%s in %s, which has %s free",
+				space.Text(n.kept+download), counting(download), receipt.Dir, space.Text(disks.kept.Free))
 		}
 		download = 0
 	}
-	need.Least += download
-	need.Likely += download
-	if need.Least > store.Free {
-		return failure.DiskFull.Mark(fmt.Errorf("the images need at least %s%s, and likely %s, in %s, which has %s free: enlarge the volume, or bake fewer images",
-			space.Text(need.Least), counting(download), space.Text(need.Likely), b.Node.DataRoot, space.Text(store.Free)))
+	if least > disks.store.Free {
+		return req.tooSmall(disks.store, likely, "bake fewer images", "the images need at least %s%s, and likely %s, in %s, which has %s free",
+			space.Text(least), counting(download), space.Text(likely), r.Node.DataRoot, space.Text(disks.store.Free))
 	}
-	if need.Likely > store.Free {
-		b.warnf("the images likely need %s in %s, which has only %s free", space.Text(need.Likely), b.Node.DataRoot, space.Text(store.Free))
+	if err := checkFullness(r, req, disks, n, n.store.Least, n.store.Likely+n.unshared); err != nil {
+		return err
 	}
-	b.warnOfCrowding(store, sizes)
-	b.warnOfSwitch(sizes)
+	if likely > disks.store.Free {
+		r.warnf("the images likely need %s in %s, which has only %s free", space.Text(likely), r.Node.DataRoot, space.Text(disks.store.Free))
+	}
+	warnOfSize(r, &req.next, disks.store, seen.Sizes)
 	return nil
 }
 
@@ -80,12 +131,68 @@ func counting(download int64) string {
 	return fmt.Sprintf(" (%s of it for the download)", space.Text(download))
 }
 
-func (b *bake) warnOfCrowding(store space.Disk, sizes receipt.Sizes) {
-	if pinned := space.Whole(b.want.Guarded(), sizes).Likely; float64(pinned) > largeShare*float64(store.Size) {
-		b.warnf("pinned images take about %s of the %s that %s has, and kubelet can never collect them: give nodes a larger volume, or set pin: false",
-			space.Text(pinned), space.Text(store.Size), b.Node.DataRoot)
+// checkFullnessAfterStaging repeats [checkFullness] once the true size of the unpacked layers can be measured.
+// Nothing has been committed yet, so a refusal still leaves the node as it was.
+func checkFullnessAfterStaging(r *run, req *request, plan reconcile.Plan, seen *state.Node) error {
+	n := needOf(plan, seen, r.previous, &req.next)
+	disks, err := measureRoom(r, req.room.scratch)
+	if err != nil {
+		return err
 	}
-	if all := space.Whole(b.want.Merged(), sizes).Likely; all > largeImage {
-		b.warnf("the images take about %s, and an AMI loads lazily from EBS, so a first start can be slower than a pull: measure it, and consider read_ahead, an initialization rate or fast snapshot restore", space.Text(all))
+	if !disks.areOne() || disks.kept.Clones {
+		n.unshared = 0
 	}
+	return checkFullness(r, req, disks, n, n.unshared, n.unshared)
+}
+
+// checkFullness refuses a plan that adds to a disk and leaves it past the limit. least and likely are the bytes that
+// the store's disk will still gain.
+func checkFullness(r *run, req *request, disks room, n need, least, likely int64) error {
+	check := func(place string, disk space.Disk, least, likely int64) error {
+		percent := math.Ceil(100 * float64(disk.Size-disk.Free+least) / float64(disk.Size))
+		if min(percent, 100) <= float64(req.maxDisk()) {
+			return nil
+		}
+		return req.tooSmall(disk, likely, "pass --max-disk if nodes launch with a larger volume than this machine has",
+			"the bake would leave the disk of %s at least %.0f%% full, past the limit of %d%%, and kubelet evicts pods from a full disk", place, percent, req.maxDisk())
+	}
+	var err error
+	if n.store.Least > 0 {
+		err = check(r.Node.DataRoot, disks.store, least-n.freed, likely-n.freed)
+	}
+	if n.kept > 0 && !disks.areOne() {
+		err = errors.Join(err, check(receipt.Dir, disks.kept, n.kept, n.kept))
+	}
+	return err
+}
+
+// tooSmall returns a refusal that names a size of disk that would take so many more bytes, and another remedy.
+func (o Options) tooSmall(disk space.Disk, bytes int64, remedy, format string, args ...any) error {
+	size := disk.SizeFor(bytes, o.maxDisk())
+	return space.TooSmall{Size: size, Err: fmt.Errorf("%s: enlarge the volume to %d GiB, or %s", fmt.Sprintf(format, args...), size>>30, remedy)}
+}
+
+// warnOfSize says what the images will cost a node, where that is much.
+func warnOfSize(r *run, next *receipt.Receipt, store space.Disk, sizes state.Sizes) {
+	if pinned := space.Whole(next.Guarded(), sizes).Likely; float64(pinned) > largeShare*float64(store.Size) {
+		r.warnf("pinned images take about %s of the %s that %s has, and kubelet can never collect them: give nodes a larger volume, or set pin: false",
+			space.Text(pinned), space.Text(store.Size), r.Node.DataRoot)
+	}
+	if all := space.Whole(next.Merged(), sizes).Likely; all > largeImages {
+		r.warnf("the images take about %s, and an AMI loads lazily from EBS, so a first start can be slower than a pull: measure it, and consider read_ahead, an initialization rate or fast snapshot restore", space.Text(all))
+	}
+
+	// The boot may turn on a snapshotter that this bake leaves empty.
+	snapshotter, setting := r.Node.Kind.MaySwitchTo()
+	applications := slices.DeleteFunc(next.Merged(), func(image state.Image) bool { return image.Pause })
+	if snapshotter == "" || len(next.Snapshotters) > 0 || slices.Contains(r.Node.Snapshotters(), snapshotter) || len(applications) == 0 {
+		return
+	}
+	usage := space.Whole(state.Want(applications, snapshotter, nil).Images, sizes)
+	unpacker := "the guard"
+	if !next.Guard {
+		unpacker = "prebake repair"
+	}
+	r.warnf("a node with %s must unpack these images again, which takes about %s more of its disk, and their pods go to the registry until %s has done that: for such nodes pass --snapshotter %s",
+		setting, space.Text(usage.Likely-usage.Blobs), unpacker, snapshotter)
 }

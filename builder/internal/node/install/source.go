@@ -13,14 +13,16 @@ import (
 
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/bundle"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/failure"
-	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/receipt"
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/host"
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/reconcile"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/rootfs"
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/state"
 )
 
 // Opener opens the bundle. It is called once the node is known to be one that we can bake, and before anything on it changes.
 type Opener func(context.Context, Opening) (*Source, error)
 
-// Opening is what the node has to offer to whoever opens the bundle.
+// Opening is what an [Opener] may use of the node.
 type Opening struct {
 	// Scratch is a folder that lasts until the source is closed.
 	Scratch string
@@ -36,11 +38,9 @@ type Opening struct {
 // Source is an open bundle.
 type Source struct {
 	*bundle.Bundle
-	// NamesPause means that the user chose the pause image or its name.
-	NamesPause bool
-	// Arriving means that its layers are still being written to the scratch folder.
+	// Arriving means that the bundle's layers are still being written to the scratch folder.
 	Arriving bool
-	// Wait, if set, returns nil once all of it has arrived and is sound.
+	// Wait, if set, returns nil once the whole bundle has arrived and is sound.
 	Wait  func(context.Context) error
 	Close func() error
 }
@@ -52,29 +52,26 @@ func (s *Source) await(ctx context.Context) error {
 	return s.Wait(ctx)
 }
 
-// openSource also returns the room that there is for what the source has yet to write.
-func (s *site) openSource(ctx context.Context, open Opener) (*Source, disks, error) {
-	scratch, err := s.scratch()
+// openSource measures the disks, and then opens the bundle.
+func openSource(ctx context.Context, r *run, open Opener, keepsPause bool) (*Source, room, error) {
+	scratch, err := r.scratch()
 	if err != nil {
-		return nil, disks{}, err
+		return nil, room{}, err
 	}
-	room, err := s.measureDisks()
+	disks, err := measureRoom(r, scratch)
 	if err != nil {
-		return nil, disks{}, err
+		return nil, room{}, err
 	}
-	opening := Opening{Scratch: scratch, Held: s.local, KeepsPause: s.mayKeepPause()}
-	if s.Node.Root == rootfs.Host {
-		opening.RegistryHostsDirs = s.Node.Config.RegistryHostsDirs()
+	opening := Opening{Scratch: scratch, Held: r.LocalBlobs(), KeepsPause: keepsPause}
+	if r.Root == rootfs.Host {
+		opening.RegistryHostsDirs = r.Node.Config.RegistryHostsDirs()
 	}
 	source, err := open(ctx, opening)
 	if err != nil {
-		return nil, disks{}, err
+		return nil, room{}, err
 	}
-	s.atEnd(source.Close)
-	if !source.Arriving {
-		room, err = s.measureDisks()
-	}
-	return source, room, err
+	r.atEnd(source.Close)
+	return source, disks, nil
 }
 
 // baseBlobs are the node's own blobs, which stand in for those that a delta leaves out.
@@ -99,12 +96,18 @@ func lacksBase(delta *bundle.Delta, layer ocispec.Descriptor) error {
 		layer.Digest, delta.Base))
 }
 
-// checkBase refuses a delta for which the node lacks a layer of one of images, before any work is done.
-func (b *bake) checkBase(ctx context.Context, images []receipt.Image) error {
+// checkBase refuses a delta if the node lacks a left-out layer of an image that the plan imports or keeps.
+func (req *request) checkBase(ctx context.Context, local *host.Local, plan reconcile.Plan, want wish) error {
+	images := want.stores[0].Only(func(image state.Image) bool { return image.Pin }).Images
+	for _, step := range plan.Stage {
+		if staging, ok := step.(reconcile.Stage); ok {
+			images = append(images, staging.Images...)
+		}
+	}
 	for _, image := range images {
-		for _, layer := range image.Layers {
-			if b.source.LeavesOut(layer.Digest) && !b.local.Lists(ctx, layer.Descriptor) {
-				return fmt.Errorf("importing %q: %w", image.Source, lacksBase(b.source.Delta, layer.Descriptor))
+		for _, layer := range image.LayerBlobs() {
+			if req.source.LeavesOut(layer.Digest) && !local.Lists(ctx, layer) {
+				return fmt.Errorf("importing %q: %w", image.Source, lacksBase(req.source.Delta, layer))
 			}
 		}
 	}

@@ -8,10 +8,10 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/containerd/config"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/distro"
-	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/guard"
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/host"
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/kubelet"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/receipt"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/state"
 )
@@ -21,83 +21,67 @@ type Removal struct {
 	// Baked is false if there was nothing to do.
 	Baked, Restarted bool
 	Changes          []config.Change
-	// Left are our edits whose key someone has changed since.
+	// Left lists the edits that stay, because someone has changed their key since the bake.
 	Left []config.Edit
 }
 
-// Uninstall removes the guard, our pins and the kept copy, and undoes our edits. The images stay.
-func Uninstall(ctx context.Context, t node.Target, force bool) (Removal, error) {
-	var out Removal
-	err := withBaked(ctx, t, func(s *node.Session, r *receipt.Receipt) error {
-		var err error
-		out, err = undoEdits(ctx, s, r, force)
+// Uninstall removes the guard, prebake's pins and the kept copy, and undoes the edits of the config. The images stay.
+func Uninstall(ctx context.Context, t host.Target, force bool) (Removal, error) {
+	out := Removal{Baked: true}
+	_, restarted, err := takeAway(ctx, t, func(r *run, listed *state.Observed) (goal state.Goal, err error) {
+		if out.Changes, out.Left, err = r.Node.PlanUndo(r.previous.Edits); err != nil {
+			return goal, err
+		}
+		old, err := r.Node.Config.With(out.Changes)
 		if err != nil {
-			return err
+			return goal, err
 		}
-		if _, err := guard.Remove(ctx, s.Node); err != nil {
-			return err
+		if host.NeedsRestart(r.Node.Config, old) {
+			if err := checkOldConfig(ctx, r, old, listed); err != nil && !force {
+				return goal, err
+			}
+			if !r.Reloadable(ctx) {
+				r.warn("containerd runs outside systemd and has not read its old config again: restart it")
+			}
 		}
-		if err := returnPins(ctx, s, r); err != nil {
-			return err
+
+		isNeededAtBoot := func(file string) bool {
+			return file == distro.PauseArchive && r.Node.Kind.Archive() == distro.ArchiveNeeded
 		}
-		return removeFiles(s, r)
+		created := slices.DeleteFunc(slices.Clone(r.previous.Created), isNeededAtBoot)
+		return state.Goal{
+			Config:      out.Changes,
+			RemoveGuard: true,
+			RemoveFiles: slices.Concat(created, kubelet.OpenedRecords(r.Root), []string{host.DockershimRule}),
+			Unpin:       pinsToReturn(r.previous, listed, old.SandboxImage.Value),
+			Pin:         r.previous.Displaced,
+		}, nil
 	})
 	if errors.Is(err, receipt.ErrNotBaked) {
 		return Removal{}, nil
 	}
+	out.Restarted = restarted
 	return out, err
 }
 
-func undoEdits(ctx context.Context, s *node.Session, r *receipt.Receipt, force bool) (Removal, error) {
-	changes, left, err := config.Undo(s.Root, r.Edits)
-	if err != nil {
-		return Removal{}, err
+// checkOldConfig refuses to go back to a config on which pods cannot run, or are not known to run.
+func checkOldConfig(ctx context.Context, r *run, old *config.Config, listed *state.Observed) error {
+	if old.CRIDisabled.Value != "" {
+		return refuseUnderPods(ctx, r, "the old config disables CRI", "drain the node first")
 	}
-	changes, err = node.UndoAdditions(s.Root, changes)
-	if err != nil {
-		return Removal{}, err
-	}
-	if !force {
-		if err := checkFallback(ctx, s, changes); err != nil {
-			return Removal{}, err
-		}
-	}
-	change, err := s.ChangeConfig(ctx, changes)
-	if err != nil {
-		return Removal{}, err
-	}
-	if change.Matters && !change.Reloaded {
-		s.Log.Warn("containerd runs outside systemd and has not read its old config again: restart it")
-	}
-	return Removal{Baked: true, Restarted: change.Reloaded && s.Node.Running, Changes: changes, Left: left}, nil
-}
-
-// checkFallback refuses to go back to a config on which pods cannot run, or are not known to.
-func checkFallback(ctx context.Context, s *node.Session, changes []config.Change) error {
-	after, err := s.Node.Config.With(changes)
-	if err != nil || !node.Matters(s.Node.Config, after) {
-		return err
-	}
-	if after.CRIDisabled.Value != "" {
-		return refuseUnderPods(ctx, s, "the old config disables CRI", "drain the node first")
-	}
-	if file := s.Node.Stale(s.Store.Conn); file != "" && s.Node.Managed(ctx) {
-		if err := refuseUnderPods(ctx, s, "containerd would restart onto a change to "+file+" that it has never read", "restart containerd first"); err != nil {
+	if file := r.Node.Stale(r.Store.Conn); file != "" && r.Node.Managed(ctx) {
+		if err := refuseUnderPods(ctx, r, "containerd would restart onto a change to "+file+" that it has never read", "restart containerd first"); err != nil {
 			return err
 		}
 	}
-	listed, err := list(ctx, s)
-	if err != nil {
-		return err
-	}
-	if _, found := listed.LookUp(after.SandboxImage.Value); !found {
-		return fmt.Errorf("the sandbox image would go back to %q, which this node does not have, so no pod could start without a registry: pull it first, or pass --force", after.SandboxImage.Value)
+	if _, found := listed.LookUp(old.SandboxImage.Value); !found {
+		return fmt.Errorf("the sandbox image would go back to %q, which this node does not have, so no pod could start without a registry: pull it first, or pass --force", old.SandboxImage.Value)
 	}
 	return nil
 }
 
-func refuseUnderPods(ctx context.Context, s *node.Session, danger, remedy string) error {
-	runsPods, err := s.CRI.RunsPods(ctx)
+func refuseUnderPods(ctx context.Context, r *run, danger, remedy string) error {
+	runsPods, err := r.CRI.RunsPods(ctx)
 	if err != nil {
 		return fmt.Errorf("%s, and pods may be running (%w): %s, or pass --force", danger, err, remedy)
 	}
@@ -105,40 +89,4 @@ func refuseUnderPods(ctx context.Context, s *node.Session, danger, remedy string
 		return fmt.Errorf("%s, and pods are running on it: %s, or pass --force", danger, remedy)
 	}
 	return nil
-}
-
-// returnPins leaves the pins as we found them, except that whatever is now the sandbox image keeps its own.
-func returnPins(ctx context.Context, s *node.Session, r *receipt.Receipt) error {
-	listed, err := list(ctx, s)
-	if err != nil {
-		return err
-	}
-	pins := ourPins(r)
-	if pause := r.Pause(); pause != nil && len(pause.PinnedByOthers) == 0 { // containerd's own, which it set for our sake
-		pins = append(pins, receipt.Pin{Name: pause.ID().String(), ID: pause.ID()})
-	}
-	if sandbox, found := listed.LookUp(s.Node.Config.SandboxImage.Value); found {
-		pins = slices.DeleteFunc(pins, func(pin receipt.Pin) bool { return pin.ID == sandbox.ID })
-	}
-	return errors.Join(setPins(ctx, s, pins, ""), setPins(ctx, s, r.Displaced, state.PinValue))
-}
-
-// removeFiles takes the receipt last, so that an uninstall that is cut short can be run again.
-// The rest of our folder goes with the run lock.
-func removeFiles(s *node.Session, r *receipt.Receipt) error {
-	if _, err := s.Node.RemoveDockershim(); err != nil {
-		return err
-	}
-	for _, name := range r.Created {
-		if name == distro.PauseArchive && s.Node.Kind.Archive() == distro.ArchiveNeeded {
-			continue
-		}
-		if _, err := s.Root.Remove(name); err != nil {
-			return err
-		}
-	}
-	if err := pruneKept(s, nil); err != nil {
-		return err
-	}
-	return receipt.Remove(s.Root)
 }

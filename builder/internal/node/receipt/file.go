@@ -1,12 +1,17 @@
 package receipt
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"io/fs"
+	"slices"
+
+	"github.com/opencontainers/go-digest"
 
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/bundle"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/rootfs"
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/state"
 )
 
 const (
@@ -14,7 +19,7 @@ const (
 	Dir = "/var/lib/prebake"
 	// File is the receipt.
 	File = Dir + "/receipt.json"
-	// CopyFile serves when File is damaged or gone. Without a receipt, nobody knows what the kept blobs are.
+	// CopyFile is used when File is damaged or gone. Without a receipt, the kept blobs cannot be restored.
 	CopyFile = Dir + "/receipt.copy"
 
 	blobsDir = Dir + "/blobs"
@@ -23,23 +28,81 @@ const (
 // ErrNotBaked means that a node has no receipt.
 var ErrNotBaked = errors.New("this node has no " + File + ", so prebake has baked nothing here")
 
-// Load returns the node's receipt, or nil if it was never baked.
-func Load(root rootfs.Root) (*Receipt, error) {
-	r, err := read(root, File)
-	if err == nil || errors.Is(err, bundle.ErrNewerFormat) {
-		return r, err
-	}
-	// The uninstall of a release that knows no copy leaves it behind, but not the blobs.
-	if spare, copyErr := read(root, CopyFile); copyErr == nil && root.Exists(blobsDir) {
-		return spare, nil
-	}
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil, nil
-	}
-	return nil, err
+// stored is one of the two files that hold the receipt.
+type stored struct {
+	text    []byte
+	receipt *Receipt
+	err     error
 }
 
-// Require is like [Load], but returns [ErrNotBaked] for no receipt.
+func parseStored(name string, text []byte, err error) stored {
+	if err != nil {
+		return stored{err: err}
+	}
+	r, err := Parse(name, text)
+	return stored{text: text, receipt: r, err: err}
+}
+
+// readBoth returns the file that is in force, and the name of the other file if that is known to be wrong.
+//
+// Two files that both parse may still differ. The kept blobs then decide, because a bake keeps exactly the blobs of
+// its receipt. If they fit both files equally well, [File] is used and neither file is called wrong.
+func readBoth(root rootfs.Root) (inForce stored, wrong string) {
+	text, err := root.ReadFile(File)
+	main := parseStored(File, text, err)
+	copyText, err := root.ReadFile(CopyFile)
+	if errors.Is(main.err, bundle.ErrNewerFormat) || main.err == nil && bytes.Equal(text, copyText) {
+		return main, ""
+	}
+	second := parseStored(CopyFile, copyText, err)
+	switch {
+	case second.err != nil:
+		return main, CopyFile
+	case main.err != nil:
+		return second, File
+	}
+	kept := keptBlobs(root, blobsDir)
+	switch slices.Compare(misfit(main.receipt, kept), misfit(second.receipt, kept)) {
+	case -1:
+		return main, CopyFile
+	case 1:
+		return second, File
+	}
+	return main, ""
+}
+
+// misfit returns how many blobs a receipt needs that are not kept, and how many are kept that it does not need.
+func misfit(r *Receipt, kept map[digest.Digest]bool) []int {
+	needed := state.BlobsOf(r.Guarded())
+	found := 0
+	for blob := range needed {
+		if kept[blob] {
+			found++
+		}
+	}
+	return []int{len(needed) - found, len(kept) - found}
+}
+
+func keptBlobs(root rootfs.Root, dir string) map[digest.Digest]bool {
+	blobs := map[digest.Digest]bool{}
+	for _, algorithm := range root.List(dir) {
+		for _, name := range root.List(dir + "/" + algorithm) {
+			blobs[digest.NewDigestFromEncoded(digest.Algorithm(algorithm), name)] = true
+		}
+	}
+	return blobs
+}
+
+// Load returns the node's receipt, or nil if the node was never baked.
+func Load(root rootfs.Root) (*Receipt, error) {
+	inForce, _ := readBoth(root)
+	if errors.Is(inForce.err, fs.ErrNotExist) {
+		return nil, nil
+	}
+	return inForce.receipt, inForce.err
+}
+
+// Require is like [Load], but returns [ErrNotBaked] if there is no receipt.
 func Require(root rootfs.Root) (*Receipt, error) {
 	r, err := Load(root)
 	if r == nil && err == nil {
@@ -48,60 +111,54 @@ func Require(root rootfs.Root) (*Receipt, error) {
 	return r, err
 }
 
-// Check says what is wrong with [File] itself, though the copy may serve.
+// Text returns the text of the receipt that is in force, or nil. isWhole means that both files hold that text.
+func Text(root rootfs.Root) (text []byte, isWhole bool) {
+	main, _ := root.ReadFile(File)
+	second, _ := root.ReadFile(CopyFile)
+	if bytes.Equal(main, second) {
+		return main, true
+	}
+	inForce, _ := readBoth(root)
+	return inForce.text, false
+}
+
+// Check says what is wrong with [File] itself, even if its copy can be used instead.
 func Check(root rootfs.Root) error {
-	_, err := read(root, File)
+	text, err := root.ReadFile(File)
+	err = parseStored(File, text, err).err
 	if errors.Is(err, fs.ErrNotExist) {
 		return fmt.Errorf("%s is missing", File)
 	}
 	if cause := errors.Unwrap(err); cause != nil {
 		return fmt.Errorf("%s cannot be read (%w)", File, cause)
 	}
+	if _, wrong := readBoth(root); wrong == File {
+		return fmt.Errorf("%s does not list the blobs that are kept", File)
+	}
 	return err
 }
 
-func read(root rootfs.Root, name string) (*Receipt, error) {
-	data, err := root.ReadFile(name)
-	if err != nil {
-		return nil, err
+// Write gives the copy and then the receipt a text from [Receipt.Encode]. A nil text removes both.
+func Write(root rootfs.Root, text []byte) (err error) {
+	for _, name := range []string{CopyFile, File} {
+		if text == nil {
+			_, err = root.Remove(name)
+		} else {
+			_, err = root.WriteFile(name, text, 0o644)
+		}
+		if err != nil {
+			return err
+		}
 	}
-	return Parse(name, data)
+	return nil
 }
 
-// Save writes the copy and then the receipt, and reports whether that changed the receipt.
-func (r *Receipt) Save(root rootfs.Root) (bool, error) {
-	data, err := r.Encode()
-	if err != nil {
-		return false, err
-	}
-	if _, err := root.WriteFile(CopyFile, data, 0o644); err != nil {
-		return false, err
-	}
-	return root.WriteFile(File, data, 0o644)
-}
-
-// Mend makes the receipt and its copy the same again, byte for byte, and reports whether it had to write the receipt.
+// Mend rewrites whichever of the two files is known to be wrong, and reports whether that was [File].
 func Mend(root rootfs.Root) (bool, error) {
-	if _, err := Require(root); err != nil {
-		return false, err
+	inForce, wrong := readBoth(root)
+	if inForce.err != nil || wrong == "" {
+		return false, inForce.err
 	}
-	sound, other := File, CopyFile
-	if Check(root) != nil {
-		sound, other = CopyFile, File
-	}
-	data, err := root.ReadFile(sound)
-	if err != nil {
-		return false, err
-	}
-	_, err = root.WriteFile(other, data, 0o644)
-	return other == File && err == nil, err
-}
-
-// Remove deletes the copy and then the receipt.
-func Remove(root rootfs.Root) error {
-	if _, err := root.Remove(CopyFile); err != nil {
-		return err
-	}
-	_, err := root.Remove(File)
-	return err
+	_, err := root.WriteFile(wrong, inForce.text, 0o644)
+	return wrong == File && err == nil, err
 }

@@ -5,12 +5,11 @@ import (
 	"fmt"
 	"regexp"
 	"slices"
+
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/state"
 )
 
-// DefaultGroup is that of a bake that names none. The pause image is always in it, whichever bake brought it.
-const DefaultGroup = "default"
-
-// CheckGroup refuses what is no group's name.
+// CheckGroup returns an error unless name is a valid name for a group.
 func CheckGroup(name string) error {
 	if !regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9._-]{0,62}$`).MatchString(name) {
 		return fmt.Errorf("the group name %.80q is not valid: use up to 63 letters, digits, dots, dashes and underscores, starting with a letter or a digit", name)
@@ -20,7 +19,7 @@ func CheckGroup(name string) error {
 
 // HasGroups reports whether any image belongs to a named group.
 func (r *Receipt) HasGroups() bool {
-	return slices.ContainsFunc(r.Images, func(image Image) bool { return image.Group != "" })
+	return slices.ContainsFunc(r.Images, func(image state.Image) bool { return image.Group != "" })
 }
 
 // Groups returns the names of the groups that have images, sorted.
@@ -32,13 +31,13 @@ func (r *Receipt) Groups() []string {
 	return sortedSet(groups)
 }
 
-// Merged returns the images as the node should have them, pause first. Entries that share a name become one,
-// with all that any of them asks for. A nil receipt has none.
-func (r *Receipt) Merged() []Image {
+// Merged returns the images as the node should have them, pause first. Entries of several groups that share a name
+// become one image, which has every name and setting of those entries. A nil receipt has no images.
+func (r *Receipt) Merged() []state.Image {
 	if r == nil {
 		return nil
 	}
-	var merged []Image
+	var merged []state.Image
 	position := map[string]int{}
 	for _, entry := range r.Images {
 		for _, name := range entry.Names {
@@ -53,14 +52,14 @@ func (r *Receipt) Merged() []Image {
 		}
 		merged = append(merged, entry)
 	}
-	merged = slices.DeleteFunc(merged, func(image Image) bool { return image.Names == nil })
-	if i := slices.IndexFunc(merged, func(image Image) bool { return image.Pause }); i > 0 {
+	merged = slices.DeleteFunc(merged, func(image state.Image) bool { return image.Names == nil })
+	if i := slices.IndexFunc(merged, func(image state.Image) bool { return image.Pause }); i > 0 {
 		merged = slices.Concat(merged[i:i+1], merged[:i], merged[i+1:])
 	}
 	return merged
 }
 
-func merge(first, second Image) Image {
+func merge(first, second state.Image) state.Image {
 	first.Names = sortedSet(slices.Concat(first.Names, second.Names))
 	first.PinnedByOthers = sortedSet(slices.Concat(first.PinnedByOthers, second.PinnedByOthers))
 	first.Pause = first.Pause || second.Pause
@@ -76,7 +75,7 @@ func sortedSet(words []string) []string {
 // CheckNames refuses a receipt in which two groups want one name at different digests.
 func (r *Receipt) CheckNames() error {
 	var conflicts []error
-	wantedBy := map[string]Image{}
+	wantedBy := map[string]state.Image{}
 	for _, entry := range r.Images {
 		for _, name := range entry.Names {
 			other, wanted := wantedBy[name]

@@ -12,10 +12,11 @@ import (
 
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/image"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/receipt"
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/state"
 )
 
-func entry(group, content string, settings image.Settings, names ...string) receipt.Image {
-	return receipt.Image{
+func entry(group, content string, settings image.Settings, names ...string) state.Image {
+	return state.Image{
 		Group:    group,
 		Names:    names,
 		Settings: settings,
@@ -27,7 +28,7 @@ func entry(group, content string, settings image.Settings, names ...string) rece
 func TestEntriesThatShareANameBecomeOne(t *testing.T) {
 	pause := entry("", "pause", image.DefaultSettings(), "pause")
 	pause.Pause = true
-	r := &receipt.Receipt{Images: []receipt.Image{
+	r := &receipt.Receipt{Images: []state.Image{
 		entry("a", "proxy", image.Settings{Pin: true}, "proxy:1"),
 		entry("a", "proxy", image.Settings{}, "mirror/proxy:1"),
 		entry("a", "dns", image.Settings{}, "dns:1"),
@@ -48,7 +49,7 @@ func TestEntriesThatShareANameBecomeOne(t *testing.T) {
 }
 
 func TestTwoGroupsMayNotWantOneNameAtTwoDigests(t *testing.T) {
-	r := &receipt.Receipt{Images: []receipt.Image{
+	r := &receipt.Receipt{Images: []state.Image{
 		entry("", "old", image.Settings{}, "proxy:1"),
 		entry("team", "old", image.Settings{}, "proxy:1"),
 	}}
@@ -66,7 +67,7 @@ func TestTwoGroupsMayNotWantOneNameAtTwoDigests(t *testing.T) {
 
 func TestOnlyANamedGroupMakesAReceiptVersion2(t *testing.T) {
 	for group, want := range map[string]string{"": "1 []", "team": "2 [groups]"} {
-		r := &receipt.Receipt{Version: 2, Images: []receipt.Image{entry(group, "proxy", image.Settings{}, "proxy:1")}}
+		r := &receipt.Receipt{Version: 2, Images: []state.Image{entry(group, "proxy", image.Settings{}, "proxy:1")}}
 		data, err := r.Encode()
 		if err != nil {
 			t.Fatal(err)

@@ -3,6 +3,7 @@
 package receipt
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -13,9 +14,11 @@ import (
 
 	"github.com/opencontainers/go-digest"
 	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
+	"golang.org/x/sys/unix"
 
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/bundle"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/rootfs"
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/state"
 )
 
 // Kept is the copy of the guarded images' blobs.
@@ -43,7 +46,7 @@ func (k Kept) Check(ctx context.Context, blob ocispec.Descriptor, hash bool) err
 	case info.Size() != blob.Size:
 		err = bundle.ErrCorrupt
 	case hash:
-		err = copyBlob(ctx, io.Discard, k, blob)
+		err = bundle.CheckBlob(ctx, k, blob)
 	}
 	if errors.Is(err, bundle.ErrCorrupt) {
 		return fmt.Errorf("the kept blob %s is %s", k.Path(blob.Digest), bundle.ErrCorrupt.Error())
@@ -51,19 +54,11 @@ func (k Kept) Check(ctx context.Context, blob ocispec.Descriptor, hash bool) err
 	return err
 }
 
-// QuickBudget is how much of the kept copy an ordinary check hashes. Of the rest it checks only the sizes.
-const QuickBudget = 64 << 20
-
-// Flaw is a kept blob that is missing or damaged, and the first image that needs it.
-type Flaw struct {
-	Image Image
-	Blob  ocispec.Descriptor
-	Err   error
-}
-
-// Flaws checks the blobs of images, in order, and hashes up to budget bytes of them.
-func (k Kept) Flaws(ctx context.Context, images []Image, budget int64) []Flaw {
-	var flaws []Flaw
+// Flaws checks the kept blobs of images, in order. It hashes up to budget bytes of them, and every blob in suspect.
+// Of the other blobs it checks only the size. content is containerd's store.
+func (k Kept) Flaws(ctx context.Context, images []state.Image, budget int64, suspect map[digest.Digest]bool, content bundle.Dir) []state.KeptFlaw {
+	independent := state.IndependentBlobs(images)
+	var flaws []state.KeptFlaw
 	checked := map[digest.Digest]bool{}
 	for _, image := range images {
 		for _, blob := range image.Blobs() {
@@ -71,121 +66,96 @@ func (k Kept) Flaws(ctx context.Context, images []Image, budget int64) []Flaw {
 				continue
 			}
 			checked[blob.Digest] = true
-			hash := blob.Size <= budget
-			if hash {
+			affordable := blob.Size <= budget
+			if affordable {
 				budget -= blob.Size
 			}
-			if err := k.Check(ctx, blob, hash); err != nil && ctx.Err() == nil {
-				flaws = append(flaws, Flaw{Image: image, Blob: blob, Err: err})
+			err := k.Check(ctx, blob, affordable || image.Pause || suspect[blob.Digest])
+			isLinked := independent[blob.Digest] && sameFile(k.Path(blob.Digest), content.Path(blob.Digest))
+			if (err != nil || isLinked) && ctx.Err() == nil {
+				flaws = append(flaws, state.KeptFlaw{Image: image, Blob: blob, Err: err})
 			}
 		}
 	}
 	return flaws
 }
 
-func copyBlob(ctx context.Context, w io.Writer, blobs bundle.Blobs, blob ocispec.Descriptor) error {
-	r, err := bundle.OpenVerified(ctx, blobs, blob)
-	if err != nil {
+// Blobs returns the digests of all kept files. A temporary file that a killed run left counts too.
+func (k Kept) Blobs() map[digest.Digest]bool { return keptBlobs(rootfs.Host, k.blobsDir()) }
+
+// Keep writes blobs, from containerd's store if that has a sound file and otherwise from another source.
+// A blob that cannot be had does not hold up the others.
+func (k Kept) Keep(ctx context.Context, blobs []state.KeptBlob, content bundle.Dir, from bundle.Blobs) error {
+	var firstErr error
+	for _, blob := range blobs {
+		firstErr = cmp.Or(firstErr, k.write(ctx, blob, content, from))
+	}
+	return errors.Join(firstErr, rootfs.SyncFS(string(k.Dir)))
+}
+
+func (k Kept) write(ctx context.Context, blob state.KeptBlob, content bundle.Dir, from bundle.Blobs) error {
+	if err := errors.Join(rootfs.MkdirAll(k.blobsDir(), 0o700), rootfs.MkdirAll(filepath.Dir(k.Path(blob.Digest)), 0o700)); err != nil {
 		return err
 	}
-	defer r.Close()
-	_, err = io.Copy(w, r)
-	return err
-}
-
-// Keeping says what [Kept.Keep] does.
-type Keeping struct {
-	// Guarded are all the node's, as they decide together which blobs may be shared.
-	Guarded []Image
-	From    bundle.Blobs
-	// Content is containerd's store, and Imported the blobs that it has just checked and written.
-	Content  bundle.Dir
-	Imported map[digest.Digest]bool
-	// Suspect blobs are hashed, and not just measured.
-	Suspect map[digest.Digest]bool
-}
-
-// Keep makes sure of a copy of each image's blobs, and reports whether it had to write any. A file gives way only
-// to a sound one. One that cannot be had does not hold up the others.
-func (k Kept) Keep(ctx context.Context, images []Image, keeping Keeping) (bool, error) {
-	independent := Independent(keeping.Guarded)
-	seen := map[digest.Digest]bool{}
-	wrote := false
-	var failures error
-	for _, image := range images {
-		for _, blob := range image.Blobs() {
-			if seen[blob.Digest] {
-				continue
-			}
-			seen[blob.Digest] = true
-			hash := image.Pause || keeping.Suspect[blob.Digest]
-			entangled := independent[blob.Digest] && sameFile(k.Path(blob.Digest), keeping.Content.Path(blob.Digest))
-			if !entangled && k.Check(ctx, blob, hash) == nil {
-				continue
-			}
-			err := k.write(ctx, blob, keeping, independent[blob.Digest])
-			wrote = wrote || err == nil
-			if failures == nil {
-				failures = err
-			}
-		}
-	}
-	if !wrote {
-		return false, failures
-	}
-	return true, errors.Join(failures, rootfs.SyncFS(string(k.Dir)))
-}
-
-func (k Kept) write(ctx context.Context, blob ocispec.Descriptor, keeping Keeping, independent bool) error {
-	path := k.Path(blob.Digest)
-	if err := errors.Join(rootfs.MkdirAll(k.blobsDir(), 0o700), rootfs.MkdirAll(filepath.Dir(path), 0o700)); err != nil {
-		return err
-	}
-	theirs := keeping.Content.Path(blob.Digest)
-	sound := keeping.Imported[blob.Digest] || copyBlob(ctx, io.Discard, keeping.Content, blob) == nil
-	if sound && share(theirs, path, independent) {
+	isSound := blob.Imported || bundle.CheckBlob(ctx, content, blob.Descriptor) == nil
+	if isSound && k.share(blob, content) {
 		return nil
 	}
-	// Keep syncs them all at once. Until then no receipt names a new file, and an old one was of no use.
-	return putInPlace(path, func(f *os.File) error { return copyBlob(ctx, f, keeping.From, blob) })
+	return k.replacement(blob.Digest).Write(func(f *os.File) error {
+		r, err := bundle.OpenVerified(ctx, from, blob.Descriptor)
+		if err != nil {
+			return err
+		}
+		defer r.Close()
+		_, err = io.Copy(f, r)
+		return err
+	})
 }
 
-// Blobs returns the digests of all that is kept.
-func (k Kept) Blobs() map[digest.Digest]bool {
-	blobs := map[digest.Digest]bool{}
-	for _, algorithm := range rootfs.Host.List(k.blobsDir()) {
-		for _, name := range rootfs.Host.List(filepath.Join(k.blobsDir(), algorithm)) {
-			blobs[digest.NewDigestFromEncoded(digest.Algorithm(algorithm), name)] = true
+// replacement writes a blob for root alone, because the image may be private.
+func (k Kept) replacement(blob digest.Digest) rootfs.Replacement {
+	return rootfs.Replacement{Path: k.Path(blob), Mode: 0o400, InBatch: true}
+}
+
+// share keeps containerd's file at no cost in space, and reports whether the file system can do that. A clone, as on
+// XFS, is a file of its own. A hard link survives a deletion in containerd's store, but not a write to the file.
+func (k Kept) share(blob state.KeptBlob, content bundle.Dir) bool {
+	theirs, err := os.Open(content.Path(blob.Digest))
+	if err != nil {
+		return false
+	}
+	defer theirs.Close()
+	ours := k.replacement(blob.Digest)
+	clone := func(f *os.File) error { return unix.IoctlFileClone(int(f.Fd()), int(theirs.Fd())) }
+	return ours.Write(clone) == nil || !blob.Independent && ours.Link(theirs.Name()) == nil
+}
+
+// Share makes an image's kept layers cost no space again, after a repair has imported them a second time.
+func (k Kept) Share(ctx context.Context, image state.Image, guarded []state.Image, content bundle.Dir) {
+	independent := state.IndependentBlobs(guarded)
+	for _, layer := range image.LayerBlobs() {
+		isShared := sameFile(k.Path(layer.Digest), content.Path(layer.Digest))
+		if !independent[layer.Digest] && !isShared && bundle.CheckBlob(ctx, content, layer) == nil {
+			k.share(state.KeptBlob{Descriptor: layer}, content)
 		}
 	}
-	return blobs
 }
 
-// BlobsOf returns the digests of all that images are made of.
-func BlobsOf(images []Image) map[digest.Digest]bool {
-	blobs := map[digest.Digest]bool{}
-	for _, image := range images {
-		for _, blob := range image.Blobs() {
-			blobs[blob.Digest] = true
-		}
-	}
-	return blobs
-}
-
-// Prune deletes all but the needed blobs, and reports whether there were any others.
-func (k Kept) Prune(needed map[digest.Digest]bool) (bool, error) {
-	pruned := false
-	for blob := range k.Blobs() {
-		if needed[blob] {
-			continue
-		}
+// Drop deletes blobs, and the folders that this leaves empty.
+func (k Kept) Drop(blobs []digest.Digest) error {
+	for _, blob := range blobs {
 		if err := os.RemoveAll(k.Path(blob)); err != nil {
-			return pruned, err
+			return err
 		}
-		pruned = true
 	}
-	if len(needed) == 0 {
-		return pruned, os.RemoveAll(k.blobsDir())
+	if len(k.Blobs()) > 0 {
+		return nil
 	}
-	return pruned, nil
+	return os.RemoveAll(k.blobsDir())
+}
+
+func sameFile(a, b string) bool {
+	x, errX := os.Stat(a)
+	y, errY := os.Stat(b)
+	return errX == nil && errY == nil && os.SameFile(x, y)
 }

@@ -20,15 +20,15 @@ import (
 const (
 	runFile  = Dir + "/run.lock"
 	lockFile = Dir + "/lock"
-	// scratchDir is on the disk, as /tmp is often small.
+	// scratchDir is not in /tmp, because /tmp is often a small tmpfs.
 	scratchDir = Dir + "/scratch"
 )
 
 // ErrBusy means that another prebake holds a lock.
 var ErrBusy = failure.Locked.Mark(errors.New("another prebake is changing this node"))
 
-// Lock keeps repairs and a commit apart. Repairs share it: containerd keeps them out of each other's way, and
-// pause must never wait for a large image. It is never held while waiting for a registry.
+// Lock keeps repairs out while a bake commits. Repairs share the lock, because containerd keeps them out of each
+// other's way, and the pause image must never wait for a large image. It is never held while waiting for a registry.
 type Lock struct {
 	file *flock.Flock
 }
@@ -38,7 +38,7 @@ func LockForRepair(ctx context.Context, root rootfs.Root, waiting func()) (*Lock
 	return acquire(ctx, root, lockFile, (*flock.Flock).TryRLock, waiting)
 }
 
-// Release lets go.
+// Release unlocks.
 func (l *Lock) Release() {
 	_ = l.file.Unlock()
 }
@@ -63,7 +63,7 @@ func (r *RunLock) LockForCommit(ctx context.Context, waiting func()) (*Lock, err
 	return acquire(ctx, r.root, lockFile, (*flock.Flock).TryLock, waiting)
 }
 
-// Scratch returns an empty folder that goes with the run lock.
+// Scratch returns an empty folder that is removed when the lock is released.
 func (r *RunLock) Scratch() (string, error) {
 	dir, err := r.root.Path(scratchDir)
 	if err != nil {
@@ -75,7 +75,7 @@ func (r *RunLock) Scratch() (string, error) {
 	return dir, rootfs.MkdirAll(dir, 0o700)
 }
 
-// Release lets go. On a node with neither a receipt nor kept blobs, it leaves nothing behind.
+// Release unlocks. On a node with neither a receipt nor kept blobs, it also removes prebake's folder.
 func (r *RunLock) Release() {
 	defer r.lock.Release()
 	if scratch, err := r.root.Path(scratchDir); err == nil {
@@ -143,7 +143,7 @@ func Alone(root rootfs.Root, write func() error) error {
 	if err != nil {
 		return err
 	}
-	ctx, cancel := context.WithTimeout(context.Background(), time.Second) // a repair's record must outlast its deadline
+	ctx, cancel := context.WithTimeout(context.Background(), time.Second) // not the repair's own context, which may have just ended
 	defer cancel()
 	lock := flock.New(dir, flock.SetFlag(os.O_RDONLY))
 	if _, err := lock.TryLockContext(ctx, 10*time.Millisecond); err != nil {

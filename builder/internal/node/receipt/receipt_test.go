@@ -3,6 +3,7 @@
 package receipt_test
 
 import (
+	"bytes"
 	"errors"
 	"os"
 	"strings"
@@ -10,6 +11,7 @@ import (
 
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/receipt"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/rootfs"
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/state"
 )
 
 func nodeWith(t *testing.T, text string) rootfs.Root {
@@ -33,8 +35,7 @@ func openWhole(t *testing.T, file string) (*receipt.Receipt, rootfs.Root) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	if changed, err := r.Save(root); changed || err != nil {
-		saved, _ := root.ReadFile(receipt.File)
+	if saved, err := r.Encode(); string(saved) != string(fixture) || err != nil {
 		t.Errorf("saving it again lost or changed something (%v):\n%s", err, saved)
 	}
 	return r, root
@@ -144,6 +145,42 @@ func TestTheCopyServesForADamagedReceipt(t *testing.T) {
 		saved, _ := root.ReadFile(receipt.File)
 		if !mended || err != nil || string(saved) != string(fixture) {
 			t.Errorf("mended %v, %v:\n%s", mended, err, saved)
+		}
+	}
+}
+
+func TestAWrongReceiptNeverReplacesTheGoodCopy(t *testing.T) {
+	good, root := openWhole(t, "testdata/receipt-v1.json")
+	write := func(name string, text []byte) {
+		t.Helper()
+		if _, err := root.WriteFile(name, text, 0o644); err != nil {
+			t.Fatal(err)
+		}
+	}
+	for blob := range state.BlobsOf(good.Guarded()) {
+		write(receipt.Dir+"/blobs/sha256/"+blob.Encoded(), nil)
+	}
+	text, _ := root.ReadFile(receipt.File)
+	for name, c := range map[string]struct {
+		wrong string
+		// isFound means that the kept blobs show which file is wrong.
+		isFound bool
+	}{
+		"no images":       {`{"version": 1}`, true},
+		"another digest":  {strings.ReplaceAll(string(text), good.Pause().ID().Encoded(), strings.Repeat("0", 64)), true},
+		"another setting": {strings.Replace(string(text), good.Flavor, "other", 1), false},
+	} {
+		for _, files := range [][2]string{{receipt.File, receipt.CopyFile}, {receipt.CopyFile, receipt.File}} {
+			write(files[0], []byte(c.wrong))
+			write(files[1], text)
+			if _, err := receipt.Mend(root); err != nil {
+				t.Fatal(err)
+			}
+			mended, _ := root.ReadFile(files[0])
+			sound, _ := root.ReadFile(files[1])
+			if !bytes.Equal(sound, text) || bytes.Equal(mended, text) != c.isFound {
+				t.Errorf("with %s in %s, that file is now:\n%s\nand the other:\n%s", name, files[0], mended, sound)
+			}
 		}
 	}
 }

@@ -1,5 +1,3 @@
-//go:build linux
-
 package reconcile
 
 import (
@@ -8,12 +6,11 @@ import (
 
 	"github.com/opencontainers/go-digest"
 
-	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/receipt"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/state"
 )
 
-// Compare returns a difference for each desired image, in their order.
-func Compare(desired Desired, observed *state.Observed) []Difference {
+// Compare returns a difference for each desired image, in the same order.
+func Compare(desired state.Desired, observed *state.Observed) []Difference {
 	c := comparison{Desired: desired, observed: observed, strays: strayNames(observed)}
 	var differences []Difference
 	for _, image := range desired.Images {
@@ -23,21 +20,21 @@ func Compare(desired Desired, observed *state.Observed) []Difference {
 }
 
 type comparison struct {
-	Desired
+	state.Desired
 	observed *state.Observed
 	strays   map[digest.Digest][]string
 }
 
-func (c comparison) compare(image receipt.Image) Difference {
+func (c comparison) compare(image state.Image) Difference {
 	d := c.compareNames(image)
 	gainsName := d.Has(MissingName, DeadName, OutdatedName)
 	if len(d.Held) == 0 && !gainsName {
-		return d // with no name to hold it, containerd would collect whatever was restored
+		return d // containerd would collect whatever was restored, because no name refers to it
 	}
-	d.HasLayers = c.observed.HasBlobs(image.Resolved().Layers)
+	d.HasLayers = c.observed.HasBlobs(image.LayerBlobs())
 	d.Faults = append(d.Faults, c.snapshotFaults(image)...)
 
-	// A record may lead to the same image through another index, and then ours is not needed.
+	// A record may lead to the same image through another index. Our index and manifest are then not needed.
 	leadsToOurBlobs := func(name string) bool { return c.observed.Records[name].Target.Digest == image.Target().Digest }
 	if gainsName || slices.ContainsFunc(d.Held, leadsToOurBlobs) {
 		d.Faults = append(d.Faults, c.blobFaults(image)...)
@@ -55,7 +52,7 @@ func (c comparison) compare(image receipt.Image) Difference {
 	return d
 }
 
-func (c comparison) compareNames(image receipt.Image) Difference {
+func (c comparison) compareNames(image state.Image) Difference {
 	d := Difference{Image: image, Snapshotter: c.Snapshotter}
 	for _, name := range image.Names {
 		record, exists := c.observed.Records[name]
@@ -70,7 +67,7 @@ func (c comparison) compareNames(image receipt.Image) Difference {
 }
 
 // nameFault returns what is wrong with one name, or 0.
-func (c comparison) nameFault(image receipt.Image, name string) Kind {
+func (c comparison) nameFault(image state.Image, name string) Kind {
 	record, exists := c.observed.Records[name]
 	if c.Claim {
 		return claimFault(image, record, exists)
@@ -81,8 +78,6 @@ func (c comparison) nameFault(image receipt.Image, name string) Kind {
 		return MissingPin
 	case isOurs || !image.Pin: // kubelet may collect an image with no pin, and then pull what it likes
 		return 0
-	case slices.Contains(c.Moved, name):
-		return MovedName
 	case record.Dead:
 		return DeadName
 	case exists:
@@ -91,7 +86,7 @@ func (c comparison) nameFault(image receipt.Image, name string) Kind {
 	return MissingName
 }
 
-func claimFault(image receipt.Image, record state.Record, exists bool) Kind {
+func claimFault(image state.Image, record state.Record, exists bool) Kind {
 	switch {
 	case !exists:
 		return MissingName
@@ -103,7 +98,7 @@ func claimFault(image receipt.Image, record state.Record, exists bool) Kind {
 	return 0
 }
 
-func (c comparison) snapshotFaults(image receipt.Image) []Fault {
+func (c comparison) snapshotFaults(image state.Image) []Fault {
 	wasUnpacked := c.observed.Holds[image.ID()] != ""
 	var faults []Fault
 	for _, name := range image.ChainIDs() {
@@ -124,7 +119,7 @@ func (c comparison) snapshotFaults(image receipt.Image) []Fault {
 	return faults
 }
 
-func (c comparison) blobFaults(image receipt.Image) []Fault {
+func (c comparison) blobFaults(image state.Image) []Fault {
 	var faults []Fault
 	add := func(kind Kind, blob digest.Digest) {
 		faults = append(faults, Fault{Kind: kind, Subject: blob.String()})
@@ -137,23 +132,23 @@ func (c comparison) blobFaults(image receipt.Image) []Fault {
 			add(DamagedBlob, blob.Digest)
 		}
 	}
-	// CRI may discard the layers of an unpacked image.
-	spare := image.Unpack || c.isUnpacked(image)
+	// An unpacked image does not need its compressed layers, and CRI deletes them under discard_unpacked_layers.
+	startsFromSnapshots := image.Unpack || c.isUnpacked(image)
 	for _, layer := range image.Layers {
 		condition := c.observed.Blobs[layer.Digest]
 		switch {
-		case condition == state.Damaged && spare:
+		case condition == state.Damaged && startsFromSnapshots:
 			add(DamagedSpare, layer.Digest)
 		case condition == state.Damaged:
 			add(DamagedBlob, layer.Digest)
-		case condition == state.Absent && !spare:
+		case condition == state.Absent && !startsFromSnapshots:
 			add(MissingBlob, layer.Digest)
 		}
 	}
 	return faults
 }
 
-func (c comparison) isUnpacked(image receipt.Image) bool {
+func (c comparison) isUnpacked(image state.Image) bool {
 	chain := image.ChainIDs()
 	if len(chain) == 0 {
 		return true
@@ -162,8 +157,8 @@ func (c comparison) isUnpacked(image receipt.Image) bool {
 	return c.observed.Holds[image.ID()] == top && c.observed.Snapshots[top].Condition != state.Absent
 }
 
-// strayNames returns, by image ID, the records that CRI knows under a spelling that has no record.
-// ctr images import --digests leaves such: import-2026-01-02@sha256:… is docker.io/library/import-… to CRI.
+// strayNames returns, by image ID, the records that CRI would look up under a spelling that has no record.
+// ctr images import --digests makes such records: CRI reads import-2026-01-02@sha256:… as docker.io/library/import-….
 func strayNames(observed *state.Observed) map[digest.Digest][]string {
 	strays := map[digest.Digest][]string{}
 	for _, name := range slices.Sorted(maps.Keys(observed.Records)) {

@@ -17,7 +17,6 @@ import (
 
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/containerd"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/containerd/store"
-	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/receipt"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/reconcile"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/state"
 	"github.com/packerpluginprebake/packer-plugin-prebake/test/testnode"
@@ -27,7 +26,7 @@ import (
 type damageable interface {
 	reconcile.Store
 	loseBlob(t *testing.T, blob digest.Digest)
-	loseFile(t *testing.T, image receipt.Image, layer int, name string)
+	loseFile(t *testing.T, image state.Image, layer int, name string)
 }
 
 // realStore is a containerd of the test's own, with no CRI and no network.
@@ -70,7 +69,7 @@ func (r realStore) loseBlob(t *testing.T, blob digest.Digest) {
 	check(t, os.Remove(containerd.ContentDir(r.root).Path(blob)))
 }
 
-func (r realStore) loseFile(t *testing.T, _ receipt.Image, _ int, name string) {
+func (r realStore) loseFile(t *testing.T, _ state.Image, _ int, name string) {
 	t.Helper()
 	files, err := filepath.Glob(filepath.Join(r.root, "*.overlayfs/snapshots/*/fs", name))
 	if err != nil || len(files) != 1 {
@@ -102,15 +101,15 @@ type contract struct {
 	store   damageable
 }
 
-func (c contract) stage(t *testing.T, image receipt.Image, spareLayers bool) {
+func (c contract) stage(t *testing.T, image state.Image, spareLayers bool) {
 	t.Helper()
 	images := []state.Image{image}
 	check(t, c.store.Stage(t.Context(), state.Staging{Images: images, From: c.library, Snapshotter: snapshotter, SpareLayers: spareLayers}))
 }
 
-func (c contract) observe(t *testing.T, image receipt.Image) *state.Observed {
+func (c contract) observe(t *testing.T, image state.Image) *state.Observed {
 	t.Helper()
-	query := reconcile.Want([]receipt.Image{image}, snapshotter, nil).Query(state.Ordinary)
+	query := state.Want([]state.Image{image}, snapshotter, nil).Query(state.Ordinary)
 	query.Layers = c.library
 	observed, err := c.store.Observe(t.Context(), query)
 	check(t, err)
@@ -118,7 +117,7 @@ func (c contract) observe(t *testing.T, image receipt.Image) *state.Observed {
 }
 
 // expect compares the conditions of an image's blobs, and of its snapshots: 0 is absent, 1 present and 2 damaged.
-func (c contract) expect(t *testing.T, image receipt.Image, blobs, snapshots string) {
+func (c contract) expect(t *testing.T, image state.Image, blobs, snapshots string) {
 	t.Helper()
 	observed := c.observe(t, image)
 	var gotBlobs, gotSnapshots string
@@ -164,7 +163,7 @@ func (c contract) records(t *testing.T) {
 			t.Fatalf("got %+v, want the ID %q and the labels %q", record, id, labels)
 		}
 	}
-	create := func(image receipt.Image, want bool) {
+	create := func(image state.Image, want bool) {
 		t.Helper()
 		created, err := c.store.Create(t.Context(), name, state.Record{Target: image.Target(), Labels: map[string]string{"a": "A"}})
 		if created != want || err != nil {

@@ -1,16 +1,14 @@
-//go:build linux
-
 package reconcile
 
 import "strings"
 
-// Tense says whether a description is of what is, or of what was.
+// Tense is the grammatical tense of a description.
 type Tense struct{ is, are string }
 
-// Present describes a fault that is there.
+// Present is the tense for a fault that still exists.
 func Present() Tense { return Tense{is: "is", are: "are"} }
 
-// Past describes a fault that a repair has met.
+// Past is the tense for a fault that a repair has dealt with.
 func Past() Tense { return Tense{is: "was", are: "were"} }
 
 // Describe says what is wrong, in a phrase that follows the image's name.
@@ -58,7 +56,7 @@ func (d Difference) Damage() []string {
 	return parts
 }
 
-// Listed keeps a line short even for an image with a name in every region.
+// Listed joins the first three names, so that a line stays short for an image with a name in every region.
 func Listed(names []string) string {
 	if len(names) > 3 {
 		return strings.Join(names[:3], ", ") + " and more"

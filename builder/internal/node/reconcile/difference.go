@@ -1,42 +1,39 @@
-//go:build linux
-
 package reconcile
 
 import (
 	"slices"
 
-	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/receipt"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/state"
 )
 
-// Kind is a way in which the store falls short of an image.
+// Kind is a way in which an image in the store can differ from the desired image.
 type Kind int
 
 // The kinds. A fault's subject is a name, unless the comment says otherwise.
 const (
-	// MissingName has no record.
+	// MissingName is a name that has no record.
 	MissingName Kind = iota + 1
-	// MissingPin leads to the image, and does not pin it.
+	// MissingPin is a name that leads to the image, but lacks the pin label.
 	MissingPin
-	// MovedName was pointed at another image. Whoever did that meant it, so it is never mended.
+	// MovedName is a name that someone has pointed at another image. It is left alone for as long as that image exists.
 	MovedName
-	// DeadName leads to an image whose metadata is gone, as after an older database was put back.
+	// DeadName is a name that leads to an image whose metadata is gone, as after an older database was put back.
 	DeadName
-	// OutdatedName has a record that a bake must make its own.
+	// OutdatedName is a name whose record a bake must overwrite.
 	OutdatedName
 	// StrayName is someone's name for the image that CRI reports, and then cannot look up to create a container.
 	StrayName
-	// UnknownToCRI has a sound record, which CRI has not loaded.
+	// UnknownToCRI is a name with a sound record that CRI has not loaded.
 	UnknownToCRI
 	// MissingBlob is a blob that a container needs, and that containerd does not list.
 	MissingBlob
 	// DamagedBlob is a blob that a container needs, and whose file is gone or wrong.
 	DamagedBlob
-	// DamagedSpare is a compressed layer whose file is gone or wrong. Containers start from its snapshot.
+	// DamagedSpare is a compressed layer whose file is gone or wrong. Containers do not need it, as they start from its snapshot.
 	DamagedSpare
 	// NotUnpacked is a snapshot that was never made.
 	NotUnpacked
-	// LostSnapshot is one that was made, and is no longer listed. What is left of it keeps CRI from making it again.
+	// LostSnapshot is a snapshot that was made, and is no longer listed. Its remains keep CRI from making it again.
 	LostSnapshot
 	// DamagedSnapshot is a snapshot whose files are gone or wrong.
 	DamagedSnapshot
@@ -50,12 +47,12 @@ type Fault struct {
 	Paths []string
 }
 
-// Difference is how the store falls short of one image. It has no faults if the image is as desired.
+// Difference lists what is wrong with one image in the store. It has no faults if the image is as desired.
 type Difference struct {
-	Image       receipt.Image
+	Image       state.Image
 	Snapshotter string
 	Faults      []Fault
-	// Held are the names that lead to the image.
+	// Held lists the names that lead to the image.
 	Held []string
 	// HasLayers means that containerd could unpack the image from its own blobs.
 	HasLayers bool
@@ -70,7 +67,7 @@ func (d Difference) Has(kinds ...Kind) bool {
 	return slices.ContainsFunc(d.Faults, func(fault Fault) bool { return slices.Contains(kinds, fault.Kind) })
 }
 
-// Subjects returns those of the faults of these kinds.
+// Subjects returns the subjects of the faults of these kinds.
 func (d Difference) Subjects(kinds ...Kind) []string {
 	var subjects []string
 	for _, fault := range d.Faults {
@@ -84,6 +81,13 @@ func (d Difference) Subjects(kinds ...Kind) []string {
 // NeedsWork reports whether a plan would do anything for the image.
 func (d Difference) NeedsWork() bool {
 	return slices.ContainsFunc(d.Faults, func(fault Fault) bool { return fault.Kind != MovedName })
+}
+
+// LacksOnlyPins reports whether the image is whole but for its pins. Every pull of an unchanged image leaves it so,
+// because CRI replaces the labels of the name that it pulls.
+func (d Difference) LacksOnlyPins() bool {
+	isWorse := func(fault Fault) bool { return fault.Kind != MissingPin && fault.Kind != MovedName }
+	return d.Has(MissingPin) && !slices.ContainsFunc(d.Faults, isWorse)
 }
 
 // IsAbsent reports whether none of the image's names has a record.
@@ -105,7 +109,7 @@ func (d Difference) StopsContainers() bool {
 	return d.Has(NotUnpacked) && !unpacksByItself
 }
 
-// Troubled returns those of differences that need work.
+// Troubled returns the differences that need work.
 func Troubled(differences []Difference) []Difference {
 	return slices.DeleteFunc(slices.Clone(differences), func(d Difference) bool { return !d.NeedsWork() })
 }

@@ -1,5 +1,3 @@
-//go:build linux
-
 package reconcile_test
 
 import (
@@ -19,7 +17,6 @@ import (
 
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/bundle"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/image"
-	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/receipt"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/state"
 )
 
@@ -43,7 +40,7 @@ func (l library) add(mediaType string, data []byte) ocispec.Descriptor {
 }
 
 // image returns one with two names, and a layer for each of files that holds only that file.
-func (l library) image(t *testing.T, name string, files ...string) receipt.Image {
+func (l library) image(t *testing.T, name string, files ...string) state.Image {
 	t.Helper()
 	config := ocispec.Image{Author: name, Platform: state.HostPlatform(), RootFS: ocispec.RootFS{Type: "layers"}}
 	manifest := ocispec.Manifest{Versioned: specs.Versioned{SchemaVersion: 2}, MediaType: ocispec.MediaTypeImageManifest}
@@ -68,7 +65,7 @@ func (l library) image(t *testing.T, name string, files ...string) receipt.Image
 	resolved, err := bundle.Resolve(t.Context(), l, target, state.HostPlatform())
 	check(t, err)
 	names := []string{"example.com/" + name + ":1", "example.com/" + name + "@" + target.Digest.String()}
-	return receipt.NewImage(bundle.Image{Source: names[0], Names: names, Settings: image.DefaultSettings()}, resolved)
+	return state.NewImage(bundle.Image{Source: names[0], Names: names, Settings: image.DefaultSettings()}, resolved)
 }
 
 func check(t *testing.T, err error) {
@@ -93,6 +90,7 @@ func (f *fakeStore) Observe(ctx context.Context, query state.Query) (*state.Obse
 	maps.Copy(observed.Blobs, f.Blobs)
 	maps.Copy(observed.Snapshots, f.Snapshots)
 	maps.Copy(observed.Holds, f.Holds)
+	maps.Copy(observed.UsedByContainers, f.UsedByContainers)
 	for name, record := range f.Records {
 		resolved, err := bundle.Resolve(ctx, f.library, record.Target, state.HostPlatform())
 		observed.Records[name] = state.Record{Target: record.Target, Labels: maps.Clone(record.Labels), ID: resolved.Config.Digest, Dead: err != nil}
@@ -100,8 +98,13 @@ func (f *fakeStore) Observe(ctx context.Context, query state.Query) (*state.Obse
 	return observed, nil
 }
 
-func (f *fakeStore) Sweep(context.Context, string) error            { return nil }
+func (f *fakeStore) Mark(context.Context, *state.Observed) error    { return nil }
+func (f *fakeStore) Collect(context.Context) error                  { return nil }
 func (f *fakeStore) Hold(context.Context, ocispec.Descriptor) error { return nil }
+
+func (f *fakeStore) DiskUsage(context.Context, string, string) (state.Size, error) {
+	return state.Size{Bytes: 1, Inodes: 1}, nil
+}
 
 func (f *fakeStore) Mend(ctx context.Context, mending state.Mending) error {
 	chain := mending.Image.ChainIDs()
@@ -188,7 +191,7 @@ func (f *fakeStore) loseBlob(_ *testing.T, blob digest.Digest) {
 	}
 }
 
-func (f *fakeStore) loseFile(_ *testing.T, image receipt.Image, layer int, _ string) {
+func (f *fakeStore) loseFile(_ *testing.T, image state.Image, layer int, _ string) {
 	name := image.ChainIDs()[layer]
 	if _, exists := f.Snapshots[name]; exists {
 		f.Snapshots[name] = state.Snapshot{Condition: state.Damaged}

@@ -1,103 +1,255 @@
-//go:build linux
-
+// Package reconcile turns what a node should have and what it was seen to have into a plan of typed steps, and
+// carries plans out. Comparing and planning are pure functions. Only the [Driver] has effects, and it reaches the
+// node through two interfaces.
+//
+// doctor and verify stop after comparing, and a dry run stops after planning.
 package reconcile
 
 import (
+	"bytes"
+	"maps"
 	"slices"
 
 	"github.com/opencontainers/go-digest"
 	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
 
-	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/receipt"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/state"
 )
 
-// Plan is the work that would make an observed store as desired.
+// Plan lists the steps that take a node to a goal. A node that is killed after any step still starts pods.
 type Plan struct {
-	Desired  Desired
-	Observed *state.Observed
-	Work     []Work
+	// Stage may take long, and changes nothing that CRI or the guard can see.
+	Stage []Step
+	// Commit switches the node over, in this order: kept blobs, receipt, names, config.
+	// These steps are rolled back if the node then fails its proof.
+	Commit []Step
+	// Finish lets go of what is no longer wanted, and sets up the guard. A rerun completes it.
+	Finish []Step
+
+	// Spared says why the plan does not delete an image that the goal wants deleted.
+	Spared map[digest.Digest]Reason
 }
 
-// Work is what is done for one image, in the order of its fields.
-type Work struct {
-	Difference
-	// Mend has the positions of the layers whose snapshots are put right.
-	Mend []int
-	// Stage imports its blobs and, with Unpack, unpacks its layers, as far as the store lacks them.
-	Stage, Unpack bool
-	// Create makes records that do not exist, Put overwrites them, and Relabel sets their labels only.
-	Create, Put, Relabel []string
-	// Twins are stray names, each of which gets a record under the spelling that CRI looks for.
-	Twins []string
-	// Refill are damaged layers that no container needs. They come last, as they may be past mending.
-	Refill []ocispec.Descriptor
+// Steps returns all steps in order.
+func (p Plan) Steps() []Step { return slices.Concat(p.Stage, p.Commit, p.Finish) }
+
+// BlobsToCommit returns the blobs that the commit reads, and that staging has not read already.
+func (p Plan) BlobsToCommit() []ocispec.Descriptor {
+	var blobs []ocispec.Descriptor
+	for _, step := range p.Commit {
+		switch step := step.(type) {
+		case Stage:
+			blobs = append(blobs, step.Blobs...)
+		case Keep:
+			for _, blob := range step.Blobs {
+				if !blob.Imported && !step.ForOthers {
+					blobs = append(blobs, blob.Descriptor)
+				}
+			}
+		}
+	}
+	return blobs
 }
 
-// NewPlan compares, and returns the work for each image that needs any.
-func NewPlan(desired Desired, observed *state.Observed) Plan {
-	plan := Plan{Desired: desired, Observed: observed}
-	mended := map[string]bool{} // images share snapshots
-	for _, d := range Troubled(Compare(desired, observed)) {
-		work := planNames(d, desired.Claim)
-		// A missing name needs staging even if its blobs are there, as only a lease can keep them there.
-		work.Stage = d.Has(MissingName, DeadName, OutdatedName, MissingBlob, DamagedBlob, NotUnpacked, LostSnapshot, DamagedSnapshot)
-		work.Unpack = d.Image.Unpack || d.Has(LostSnapshot)
+// Describe returns a line for each change that steps make.
+func Describe(steps []Step) []string {
+	lines := []string{}
+	for _, step := range steps {
+		lines = append(lines, step.Describe()...)
+	}
+	return lines
+}
 
-		damaged := d.Subjects(DamagedSnapshot)
-		for position, name := range d.Image.ChainIDs() {
-			if slices.Contains(damaged, name) && !mended[name] {
-				mended[name] = true
-				work.Mend = append(work.Mend, position)
-			}
-		}
-		spares := d.Subjects(DamagedSpare)
-		for _, layer := range d.Image.Layers {
-			if slices.Contains(spares, layer.Digest.String()) {
-				work.Refill = append(work.Refill, layer.Descriptor)
-			}
-		}
-		plan.Work = append(plan.Work, work)
+// NewPlan returns the steps that take a node from what was seen to the goal. It is empty if the node is there already.
+func NewPlan(goal state.Goal, seen *state.Node) Plan {
+	stage, names := planStores(goal, seen)
+	programs, files := PlanFiles(goal, seen)
+	deletion := planDeletion(goal, seen)
+	receipt := receiptPlanner{text: seen.Receipt, isWhole: seen.ReceiptIsWhole}
+
+	plan := Plan{Stage: slices.Concat(programs, stage), Spared: deletion.spared}
+
+	plan.Commit = PlanKeeping(goal, seen, stagedBlobs(stage))
+	if goal.Prune && !slices.Equal(deletion.names, seen.Pending) {
+		// The names are noted before the receipt forgets them, so that a rerun can finish after a kill.
+		plan.Commit = append(plan.Commit, NotePending{Names: deletion.names, Previous: seen.Pending})
+	}
+	if goal.CommitReceipt != nil {
+		plan.Commit = append(plan.Commit, receipt.write(goal.CommitReceipt)...)
+	}
+	plan.Commit = append(plan.Commit, names...)
+	if len(goal.Config) > 0 {
+		plan.Commit = append(plan.Commit, EditConfig{Changes: goal.Config})
+	}
+
+	// The store changes before the receipt does: a killed forget can be run again only while the receipt has its names.
+	plan.Finish = slices.Concat(files, planPins(goal.Unpin, false, seen.Listed), planPins(goal.Pin, true, seen.Listed), deletion.steps)
+	if goal.Receipt == nil { // without a receipt, no rerun would know that there are blobs left to drop
+		plan.Finish = slices.Concat(plan.Finish, planDropping(goal, seen), planSizes(goal, seen), receipt.write(nil))
+	} else {
+		plan.Finish = slices.Concat(plan.Finish, receipt.write(goal.Receipt), planDropping(goal, seen), planSizes(goal, seen))
 	}
 	return plan
 }
 
-func planNames(d Difference, claim bool) Work {
-	work := Work{Difference: d, Twins: d.Subjects(StrayName)}
-	if claim {
-		work.Put = d.Subjects(MissingName, OutdatedName, MissingPin)
-	} else {
-		work.Create = d.Subjects(MissingName) // never Put: someone may have taken the name in the meantime
-		work.Put = d.Subjects(DeadName)
-		work.Relabel = d.Subjects(MissingPin)
+// planStores returns the steps that fill the store, and the steps that then show the images to CRI.
+func planStores(goal state.Goal, seen *state.Node) (stage, names []Step) {
+	for i, desired := range goal.Stores {
+		observed := seen.Stores[i]
+		stage = append(stage, PlanMarking(observed)...)
+		troubled := Troubled(Compare(desired, observed))
+		if len(troubled) == 0 {
+			continue
+		}
+		if !desired.Claim {
+			names = append(names, RepairOthers{Desired: desired, Found: troubled})
+			continue
+		}
+		work := NewWork(desired, observed, troubled)
+		stage = append(stage, work.Stage...)
+		if i == 0 { // all snapshotters share the records
+			names = slices.Concat(work.Name, work.Refill)
+		}
 	}
-	// CRI gives up on an image that it could not read when it started, and any event makes it look again.
-	if d.Has(UnknownToCRI, MissingBlob) || d.IsDamaged() {
-		work.Relabel = slices.DeleteFunc(slices.Clone(d.Held), func(name string) bool { return slices.Contains(work.Put, name) })
-	}
-	return work
+	return stage, names
 }
 
-// Images returns those that the plan has work for.
-func (p Plan) Images() []receipt.Image {
-	var images []receipt.Image
-	for _, work := range p.Work {
-		images = append(images, work.Image)
+// PlanMarking returns the step that labels the snapshots that an observation has vetted, if there are any.
+func PlanMarking(observed *state.Observed) []Step {
+	for _, snapshot := range observed.Snapshots {
+		if snapshot.Vetted != nil {
+			return []Step{MarkSnapshots{Observed: observed}}
+		}
 	}
-	return images
+	return nil
 }
 
-// For returns the plan with only this work.
-func (p Plan) For(work Work) Plan {
-	p.Work = []Work{work}
-	return p
+// stagedBlobs returns the blobs of the images that steps import.
+func stagedBlobs(steps []Step) map[digest.Digest]bool {
+	var images []state.Image
+	for _, step := range steps {
+		if staging, ok := step.(Stage); ok {
+			images = append(images, staging.Images...)
+		}
+	}
+	return state.BlobsOf(images)
 }
 
-// damagedBlobs returns the blobs of the plan's images whose files are known to be wrong.
-func (p Plan) damagedBlobs() map[digest.Digest]bool {
-	damaged := map[digest.Digest]bool{}
-	for blob := range receipt.BlobsOf(p.Images()) {
-		damaged[blob] = p.Observed.Blobs[blob] == state.Damaged
+// PlanKeeping returns the steps that make the kept copy whole. staged holds the blobs that earlier steps import.
+func PlanKeeping(goal state.Goal, seen *state.Node, staged map[digest.Digest]bool) []Step {
+	if len(seen.KeptFlaws) == 0 {
+		return nil
 	}
-	return damaged
+	independent := state.IndependentBlobs(goal.Kept())
+	claimed := state.BlobsOf(goal.Kept()) // a repair has no stores in its goal, and no group of its own
+	if len(goal.Stores) > 0 {
+		claimed = state.BlobsOf(goal.Stores[0].Only(func(image state.Image) bool { return image.Pin }).Images)
+	}
+	own, others := Keep{}, Keep{ForOthers: true}
+	for _, flaw := range seen.KeptFlaws {
+		blob := state.KeptBlob{Descriptor: flaw.Blob, Independent: independent[flaw.Blob.Digest]}
+		if claimed[blob.Digest] {
+			blob.Imported = staged[blob.Digest] && seen.Stores[0].Blobs[blob.Digest] == state.Absent
+			own.Blobs = append(own.Blobs, blob)
+		} else {
+			others.Blobs = append(others.Blobs, blob)
+		}
+	}
+	var steps []Step
+	for _, step := range []Keep{others, own} {
+		if len(step.Blobs) > 0 {
+			step.Had = seen.KeptBlobs
+			steps = append(steps, step)
+		}
+	}
+	return steps
+}
+
+// planDropping returns the step that deletes the kept blobs that no image needs.
+func planDropping(goal state.Goal, seen *state.Node) []Step {
+	needed := state.BlobsOf(goal.Kept())
+	unneeded := slices.DeleteFunc(slices.Sorted(maps.Keys(seen.KeptBlobs)), func(blob digest.Digest) bool { return needed[blob] })
+	if len(unneeded) == 0 || goal.SpareKept {
+		return nil
+	}
+	return []Step{DropKept{Blobs: unneeded}}
+}
+
+// receiptPlanner follows the receipt's text through the steps of one plan.
+type receiptPlanner struct {
+	text    []byte
+	isWhole bool
+}
+
+// write returns the step that gives the receipt a text, unless it has that text by then.
+func (r *receiptPlanner) write(text []byte) []Step {
+	if r.isWhole && bytes.Equal(r.text, text) {
+		return nil
+	}
+	step := WriteReceipt{Text: text, Previous: r.text}
+	r.text, r.isWhole = text, true
+	return []Step{step}
+}
+
+// PlanFiles returns the steps that try programs out, and the steps that write and remove files and the guard.
+func PlanFiles(goal state.Goal, seen *state.Node) (stage, finish []Step) {
+	restartGuard := seen.GuardIsStale
+	for _, file := range goal.Files {
+		if seen.Files[file.Path] == state.Present {
+			continue
+		}
+		if file.IsProgram {
+			stage = append(stage, StageProgram{File: file})
+		}
+		finish = append(finish, WriteFile{File: file})
+		restartGuard = restartGuard || file.RestartsGuard
+	}
+	if restartGuard && goal.GuardProgram != "" {
+		finish = append(finish, RestartGuard{Program: goal.GuardProgram})
+	}
+	if goal.RemoveGuard && seen.HasGuard {
+		finish = append(finish, RemoveGuard{})
+	}
+	for _, path := range goal.RemoveFiles {
+		if seen.Files[path] != state.Absent {
+			finish = append(finish, RemoveFile{Path: path})
+		}
+	}
+	return stage, finish
+}
+
+// planPins returns the step that sets or removes pins, on those names that still lead to the same image.
+func planPins(pins []state.Pin, pinned bool, listed *state.Observed) []Step {
+	step := SetPins{Pinned: pinned}
+	for _, pin := range pins {
+		if record, found := listed.Records[pin.Name]; found && record.ID == pin.ID && record.Pinned() != pinned {
+			step.Pins = append(step.Pins, pin)
+		}
+	}
+	if len(step.Pins) == 0 {
+		return nil
+	}
+	return []Step{step}
+}
+
+// planSizes returns the step that records how large the snapshots are, so that the guard need not guess.
+func planSizes(goal state.Goal, seen *state.Node) []Step {
+	step := RecordSizes{Known: state.Sizes{}, Measure: map[string]string{}}
+	for name := range state.SnapshotsOf(goal.Images) {
+		if size, known := seen.Sizes[name]; known {
+			step.Known[name] = size
+		}
+	}
+	for _, desired := range slices.Backward(goal.Stores) { // the node's own snapshotter has the last word
+		unpacked := desired.Only(func(image state.Image) bool { return desired.Claim && image.Unpack })
+		for name := range state.SnapshotsOf(unpacked.Images) {
+			if _, known := step.Known[name]; !known {
+				step.Measure[name] = desired.Snapshotter
+			}
+		}
+	}
+	if len(step.Measure) == 0 && len(step.Known) == len(seen.Sizes) {
+		return nil
+	}
+	return []Step{step}
 }

@@ -1,265 +1,305 @@
-//go:build linux
-
 package reconcile_test
 
 import (
 	"context"
 	"fmt"
+	"io/fs"
 	"maps"
-	"math/rand/v2"
 	"slices"
 	"testing"
 
-	"github.com/google/go-cmp/cmp"
+	gocmp "github.com/google/go-cmp/cmp"
+	"github.com/opencontainers/go-digest"
+	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
 
-	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/receipt"
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/bundle"
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/containerd/config"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/reconcile"
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/rootfs"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/state"
 )
 
-func claim(images ...receipt.Image) reconcile.Desired {
-	desired := reconcile.Want(images, snapshotter, nil)
-	desired.Claim = true
-	return desired
+// fakeMachine is the part of a node that lies outside containerd's store.
+type fakeMachine struct {
+	Kept    map[digest.Digest]bool
+	Receipt []byte
+	Pending []state.Pin
+	Sizes   state.Sizes
+	Files   map[string]string
+	// Guard is the program that the guard runs, or "".
+	Guard string
 }
 
-func (f *fakeStore) plan(t *testing.T, desired reconcile.Desired) reconcile.Plan {
-	t.Helper()
-	observed, err := f.Observe(t.Context(), desired.Query(state.Ordinary))
-	check(t, err)
-	return reconcile.NewPlan(desired, observed)
+const (
+	configFile = "/config.toml"
+	unitFile   = "/guard.service"
+	program    = "/bin/prebake"
+)
+
+func (m *fakeMachine) RestartContainerd(context.Context) error        { return nil }
+func (m *fakeMachine) BorrowStore(context.Context) error              { return nil }
+func (m *fakeMachine) StageProgram(context.Context, state.File) error { return nil }
+
+func (m *fakeMachine) EditConfig(_ context.Context, changes []config.Change) (func(context.Context) error, error) {
+	m.Files[configFile] = string(changes[0].After)
+	return func(context.Context) error {
+		m.Files[configFile] = string(changes[0].Before)
+		return nil
+	}, nil
 }
 
-func (f *fakeStore) applier() reconcile.Applier {
-	return reconcile.Applier{Store: f, From: f.library, Transaction: reconcile.Unrecorded{}}
-}
-
-func (f *fakeStore) bake(t *testing.T, images ...receipt.Image) {
-	t.Helper()
-	check(t, f.applier().Apply(t.Context(), f.plan(t, claim(images...))))
-}
-
-func (f *fakeStore) unpin(name string) {
-	_ = f.Label(context.Background(), name, map[string]string{state.PinLabel: ""}) // it cannot fail
-}
-
-// deadRecord leads to an image that is in no store's library.
-func deadRecord(t *testing.T) state.Record {
-	return state.Record{Target: library{}.image(t, "gone", "gone").Target()}
-}
-
-func TestCompare(t *testing.T) {
-	l := library{}
-	app, other := l.image(t, "app", "base", "top"), l.image(t, "other", "other")
-	chain := app.ChainIDs()
-	tag := app.Names[0]
-	neverUnpacked := func(f *fakeStore) {
-		delete(f.Snapshots, chain[1])
-		delete(f.Holds, app.ID())
+func (m *fakeMachine) Keep(_ context.Context, blobs []state.KeptBlob, _ bundle.Blobs) error {
+	for _, blob := range blobs {
+		m.Kept[blob.Digest] = true
 	}
-	for name, c := range map[string]struct {
-		harm        func(*fakeStore)
-		snapshotter string
-		noPin       bool
-		moved       []string
-		want        []reconcile.Kind
-		stops       bool
-	}{
-		"as baked":                        {harm: func(*fakeStore) {}},
-		"a name is deleted":               {harm: func(f *fakeStore) { delete(f.Records, tag) }, want: []reconcile.Kind{reconcile.MissingName}, stops: true},
-		"kubelet collects one not pinned": {harm: func(f *fakeStore) { clear(f.Records) }, noPin: true},
-		"a pin is dropped":                {harm: func(f *fakeStore) { f.unpin(tag) }, want: []reconcile.Kind{reconcile.MissingPin}},
-		"a name is moved":                 {harm: func(f *fakeStore) { f.Records[tag] = f.Records[other.Names[0]] }, want: []reconcile.Kind{reconcile.MovedName}},
-		"a moved name is deleted":         {harm: func(f *fakeStore) { delete(f.Records, tag) }, moved: []string{tag}, want: []reconcile.Kind{reconcile.MovedName}},
-		"a name leads to nothing":         {harm: func(f *fakeStore) { f.Records[tag] = deadRecord(t) }, want: []reconcile.Kind{reconcile.DeadName}, stops: true},
-		"a moved name leads to nothing":   {harm: func(f *fakeStore) { f.Records[tag] = deadRecord(t) }, moved: []string{tag}, want: []reconcile.Kind{reconcile.MovedName}},
-		"CRI discards a layer":            {harm: func(f *fakeStore) { delete(f.Blobs, app.Layers[0].Digest) }},
-		"a layer's file is lost":          {harm: func(f *fakeStore) { f.loseBlob(t, app.Layers[0].Digest) }, want: []reconcile.Kind{reconcile.DamagedSpare}},
-		"the config's file is lost":       {harm: func(f *fakeStore) { f.loseBlob(t, app.ID()) }, want: []reconcile.Kind{reconcile.DamagedBlob}, stops: true},
-		"an unpacked file is lost":        {harm: func(f *fakeStore) { f.loseFile(t, app, 0, "base") }, want: []reconcile.Kind{reconcile.DamagedSnapshot}, stops: true},
-		"a snapshot is lost":              {harm: func(f *fakeStore) { delete(f.Snapshots, chain[1]) }, want: []reconcile.Kind{reconcile.LostSnapshot}, stops: true},
-		"CRI can unpack it":               {harm: neverUnpacked, want: []reconcile.Kind{reconcile.NotUnpacked}},
-		"SOCI would ask the registry":     {harm: neverUnpacked, snapshotter: "soci", want: []reconcile.Kind{reconcile.NotUnpacked}, stops: true},
-		"ctr import left a stray name": {
-			harm:  func(f *fakeStore) { f.Records["import-2026-01-02@"+app.Target().Digest.String()] = f.Records[tag] },
-			want:  []reconcile.Kind{reconcile.StrayName},
-			stops: true,
-		},
-	} {
-		t.Run(name, func(t *testing.T) {
-			f := newFakeStore(l)
-			image := app
-			image.Pin = !c.noPin
-			f.bake(t, image, other)
-			c.harm(f)
-			desired := reconcile.Want([]receipt.Image{image}, snapshotter, nil)
-			desired.Moved = c.moved
-			if c.snapshotter != "" {
-				desired.Snapshotter = c.snapshotter
+	return nil
+}
+
+func (m *fakeMachine) DropKept(blobs []digest.Digest) error {
+	maps.DeleteFunc(m.Kept, func(blob digest.Digest, _ bool) bool { return slices.Contains(blobs, blob) })
+	return nil
+}
+
+func (m *fakeMachine) WriteReceipt(text []byte) error {
+	m.Receipt = text
+	return nil
+}
+
+func (m *fakeMachine) WritePending(names []state.Pin) error {
+	m.Pending = names
+	return nil
+}
+
+func (m *fakeMachine) WriteSizes(sizes state.Sizes) error {
+	m.Sizes = sizes
+	return nil
+}
+
+func (m *fakeMachine) WriteFile(file state.File) error {
+	m.Files[file.Path] = string(file.Content.(rootfs.Text))
+	return nil
+}
+
+func (m *fakeMachine) RemoveFile(path string) error {
+	delete(m.Files, path)
+	return nil
+}
+
+func (m *fakeMachine) RestartGuard(_ context.Context, program string) error {
+	m.Guard = m.Files[program]
+	return nil
+}
+
+func (m *fakeMachine) RemoveGuard(context.Context) error {
+	m.Guard = ""
+	return m.RemoveFile(unitFile)
+}
+
+// fakeNode is a world of images on a machine.
+type fakeNode struct {
+	world
+	machine *fakeMachine
+}
+
+// newNode gives the world's images a machine on which each part of a bake is present, lost or outdated.
+func newNode(w world) fakeNode {
+	m := &fakeMachine{Kept: map[digest.Digest]bool{}, Files: map[string]string{}}
+	for _, blob := range slices.Sorted(maps.Keys(w.library)) {
+		if w.random.IntN(2) == 0 {
+			m.Kept[blob] = true
+		}
+	}
+	for _, path := range []string{unitFile, program, "/unwanted"} {
+		if text := []string{"", "old", "new"}[w.random.IntN(3)]; text != "" {
+			m.Files[path] = text
+		}
+	}
+	m.Files[configFile] = []string{"old", "new"}[w.random.IntN(2)]
+	m.Receipt = [][]byte{nil, []byte("old"), []byte("new")}[w.random.IntN(3)]
+	m.Guard = []string{"", m.Files[program]}[w.random.IntN(2)]
+	w.UsedByContainers[w.images[w.random.IntN(len(w.images))].ID()] = true
+	return fakeNode{world: w, machine: m}
+}
+
+// plan observes the node, and plans for a goal.
+func (n fakeNode) plan(t *testing.T, goal state.Goal) reconcile.Plan {
+	t.Helper()
+	m := n.machine
+	seen := &state.Node{
+		Listed: n.observe(t), KeptBlobs: maps.Clone(m.Kept), Receipt: m.Receipt, ReceiptIsWhole: true, Pending: m.Pending, Sizes: m.Sizes,
+		Files: map[string]state.Condition{}, HasGuard: m.Files[unitFile] != "", GuardIsStale: m.Guard == "" || m.Guard != m.Files[program],
+	}
+	for range goal.Stores {
+		seen.Stores = append(seen.Stores, seen.Listed)
+	}
+	for _, image := range goal.Kept() {
+		for _, blob := range image.Blobs() {
+			if !m.Kept[blob.Digest] && len(goal.Stores) > 0 {
+				seen.KeptFlaws = append(seen.KeptFlaws, state.KeptFlaw{Image: image, Blob: blob, Err: fs.ErrNotExist})
 			}
-			difference := reconcile.Compare(desired, f.plan(t, desired).Observed)[0]
-			var got []reconcile.Kind
-			for _, fault := range difference.Faults {
-				got = append(got, fault.Kind)
-			}
-			if !slices.Equal(got, c.want) || difference.StopsContainers() != c.stops {
-				t.Errorf("got %v, which stops containers: %v; want %v, %v", got, difference.StopsContainers(), c.want, c.stops)
-			}
+		}
+	}
+	for path, text := range m.Files {
+		seen.Files[path] = state.Damaged
+		if text == "new" {
+			seen.Files[path] = state.Present
+		}
+	}
+	if len(goal.Stores) > 0 && m.Files[configFile] != "new" {
+		goal.Config = []config.Change{{File: configFile, Before: []byte("old"), After: []byte("new")}}
+	}
+	return reconcile.NewPlan(goal, seen)
+}
+
+func (n fakeNode) driver(t *testing.T) *reconcile.Driver {
+	driver := n.fakeStore.driver()
+	driver.Machine, driver.Warn = n.machine, func(warning string) { t.Error(warning) }
+	return driver
+}
+
+// goals returns a bake that drops the last of the node's images, a forget of that image, and an uninstall.
+func (n fakeNode) goals() map[string]state.Goal {
+	last := max(len(n.images)-1, 1)
+	wanted, dropped := n.images[:last], state.PinsOf(n.images[last:])
+	forget := state.Goal{Images: wanted, Receipt: []byte("new"), Unpin: dropped, Delete: dropped, Prune: true}
+
+	bake := forget
+	own := max(len(wanted)-1, 1)
+	bake.Stores = []state.Desired{claim(wanted[:own]...), state.Want(wanted[own:], snapshotter, nil)}
+	bake.CommitReceipt, bake.GuardProgram, bake.RemoveFiles = bake.Receipt, program, []string{"/unwanted"}
+	bake.Files = []state.File{{Path: program, Content: rootfs.Text("new"), IsProgram: true, RestartsGuard: true}, {Path: unitFile, Content: rootfs.Text("new"), RestartsGuard: true}}
+
+	uninstall := state.Goal{RemoveGuard: true, RemoveFiles: []string{program}, Unpin: state.PinsOf(n.images), Pin: state.PinsOf([]state.Image{n.foreign})}
+	return map[string]state.Goal{"bake": bake, "forget": forget, "uninstall": uninstall}
+}
+
+func TestAnAppliedPlanLeavesNothingToPlan(t *testing.T) {
+	for _, command := range []string{"bake", "forget", "uninstall"} {
+		t.Run(command, func(t *testing.T) {
+			eachWorld(t, func(t *testing.T, w world) {
+				n := newNode(w)
+				goal, driver := n.goals()[command], n.driver(t)
+				planned := n.plan(t, goal).Steps()
+				check(t, driver.Apply(t.Context(), planned))
+				if diff := gocmp.Diff(reconcile.Describe(planned), reconcile.Describe(driver.Applied)); diff != "" {
+					t.Errorf("the applied steps differ from the plan:\n%s", diff)
+				}
+				if left := n.plan(t, goal).Steps(); len(left) > 0 {
+					t.Errorf("after %q, the plan is still %q", reconcile.Describe(planned), reconcile.Describe(left))
+				}
+				if diff := gocmp.Diff(state.BlobsOf(goal.Kept()), n.machine.Kept); command != "forget" && diff != "" {
+					t.Errorf("the kept copy:\n%s", diff)
+				}
+				if command == "bake" && n.machine.Guard != "new" {
+					t.Errorf("the guard runs %q", n.machine.Guard)
+				}
+			})
 		})
 	}
 }
 
-// world is a random set of images that share layers, baked and then harmed.
-type world struct {
-	*fakeStore
-	images []receipt.Image
-	// moved are the names that someone has pointed at foreign.
-	moved   map[string]bool
-	foreign receipt.Image
-}
-
-func newWorld(t *testing.T, seed uint64) world {
-	t.Helper()
-	random := rand.New(rand.NewPCG(seed, 0))
-	l := library{}
-	w := world{fakeStore: newFakeStore(l), moved: map[string]bool{}, foreign: l.image(t, "foreign", "f")}
-	for i := range 1 + random.IntN(4) {
-		var files []string
-		for range 1 + random.IntN(3) {
-			files = append(files, fmt.Sprint("file", random.IntN(3)))
-		}
-		image := l.image(t, fmt.Sprint("image", i), files...)
-		image.Pause = i == 0
-		image.Pin = image.Pause || random.IntN(4) > 0
-		image.Unpack = image.Pause || random.IntN(4) > 0
-		w.images = append(w.images, image)
-	}
-	w.bake(t, w.foreign)
-	if random.IntN(10) > 0 {
-		w.bake(t, w.images...)
-	}
-	for range random.IntN(7) {
-		w.harm(t, random)
-	}
-	return w
-}
-
-func (w world) harm(t *testing.T, random *rand.Rand) {
-	image := w.images[random.IntN(len(w.images))]
-	name := image.Names[random.IntN(len(image.Names))]
-	blob := image.Blobs()[random.IntN(len(image.Blobs()))].Digest
-	layer := random.IntN(len(image.Layers))
-	switch random.IntN(8) {
-	case 0:
-		delete(w.Records, name)
-		delete(w.moved, name)
-	case 1:
-		w.unpin(name)
-	case 2:
-		w.Records[name] = state.Record{Target: w.foreign.Target()}
-		w.moved[name] = true
-	case 3:
-		delete(w.Blobs, blob)
-	case 4:
-		w.loseBlob(t, blob)
-	case 5:
-		w.loseFile(t, image, layer, "")
-	case 6:
-		w.Records[name] = deadRecord(t)
-		delete(w.moved, name)
-	case 7: // a snapshot never outlasts its parent
-		lost := image.ChainIDs()[layer]
-		for _, other := range w.images {
-			chain := other.ChainIDs()
-			if at := slices.Index(chain, lost); at >= 0 {
-				maps.DeleteFunc(w.Snapshots, func(name string, _ state.Snapshot) bool { return slices.Contains(chain[at:], name) })
-			}
-		}
-	}
-}
-
-func eachWorld(t *testing.T, test func(t *testing.T, w world)) {
-	for seed := range uint64(500) {
-		if !t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) { test(t, newWorld(t, seed)) }) {
-			return
-		}
-	}
-}
-
-func (w world) mustLeaveNothingToPlan(t *testing.T, desired reconcile.Desired) {
-	t.Helper()
-	check(t, w.applier().Apply(t.Context(), w.plan(t, desired)))
-	for _, work := range w.plan(t, desired).Work {
-		t.Errorf("%s: %s", work.Image.Source, work.Describe(reconcile.Present()))
-	}
-}
-
-func TestABakesPlanLeavesNothingToPlan(t *testing.T) {
+func TestABakeThatIsKilledAfterAnyStepIsFinishedByARerun(t *testing.T) {
 	eachWorld(t, func(t *testing.T, w world) {
-		w.mustLeaveNothingToPlan(t, claim(w.images...))
-		for _, image := range w.images {
-			for _, name := range image.Names {
-				if record := w.Records[name]; record.Target.Digest != image.Target().Digest || record.Pinned() != image.Pin {
-					t.Errorf("%s is %+v", name, record)
-				}
-			}
+		n := newNode(w)
+		goal := n.goals()["bake"]
+		steps := n.plan(t, goal).Steps()
+		check(t, n.driver(t).Apply(t.Context(), steps[:w.random.IntN(len(steps)+1)]))
+		check(t, n.driver(t).Apply(t.Context(), n.plan(t, goal).Steps()))
+		if left := n.plan(t, goal).Steps(); len(left) > 0 {
+			t.Errorf("the plan is still %q", reconcile.Describe(left))
 		}
 	})
 }
 
-func TestARepairsPlanLeavesNothingToPlanAndMovesNoName(t *testing.T) {
-	eachWorld(t, func(t *testing.T, w world) {
-		w.mustLeaveNothingToPlan(t, reconcile.Want(w.images, snapshotter, nil))
-		for name := range w.moved {
-			if record := w.Records[name]; record.Target.Digest != w.foreign.Target().Digest || record.Pinned() {
-				t.Errorf("%s is %+v", name, record)
-			}
-		}
-	})
+// describe returns all that a rollback must restore.
+func (n fakeNode) describe() string {
+	names := map[string]string{}
+	for name, record := range n.Records {
+		names[name] = fmt.Sprint(record.Target.Digest, record.Pinned(), record.Labels[state.SourceLabel])
+	}
+	return fmt.Sprintf("%v\n%+v", names, *n.machine)
 }
 
-type undoList []func(context.Context) error
-
-func (u *undoList) Do(ctx context.Context, step, undo func(context.Context) error) error {
-	*u = append(*u, undo)
-	return step(ctx)
-}
-
-func TestTakingABakeBackLeavesEachNameAsItWas(t *testing.T) {
+func TestARollbackLeavesTheNodeAsItWas(t *testing.T) {
 	eachWorld(t, func(t *testing.T, w world) {
-		describe := func() map[string]string {
-			names := map[string]string{}
-			for name, record := range w.Records {
-				names[name] = fmt.Sprint(record.Target.Digest, record.Pinned(), record.Labels[state.SourceLabel])
-			}
-			return names
-		}
-		before := describe()
-		var steps undoList
-		applier := w.applier()
-		applier.Transaction = &steps
-		check(t, applier.Apply(t.Context(), w.plan(t, claim(w.images...))))
-		for _, undo := range slices.Backward(steps) {
-			check(t, undo(t.Context()))
-		}
-		if diff := cmp.Diff(before, describe()); diff != "" {
+		n := newNode(w)
+		goal := n.goals()["bake"]
+		goal.Images, goal.Stores = goal.Stores[0].Images, goal.Stores[:1] // a repair of another group is not taken back
+		before := n.describe()
+		plan, driver := n.plan(t, goal), n.driver(t)
+		check(t, driver.Apply(t.Context(), slices.Concat(plan.Stage, plan.Commit)))
+		check(t, driver.Rollback(t.Context()))
+		if diff := gocmp.Diff(before, n.describe()); diff != "" {
 			t.Error(diff)
 		}
 	})
 }
 
-func TestARepairIsReportedOnlyOnceItIsObserved(t *testing.T) {
+func TestARollbackLeavesANameThatSomeoneElseMade(t *testing.T) {
 	l := library{}
-	stubborn, lacking, sound := l.image(t, "stubborn", "a"), l.image(t, "lacking", "b"), l.image(t, "sound", "c")
-	delete(l, lacking.Layers[0].Digest)
+	ours, theirs := l.image(t, "ours", "a"), l.image(t, "theirs", "b")
 	f := newFakeStore(l)
-	loop := reconcile.Loop{Applier: f.applier()}
-	plan := f.plan(t, reconcile.Want([]receipt.Image{stubborn, lacking, sound}, snapshotter, nil))
-	repairs := loop.Restore(t.Context(), plan, func(ctx context.Context, one reconcile.Plan) error {
-		defer delete(f.Records, stubborn.Names[0]) // as a cleaner would
-		return loop.Apply(ctx, one)
-	})
-	if len(repairs) != 3 || repairs[0].Err == nil || repairs[1].Err == nil || repairs[2].Err != nil {
-		t.Errorf("got %+v", repairs)
+	steps, driver := f.work(t, claim(ours)).Steps(), f.driver()
+	f.Records[ours.Names[0]] = state.Record{Target: theirs.Target()} // pulled after the plan was made
+	check(t, driver.Apply(t.Context(), steps))
+	check(t, driver.Rollback(t.Context()))
+	if len(f.Records) != 1 || f.Records[ours.Names[0]].Target.Digest != theirs.Target().Digest {
+		t.Errorf("the records are %v", f.Records)
+	}
+}
+
+func TestWhatIsDeleted(t *testing.T) {
+	const app, alias = "example.com/app:1", "example.com/alias:1"
+	id, newer := digest.FromString("app"), digest.FromString("newer")
+	released := state.Pin{Name: app, ID: id}
+	pinned := func(id digest.Digest) state.Record {
+		return state.Record{ID: id, Labels: map[string]string{state.PinLabel: state.PinValue}}
+	}
+	wanting := func(name string, id digest.Digest) state.Goal {
+		return state.Goal{Images: []state.Image{{Names: []string{name}, Config: ocispec.Descriptor{Digest: id}}}}
+	}
+	for name, c := range map[string]struct {
+		// records are in the store beside the released name and the image's ID.
+		records map[string]state.Record
+		goal    state.Goal
+		inUse   bool
+
+		deleted []string
+		spared  reconcile.Reason
+		retried bool
+	}{
+		"nothing else holds it":      {deleted: []string{app, id.String()}},
+		"a container uses it":        {inUse: true, spared: reconcile.UsedByContainer, retried: true},
+		"it is the sandbox image":    {goal: state.Goal{SandboxImage: app}, spared: reconcile.IsSandboxImage, retried: true},
+		"someone pinned it":          {records: map[string]state.Record{alias: pinned(id)}, spared: reconcile.PinnedByOthers, retried: true},
+		"our own pin is about to go": {records: map[string]state.Record{app: pinned(id)}, goal: state.Goal{Unpin: []state.Pin{released}}, deleted: []string{app, id.String()}},
+		"someone named it":           {records: map[string]state.Record{alias: {ID: id}}, deleted: []string{app}, spared: reconcile.NamedByOthers},
+		"it is baked under an alias": {records: map[string]state.Record{alias: pinned(id)}, goal: wanting(alias, id), deleted: []string{app}, spared: reconcile.BakedUnderOtherName},
+		"its tag has moved on":       {records: map[string]state.Record{app: pinned(newer)}, goal: wanting(app, newer), deleted: []string{id.String()}},
+	} {
+		listed := state.NewObserved(snapshotter)
+		listed.Records[app], listed.Records[id.String()] = state.Record{ID: id}, state.Record{ID: id}
+		maps.Copy(listed.Records, c.records)
+		if c.inUse {
+			listed.UsedByContainers[id] = true
+		}
+		c.goal.Prune, c.goal.Delete = true, []state.Pin{released}
+
+		plan := reconcile.NewPlan(c.goal, &state.Node{Listed: listed})
+		var deleted []string
+		var pending []state.Pin
+		for _, step := range plan.Steps() {
+			switch step := step.(type) {
+			case reconcile.Delete:
+				for _, record := range step.Records {
+					deleted = append(deleted, record.Name)
+				}
+			case reconcile.NotePending:
+				pending = step.Names
+			}
+		}
+		if !slices.Equal(deleted, c.deleted) || plan.Spared[id] != c.spared || (len(pending) > 0) != c.retried {
+			t.Errorf("%s: deletes %q, spares it as %q, and leaves %v for later", name, deleted, plan.Spared[id], pending)
+		}
 	}
 }

@@ -121,15 +121,6 @@ func (i Image) ChainIDs() []string {
 // GroupName returns the name of the image's group as users write it.
 func (i Image) GroupName() string { return cmp.Or(i.Group, DefaultGroup) }
 
-// Resolved is the inverse of [NewImage].
-func (i Image) Resolved() bundle.Resolved {
-	r := bundle.Resolved{Indexes: i.Indexes, Manifest: i.Manifest, Config: i.Config, Layers: i.LayerBlobs()}
-	for _, layer := range i.Layers {
-		r.DiffIDs = append(r.DiffIDs, layer.DiffID)
-	}
-	return r
-}
-
 // OurPins returns the pins that prebake set, and removes when it releases the image.
 func (i Image) OurPins() []Pin {
 	var pins []Pin

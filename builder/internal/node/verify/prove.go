@@ -11,8 +11,8 @@ import (
 
 	"github.com/opencontainers/go-digest"
 
-	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/containerd/cri"
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/host"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/receipt"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/reconcile"
 )
@@ -39,7 +39,7 @@ type Request struct {
 }
 
 // Prove checks the configured sandbox image, and as much more as the mode asks for. It logs what stays unproved.
-func Prove(ctx context.Context, s *node.Session, request Request) (Proof, error) {
+func Prove(ctx context.Context, s *host.Session, request Request) (Proof, error) {
 	proof, err := prove(ctx, s, request)
 	proof.Unproved = append(proof.Unproved, request.Caveats...)
 	proof.Unproved = append(proof.Unproved, s.Unheeded()...)
@@ -49,7 +49,7 @@ func Prove(ctx context.Context, s *node.Session, request Request) (Proof, error)
 	return proof, err
 }
 
-func prove(ctx context.Context, s *node.Session, request Request) (Proof, error) {
+func prove(ctx context.Context, s *host.Session, request Request) (Proof, error) {
 	n := s.Node
 	if request.Mode == None {
 		return Proof{Proved: None, SandboxImage: n.Config.SandboxImage.Value}, nil
@@ -91,7 +91,7 @@ func prove(ctx context.Context, s *node.Session, request Request) (Proof, error)
 }
 
 // proveImage asks CRI for the sandbox image and its pin. baked is as in [Request].
-func proveImage(ctx context.Context, n *node.Node, runtime Runtime, baked digest.Digest) (Proof, error) {
+func proveImage(ctx context.Context, n *host.Node, runtime Runtime, baked digest.Digest) (Proof, error) {
 	setting := n.Config.SandboxImage
 	proof := Proof{Proved: None, SandboxImage: setting.Value}
 	if !n.ServesCRI() {
@@ -126,7 +126,7 @@ func proveImage(ctx context.Context, n *node.Node, runtime Runtime, baked digest
 	return proof, nil
 }
 
-func caveats(n *node.Node, image cri.Image) []string {
+func caveats(n *host.Node, image cri.Image) []string {
 	var sentences []string
 	add := func(format string, args ...any) { sentences = append(sentences, fmt.Sprintf(format, args...)) }
 	if !n.CanPin() {

@@ -7,15 +7,15 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/containerd/cri"
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/host"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/receipt"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/reconcile"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/state"
 )
 
 // trySandbox starts a sandbox, and notes in proof from how many images it created a container in it.
-func trySandbox(ctx context.Context, s *node.Session, request Request, proof *Proof) error {
+func trySandbox(ctx context.Context, s *host.Session, request Request, proof *Proof) error {
 	var runtime Runtime = s.CRI
 	trial := cri.Trial{SystemdCgroup: s.Node.Config.SystemdCgroup}
 	if request.Mode != Containers {
@@ -26,7 +26,7 @@ func trySandbox(ctx context.Context, s *node.Session, request Request, proof *Pr
 	}
 
 	// CRI creates a container from a snapshot whose files are gone, so those are looked at too.
-	desired := reconcile.Want(request.Receipt.Merged(), s.Node.Snapshotter(), request.Receipt.Snapshotters)
+	desired := state.Want(request.Receipt.Merged(), s.Node.Snapshotter(), request.Receipt.Snapshotters)
 	observed, err := observe(ctx, s, desired, state.Counted)
 	if err == nil {
 		err = observed.Unseen
@@ -34,7 +34,7 @@ func trySandbox(ctx context.Context, s *node.Session, request Request, proof *Pr
 	if err != nil {
 		return err
 	}
-	var packed []receipt.Image
+	var packed []state.Image
 	for _, d := range reconcile.Compare(desired, observed) {
 		title := request.Receipt.Title(d.Image)
 		switch {
@@ -59,7 +59,7 @@ func trySandbox(ctx context.Context, s *node.Session, request Request, proof *Pr
 }
 
 // packAgain drops the snapshots that CRI made for the trial, of images that are meant to stay packed.
-func packAgain(ctx context.Context, s *node.Session, images []receipt.Image) error {
+func packAgain(ctx context.Context, s *host.Session, images []state.Image) error {
 	if len(images) == 0 {
 		return nil
 	}
@@ -72,16 +72,16 @@ func packAgain(ctx context.Context, s *node.Session, images []receipt.Image) err
 }
 
 // checkSandboxFiles looks at the sandbox image's files, where no sandbox has shown them to work.
-func checkSandboxFiles(ctx context.Context, s *node.Session, proof *Proof) error {
-	listed, err := s.Observe(ctx, state.Query{Snapshotter: s.Node.Snapshotter()})
+func checkSandboxFiles(ctx context.Context, s *host.Session, proof *Proof) error {
+	listed, err := s.List(ctx)
 	if err != nil {
 		return err
 	}
-	sandbox, err := reconcile.SandboxIn(ctx, listed, proof.SandboxImage, reconcile.FirstOf(s.Blobs()))
+	sandbox, err := s.SandboxIn(ctx, listed, proof.SandboxImage)
 	if err != nil {
 		return fmt.Errorf("%w: run prebake doctor", err)
 	}
-	desired := reconcile.Want([]receipt.Image{sandbox}, s.Node.Snapshotter(), nil)
+	desired := state.Want([]state.Image{sandbox}, s.Node.Snapshotter(), nil)
 	observed, err := observe(ctx, s, desired, state.Deep)
 	if err != nil {
 		return err
@@ -95,12 +95,10 @@ func checkSandboxFiles(ctx context.Context, s *node.Session, proof *Proof) error
 	return nil
 }
 
-func observe(ctx context.Context, s *node.Session, desired reconcile.Desired, depth state.Depth) (*state.Observed, error) {
-	kept, err := receipt.OpenKept(s.Root)
+func observe(ctx context.Context, s *host.Session, desired state.Desired, depth state.Depth) (*state.Observed, error) {
+	seen, err := s.Observe(ctx, state.Goal{Stores: []state.Desired{desired}}, host.Check{Depth: depth})
 	if err != nil {
 		return nil, err
 	}
-	query := desired.Query(depth)
-	query.Layers = reconcile.NewLocal(kept, s.Blobs()...)
-	return s.Observe(ctx, query)
+	return seen.Stores[0], nil
 }

@@ -7,18 +7,18 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node"
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/host"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/receipt"
 )
 
 // Node proves a node, baked or not. If containerd is not running, it is started privately.
-func Node(ctx context.Context, t node.Target, mode Mode) (proof Proof, err error) {
+func Node(ctx context.Context, t host.Target, mode Mode) (proof Proof, err error) {
 	baked, err := receipt.Load(t.Root)
 	if err != nil {
 		return Proof{}, err
 	}
 	t = t.AsBaked(baked)
-	node.AwaitServiceStart(ctx, t.Root)
+	host.AwaitServiceStart(ctx, t.Root)
 	s, err := t.Open(ctx)
 	if err != nil || mode == None {
 		return Proof{Proved: None}, err

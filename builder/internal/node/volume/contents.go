@@ -40,8 +40,8 @@ func (c contents) criPatience() time.Duration {
 	return 0
 }
 
-func (c contents) desired() reconcile.Desired {
-	desired := reconcile.Want(c.receipt.Images, Snapshotter, nil)
+func (c contents) desired() state.Desired {
+	desired := state.Want(c.receipt.Images, Snapshotter, nil)
 	desired.Claim = true
 	return desired
 }
@@ -63,7 +63,7 @@ func chooseContents(ctx context.Context, source *bundle.Bundle, platformName str
 		if err != nil {
 			return contents{}, fmt.Errorf("image %q: %w", image.Source, err)
 		}
-		c.receipt.Images = append(c.receipt.Images, receipt.NewImage(image, resolved))
+		c.receipt.Images = append(c.receipt.Images, state.NewImage(image, resolved))
 	}
 	if layout == Bottlerocket {
 		c.leavePauseToBottlerocket()
@@ -79,7 +79,7 @@ func chooseContents(ctx context.Context, source *bundle.Bundle, platformName str
 // leavePauseToBottlerocket drops the names that Bottlerocket gives its own sandbox image, and any image with no other.
 func (c *contents) leavePauseToBottlerocket() {
 	c.receipt.PauseName = ""
-	var kept []receipt.Image
+	var kept []state.Image
 	for _, image := range c.receipt.Images {
 		names := slices.DeleteFunc(slices.Clone(image.Names), isBottlerocketsPause)
 		if len(names) < len(image.Names) && !image.Pause {

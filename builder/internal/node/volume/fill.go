@@ -72,11 +72,8 @@ func (j job) fill(ctx context.Context, ns namespace, wanted contents, from bundl
 // converge runs the loop of an install.
 func (j job) converge(ctx context.Context, client *containerd.Conn, wanted contents, from bundle.Blobs) error {
 	lease := store.New(client).NewLease()
-	loop := reconcile.Loop{
-		Applier:     reconcile.Applier{Store: lease, From: from, Transaction: reconcile.Unrecorded{}, Progress: j.Meter("filling")},
-		CRIPatience: wanted.criPatience(),
-	}
-	if _, err := loop.Converge(ctx, wanted.desired()); err != nil {
+	driver := reconcile.Driver{Store: lease, From: from, Progress: j.Meter("filling")}
+	if err := driver.Converge(ctx, wanted.desired(), reconcile.Check{CRIPatience: wanted.criPatience()}); err != nil {
 		return err // the lease goes with the disk
 	}
 	return lease.Discard(ctx)

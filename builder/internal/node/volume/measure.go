@@ -20,7 +20,7 @@ import (
 
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/bundle"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/containerd/layer"
-	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/receipt"
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/state"
 )
 
 // recordBytes allows for what a blob, a snapshot or a name takes in containerd's databases and folders.
@@ -42,7 +42,7 @@ func newLayerSizes(from bundle.Blobs) *layerSizes {
 }
 
 // measure adds up a store, with sizeOf for each layer that is to be unpacked, as no manifest says what that takes.
-func measure(ctx context.Context, images []receipt.Image, sizeOf layerSizer, progress func(done, total int64)) (storeSize, error) {
+func measure(ctx context.Context, images []state.Image, sizeOf layerSizer, progress func(done, total int64)) (storeSize, error) {
 	var size atomic.Int64
 	blobs := map[digest.Digest]ocispec.Descriptor{}
 	snapshots := map[string]bool{}
@@ -97,14 +97,14 @@ func (s *layerSizes) exact(ctx context.Context, blob ocispec.Descriptor) (int64,
 	if known {
 		return size, nil
 	}
-	size, err := layer.UnpackedSize(ctx, s.from, blob)
+	unpacked, err := layer.UnpackedSize(ctx, s.from, blob)
 	if err != nil {
 		return 0, err
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.read[blob.Digest] = size
-	return size, nil
+	s.read[blob.Digest] = unpacked.Bytes
+	return unpacked.Bytes, nil
 }
 
 // guess returns the length of a layer's tar stream where that is had without inflating it, and else reads the layer.

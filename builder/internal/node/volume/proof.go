@@ -19,7 +19,6 @@ import (
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/containerd"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/containerd/cri"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/containerd/store"
-	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/receipt"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/reconcile"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/state"
 )
@@ -154,7 +153,7 @@ func checkStore(ctx context.Context, client *containerd.Conn, wanted contents, f
 	return errors.Join(faults...)
 }
 
-func checkPinned(ctx context.Context, client *containerd.Conn, image receipt.Image) error {
+func checkPinned(ctx context.Context, client *containerd.Conn, image state.Image) error {
 	isPinned := func(seen cri.Image) bool { return seen.ID == image.ID() && seen.Pinned }
 	seen, err := cri.New(client).AwaitImage(ctx, image.Names[0], reconcile.CRILag, isPinned)
 	if err != nil {

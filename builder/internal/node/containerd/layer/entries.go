@@ -11,6 +11,7 @@ import (
 	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
 
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/bundle"
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/state"
 )
 
 // Read passes a layer's entries to use, and then checks the layer's digest.
@@ -32,9 +33,9 @@ func Read(ctx context.Context, blobs bundle.Blobs, layer ocispec.Descriptor, use
 	return err
 }
 
-// UnpackedSize reads a layer, and returns about how many bytes it takes on a disk once it is unpacked.
-func UnpackedSize(ctx context.Context, blobs bundle.Blobs, layer ocispec.Descriptor) (int64, error) {
-	var size int64
+// UnpackedSize reads a layer, and returns about what it takes on a disk once it is unpacked.
+func UnpackedSize(ctx context.Context, blobs bundle.Blobs, layer ocispec.Descriptor) (state.Size, error) {
+	size := state.Size{Inodes: 1} // the snapshot's own folder
 	err := Read(ctx, blobs, layer, func(entries *tar.Reader) error {
 		for {
 			header, err := entries.Next()
@@ -44,7 +45,8 @@ func UnpackedSize(ctx context.Context, blobs bundle.Blobs, layer ocispec.Descrip
 			if err != nil {
 				return err
 			}
-			size += sizeOnDisk(header)
+			size.Bytes += sizeOnDisk(header)
+			size.Inodes++
 		}
 	})
 	return size, err

@@ -48,7 +48,7 @@ func TestEveryCompressionExtractsToTheSameDiffID(t *testing.T) {
 		if got, _ := os.ReadFile(filepath.Join(folder, "dir/file")); !bytes.Equal(got, content) {
 			t.Errorf("%s: the file has %d other bytes", name, len(got))
 		}
-		if size, err := UnpackedSize(t.Context(), blobs, blob); err != nil || size < int64(len(content)) || size > int64(len(content))+8192 {
+		if size, err := UnpackedSize(t.Context(), blobs, blob); err != nil || size.Bytes < int64(len(content)) || size.Bytes > int64(len(content))+8192 {
 			t.Errorf("%s: the unpacked size is %d, %v", name, size, err)
 		}
 

@@ -14,8 +14,8 @@ import (
 )
 
 // Follow calls changed for each change that can cost an image something, until the connection or ctx ends.
-// Its argument is the name of a deleted snapshot or blob, or "" when a record changed.
-func (s *Store) Follow(ctx context.Context, changed func(deleted string)) error {
+// Its argument is the name of the record that changed, or of the snapshot or blob that was deleted.
+func (s *Store) Follow(ctx context.Context, changed func(name string)) error {
 	var filters []string
 	for _, topic := range []string{"/images/update", "/images/delete", "/images/create", "/snapshot/remove", "/content/delete"} {
 		filters = append(filters, fmt.Sprintf("namespace==%q,topic==%q", state.Namespace, topic))
@@ -35,8 +35,8 @@ func (s *Store) Follow(ctx context.Context, changed func(deleted string)) error 
 				changed(e.Key)
 			case *events.ContentDelete:
 				changed(e.Digest)
-			default:
-				changed("")
+			case interface{ GetName() string }: // the three events of a record
+				changed(e.GetName())
 			}
 		}
 	}

@@ -35,8 +35,8 @@ func (s *Store) setMark(ctx context.Context, snapshotter, name string, m *state.
 	return nil
 }
 
-// DiskUsage returns the bytes that a snapshot took on the disk when it was committed.
-func (s *Store) DiskUsage(ctx context.Context, snapshotter, name string) (int64, error) {
+// DiskUsage returns what a snapshot took on the disk when it was committed.
+func (s *Store) DiskUsage(ctx context.Context, snapshotter, name string) (state.Size, error) {
 	usage, err := s.API.SnapshotService(snapshotter).Usage(ctx, name)
-	return usage.Size, err
+	return state.Size{Bytes: usage.Size, Inodes: usage.Inodes}, err
 }

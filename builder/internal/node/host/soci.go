@@ -1,0 +1,75 @@
+//go:build linux
+
+package host
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/failure"
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/containerd"
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/containerd/daemon"
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/distro"
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/rootfs"
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/systemd"
+)
+
+// CheckSOCI returns an error if no private daemon could be given SOCI.
+func (n *Node) CheckSOCI(ctx context.Context) error {
+	_, err := n.planSOCI(ctx)
+	return err
+}
+
+// planSOCI says what must be added so that a private daemon can use SOCI: the proxy plugin, SOCI's own daemon, or both.
+func (n *Node) planSOCI(ctx context.Context) (daemon.Proxy, error) {
+	configured := trimScheme(n.Config.ProxyAddress(distro.SOCI))
+	proxy := daemon.Proxy{Address: cmp.Or(configured, distro.SOCIAddress)}
+	if configured == "" {
+		proxy.Name = distro.SOCI
+		proxy.ConfigVersion = n.Config.Version()
+	}
+	if n.Root == rootfs.Host {
+		if _, err := containerd.Listener(ctx, proxy.Address); !errors.Is(err, containerd.ErrNotRunning) {
+			return proxy, err
+		}
+	}
+	proxy.Command = distro.SOCICommand(n.Root, proxy.Address)
+	if proxy.Command == nil {
+		return daemon.Proxy{}, failure.UnsupportedNode.Mark(fmt.Errorf(
+			"the snapshotter %q is not on this node: nothing listens at %s, and there is no %s: run prebake after the step that installs it",
+			distro.SOCI, proxy.Address, distro.SOCIProgram))
+	}
+	return proxy, nil
+}
+
+// BorrowStore stops containerd.service, and goes on with a private daemon until the session is closed.
+// The caller must know that no pods run. Units that depend on the service are left running.
+func (s *Session) BorrowStore(ctx context.Context) error {
+	if err := s.disconnect(); err != nil {
+		return err
+	}
+	stopping, cancel := containerd.CleanupContext(ctx)
+	defer cancel()
+	s.borrowed, s.Restarted = true, true
+	if err := systemd.Systemctl(stopping, "stop", "--job-mode=ignore-dependencies", Service); err != nil {
+		return err
+	}
+	s.Node.Running = false
+	return s.Connect(ctx)
+}
+
+func (s *Session) resumeService(ctx context.Context) error {
+	if !s.borrowed {
+		return nil
+	}
+	s.borrowed = false
+	ctx, cancel := containerd.CleanupContext(ctx)
+	defer cancel()
+	if err := s.Node.Restart(ctx); err != nil {
+		return err
+	}
+	s.Node.Running = true
+	return nil
+}
