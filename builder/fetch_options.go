@@ -38,8 +38,10 @@ type FetchOptions struct {
 	Referrers bool
 
 	// held fixes the digests of some sources, for a spec with no lock.
-	held   *spec.Lock
-	tuning fetch.Tuning
+	held *spec.Lock
+	// hostsDirs are the folders with the hosts.toml files of the node that is being baked.
+	hostsDirs []string
+	tuning    fetch.Tuning
 }
 
 // AWSCredentials say who asks ECR for tokens, unless a registry has a profile of its own.

@@ -32,6 +32,8 @@ type LockedImage struct {
 	// Reference is "repository:tag@digest": a source that gives this image, with the same names, even after
 	// the tag has moved. For a local file it is Source.
 	Reference string `json:"reference"`
+	// Mirror is set if a mirror, and not the registry itself, said which digest the tag has. A mirror can be out of date.
+	Mirror string `json:"mirror,omitempty"`
 }
 
 // Lock resolves every source of a spec and checks that it has each platform. It downloads no layer and
@@ -43,7 +45,7 @@ func Lock(ctx context.Context, opts FetchOptions) (*LockResult, error) {
 	}
 	result := &LockResult{Images: []LockedImage{}, Lock: &spec.Lock{}}
 	for _, s := range r.Sources {
-		image := LockedImage{Source: s.String(), Digest: s.Digest.String(), Reference: s.String()}
+		image := LockedImage{Source: s.String(), Digest: s.Digest.String(), Reference: s.String(), Mirror: s.Mirror}
 		if pinned := s.Source; !s.Local() {
 			pinned.Digest = s.Digest
 			image.Reference = pinned.String()

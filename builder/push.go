@@ -27,6 +27,11 @@ type PushOptions struct {
 	Trust []spec.TrustRule
 	// NoTrust takes a bundle that records signers with neither Trust nor SHA256. Without it, such a bundle is refused.
 	NoTrust bool
+	// Force allows a push that removes a platform from a tag, that replaces a tag which cannot be read,
+	// or that separates an image from a signature or another attachment in the bundle.
+	Force bool
+
+	tuning registry.Tuning
 }
 
 // PushResult says where the images of a bundle now are.
@@ -40,16 +45,18 @@ type PushedImage struct {
 	// Repository is the full name at the destination.
 	Repository string   `json:"repository"`
 	Tags       []string `json:"tags"`
-	// Digest is the one at the destination. It differs from SourceDigest if the registry
-	// refused the original index, because the bundle lacks the layers of some of its entries.
+	// Digest is the image's digest at the destination. It differs from SourceDigest if the registry rejected the original index,
+	// because the bundle lacks the layers of some of its entries.
 	Digest       string `json:"digest"`
 	SourceDigest string `json:"source_digest"`
 	// Attachments counts the signatures, attestations and SBOMs that went with it.
 	Attachments int `json:"attachments,omitempty"`
 }
 
-// Push copies the images of a bundle to destination, which is "HOST[/PREFIX]". Each keeps its repository's
-// path and its tags. What the registry already has is not sent again, so a delta will do where its base was pushed.
+// Push copies the images of a bundle to destination, which is "HOST[/PREFIX]". Each image keeps its repository's
+// path and its tags. Blobs that the registry already has are not sent again, so a delta can be pushed after its base.
+//
+// Unless opts.Force is set, it refuses to remove a platform from a tag, or to separate an image from its signature.
 func Push(ctx context.Context, path, destination string, opts PushOptions) (*PushResult, error) {
 	host, prefix, hostErr := image.ParseRegistry(destination)
 	settings, settingsErr := spec.Spec{Registries: opts.Registries}.Normalize()
@@ -69,50 +76,46 @@ func Push(ctx context.Context, path, destination string, opts PushOptions) (*Pus
 	if err != nil {
 		return nil, err
 	}
-	client := registry.New(registry.Options{Registries: settings.Registries, AWS: opts.AWS.identity(), Logger: opts.logger()})
+	client := registry.New(registry.Options{Registries: settings.Registries, AWS: opts.AWS.identity(), Logger: opts.logger(), Tuning: opts.tuning})
 	defer client.Close()
-	pusher, err := client.Pusher(ctx, &f.Bundle, host, opts.meter("pushing"))
+	digests, err := client.Push(ctx, registry.PushRequest{Bundle: &f.Bundle, Host: host, Targets: targets, Force: opts.Force, Progress: opts.meter("pushing")})
 	if err != nil {
 		return nil, err
 	}
 	result := &PushResult{Images: []PushedImage{}}
-	for _, t := range targets {
-		pushed := PushedImage{Source: t.image.Source, Repository: host + "/" + t.path, Tags: t.tags, SourceDigest: t.image.Target.Digest.String()}
-		d, err := pusher.Push(ctx, t.image.Target, t.path, t.tags)
-		if err != nil {
-			return nil, fmt.Errorf("pushing %q to %q: %w", pushed.Source, pushed.Repository, err)
+	for i, t := range targets {
+		pushed := PushedImage{
+			Source: t.Image.Source, Repository: host + "/" + t.Path, Tags: t.Tags,
+			Digest: digests[i].String(), SourceDigest: t.Image.Target.Digest.String(), Attachments: len(t.Image.Attachments),
 		}
-		pushed.Digest = d.String()
 		if pushed.Digest != pushed.SourceDigest {
-			opts.logger().Warn(fmt.Sprintf("the digest of %s changed from %s to %s: the registry refuses some entries of its index, as it may those whose layers the bundle lacks",
-				pushed.Repository, pushed.SourceDigest, pushed.Digest))
-		}
-		pushed.Attachments, err = pushAttachments(ctx, pusher, t, pushed, opts.logger())
-		if err != nil {
-			return nil, err
+			opts.logger().Warn(changedDigestWarning(pushed))
 		}
 		result.Images = append(result.Images, pushed)
 	}
 	return result, nil
 }
 
-type pushTarget struct {
-	image bundle.Image
-	path  string
-	tags  []string
+func changedDigestWarning(pushed PushedImage) string {
+	warning := fmt.Sprintf("the digest of %s changed from %s to %s, because the registry takes only some entries of its index",
+		pushed.Repository, pushed.SourceDigest, pushed.Digest)
+	if pushed.Attachments > 0 {
+		warning += ". A signature of the old digest does not hold for the new digest"
+	}
+	return warning + ": fetch with --platform all to keep the digest"
 }
 
-// pushTargets refuses, before anything is sent, two images that differ only in their registry.
-func pushTargets(d bundle.Description, prefix string) ([]pushTarget, error) {
-	var targets []pushTarget
+// pushTargets returns where each image goes. It refuses two different images that would get the same repository and tag.
+func pushTargets(d bundle.Description, prefix string) ([]registry.PushTarget, error) {
+	var targets []registry.PushTarget
 	var errs []error
 	tagged := map[string]bundle.Image{}
 	for _, image := range d.Images {
 		tags := pushTags(image, d.PauseName)
 		for _, repository := range slices.Sorted(maps.Keys(tags)) {
-			t := pushTarget{image: image, path: path.Join(prefix, repository), tags: tags[repository]}
-			for _, tag := range t.tags {
-				name := t.path + ":" + tag
+			t := registry.PushTarget{Image: image, Path: path.Join(prefix, repository), Tags: tags[repository]}
+			for _, tag := range t.Tags {
+				name := t.Path + ":" + tag
 				if other, taken := tagged[name]; taken && other.Target.Digest != image.Target.Digest {
 					errs = append(errs, fmt.Errorf("both %q and %q would be pushed as %q: put them in separate bundles, and give each a prefix", other.Source, image.Source, name))
 				}
@@ -124,8 +127,8 @@ func pushTargets(d bundle.Description, prefix string) ([]pushTarget, error) {
 	return targets, errors.Join(errs...)
 }
 
-// pushTags returns the tags of each repository path. Aliases and the pause name are for nodes, so an image
-// from a registry goes only to its own repository. One from a file goes under all its names.
+// pushTags returns the tags of each repository path. Aliases and the pause name are meant for nodes, so an image from a registry
+// goes only to its own repository. An image from a file goes under all of its names.
 func pushTags(entry bundle.Image, pauseName string) map[string][]string {
 	own, err := image.ParseSource(entry.Source)
 	local := err != nil || own.Local()
@@ -133,7 +136,7 @@ func pushTags(entry bundle.Image, pauseName string) map[string][]string {
 	for _, name := range entry.Names {
 		src, err := image.ParseName(name)
 		if err != nil {
-			continue // a bundle that opens has no such name
+			continue // Opening the bundle has already checked every name.
 		}
 		forNodes := src.Repository != own.Repository
 		if local {

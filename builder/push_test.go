@@ -134,7 +134,7 @@ func TestPushRefusals(t *testing.T) {
 	r.check(os.WriteFile(r.out, data, 0o644))
 	_, err = Push(t.Context(), r.out, to.Host, PushOptions{})
 	r.wantError(err, "is corrupt")
-	if strings.Contains(err.Error(), "tries") || len(to.Requests("/manifests/3.10")) > 0 {
+	if strings.Contains(err.Error(), "tries") || len(to.Requests("PUT /v2/pause/manifests/3.10")) > 0 {
 		t.Errorf("got %v after %v", err, to.Requests(""))
 	}
 
@@ -241,8 +241,8 @@ func TestPushOfAnotherPlatformKeepsTheFirst(t *testing.T) {
 		strict.Store.ServeHTTP(w, req)
 	})
 	push("linux/arm64")
-	if looks.Load() != 2 {
-		t.Errorf("want a look and one more, got %v", strict.Requests(first))
+	if looks.Load() < 2 {
+		t.Errorf("want another look after the failure, got %v", strict.Requests(first))
 	}
 
 	r.opts.Spec = spec.Spec{Pause: spec.Pause{Source: strict.Host + "/pause:3.10"}, Platforms: both}

@@ -106,22 +106,6 @@ func TestPushKeepsTheSignaturesThatAreThere(t *testing.T) {
 	r.check(theirs.Verify(t, "verify", there))
 }
 
-func TestPushSaysThatANewDigestLosesTheSignature(t *testing.T) {
-	signer := testsign.NewKeyless(t, testsign.Tag)
-	r := newTrustRig(t, signer.Rule())
-	image := r.push("app", "1")
-	signer.Sign(t, image.pinned)
-	r.only(image.tagged)
-	r.fetch()
-	_, err := Push(t.Context(), r.out, strictRegistry(t).Host, PushOptions{Trust: r.opts.Spec.Trust, Reporting: r.opts.Reporting})
-	r.check(err)
-	for _, want := range []string{"changed from " + image.digest, "does not hold for the new digest", "--platform all"} {
-		if !strings.Contains(r.log.String(), want) {
-			t.Errorf("the log lacks %q:\n%s", want, &r.log)
-		}
-	}
-}
-
 func TestReferrersOnALaterPage(t *testing.T) {
 	signer := testsign.NewKeyless(t, testsign.Bundle)
 	r := newTrustRig(t, signer.Rule())

@@ -26,6 +26,7 @@ func (o FetchOptions) settle() (fetch.Options, error) {
 	return fetch.Options{
 		Spec:             normal,
 		CacheDir:         cacheDir,
+		HostsDirs:        o.hostsDirs,
 		AWS:              o.AWS.identity(),
 		Connections:      o.Concurrency,
 		FirstByteTimeout: o.FirstByteTimeout,

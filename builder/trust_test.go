@@ -5,7 +5,9 @@ package builder
 import (
 	"bytes"
 	"net/http"
+	"net/http/httptest"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"testing"
 
@@ -218,16 +220,23 @@ func (s signatureSuite) unlisted(r trustRig) {
 }
 
 func (s signatureSuite) lookUpFails(r trustRig) {
+	// Notation writes the fallback tag even where the registry has the referrers API.
+	hasFallbackTag := r.reg.Answer(httptest.NewRequest(http.MethodHead, "/v2/app/manifests/"+strings.Replace(s.good.digest, ":", "-", 1), nil)).Code == http.StatusOK
 	for _, status := range []int{http.StatusInternalServerError, http.StatusForbidden} {
-		for _, lookUp := range []string{"/referrers/", ".sig"} {
-			r.reg.Intercept(func(w http.ResponseWriter, req *http.Request) {
-				if strings.Contains(req.URL.Path, lookUp) {
-					w.WriteHeader(status)
-					return
-				}
-				r.reg.Store.ServeHTTP(w, req)
-			})
-			r.refuseImage(s.good, "looking up its signatures", http.StatusText(status))
+		for place, isOnlyPlace := range map[string]bool{
+			`\.sig$`:                    s.suffix != "",
+			"/referrers/":               s.suffix == "" && !hasFallbackTag,
+			"/sha256-[[:xdigit:]]{64}$": s.suffix == "" && !s.referrersAPI,
+		} {
+			r.reg.Intercept(testregistry.Before(func(w http.ResponseWriter, call testregistry.Call) bool {
+				return regexp.MustCompile(place).MatchString(call.URL.Path) && testregistry.Refuse(w, status, "FAULT")
+			})(r.reg.Store))
+			if isOnlyPlace {
+				r.refuseImage(s.good, "looking up its signatures", http.StatusText(status))
+			} else {
+				r.only(s.good.tagged)
+				r.fetch()
+			}
 		}
 	}
 }

@@ -6,7 +6,9 @@ import (
 	"log"
 	"net/http"
 	"net/http/httptest"
+	"os"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"sync"
 	"testing"
@@ -116,15 +118,18 @@ func (s storeTransport) RoundTrip(req *http.Request) (*http.Response, error) {
 	return resp, served.Body.Close()
 }
 
+// hostSetting matches the environment variables that would bring the host's credentials, proxies or user into a test.
+var hostSetting = regexp.MustCompile(`^(AWS_.*|COSIGN_.*|DOCKER_.*|REGISTRY_AUTH_FILE|SUDO_[UG]ID|(?i:(https?|all|no)_proxy))$`)
+
 // Isolate keeps a test from the user's credentials and cache, and from AWS and its metadata service.
 // It returns the home folder that the test has instead.
 func Isolate(t testing.TB) string {
 	home := t.TempDir()
-	for _, key := range []string{
-		"AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN", "AWS_PROFILE", "AWS_DEFAULT_PROFILE", "AWS_CA_BUNDLE",
-		"AWS_WEB_IDENTITY_TOKEN_FILE", "AWS_CONTAINER_CREDENTIALS_FULL_URI", "AWS_CONTAINER_CREDENTIALS_RELATIVE_URI", "REGISTRY_AUTH_FILE",
-	} {
-		t.Setenv(key, "")
+	for _, variable := range os.Environ() {
+		if key, _, _ := strings.Cut(variable, "="); hostSetting.MatchString(key) {
+			t.Setenv(key, "") // This restores the value when the test ends.
+			check(t, os.Unsetenv(key))
+		}
 	}
 	for _, key := range []string{"HOME", "USERPROFILE", "DOCKER_CONFIG", "XDG_CONFIG_HOME", "XDG_RUNTIME_DIR"} {
 		t.Setenv(key, home)

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"testing"
 
 	"github.com/opencontainers/go-digest"
@@ -51,6 +52,12 @@ func NewCosign(t testing.TB, format Format) Cosign {
 func (c Cosign) run(t testing.TB, args ...string) {
 	t.Helper()
 	c.program.Run(t, c.dir, append(args, "--key=cosign.key", "--yes", "--use-signing-config=false", "--tlog-upload=false", string(c.Format))...)
+}
+
+// In returns the same signer with COSIGN_REPOSITORY set, so that it writes and reads signatures in that repository.
+func (c Cosign) In(repository string) Cosign {
+	c.program.env = append(slices.Clone(c.program.env), "COSIGN_REPOSITORY="+repository)
+	return c
 }
 
 // Sign implements [Signer].

@@ -23,6 +23,49 @@ type Files interface {
 	OpenFile(name string) (io.ReadCloser, error)
 }
 
+// ListedFiles is a [Files] that is complete, so that its blobs can be listed. A stream is not.
+type ListedFiles interface {
+	Files
+	// ListBlobs returns the digest and the size of each blob, as its file's name and length state them, in no set order.
+	ListBlobs() ([]ocispec.Descriptor, error)
+}
+
+// ListBlobs implements [ListedFiles].
+func (d Dir) ListBlobs() ([]ocispec.Descriptor, error) {
+	root := os.DirFS(string(d))
+	names, err := fs.Glob(root, ocispec.ImageBlobsDir+"/*/*")
+	var blobs []ocispec.Descriptor
+	for _, name := range names {
+		info, err := fs.Stat(root, name)
+		if err != nil {
+			return nil, err
+		}
+		if id, ok := digestOfMember(name); ok && info.Mode().IsRegular() {
+			blobs = append(blobs, ocispec.Descriptor{Digest: id, Size: info.Size()})
+		}
+	}
+	return blobs, err
+}
+
+// ListBlobs implements [ListedFiles].
+func (t *Tar) ListBlobs() ([]ocispec.Descriptor, error) {
+	var blobs []ocispec.Descriptor
+	for name := range t.members {
+		m, exists := t.find(name)
+		if id, ok := digestOfMember(name); ok && exists {
+			blobs = append(blobs, ocispec.Descriptor{Digest: id, Size: m.size})
+		}
+	}
+	return blobs, nil
+}
+
+// digestOfMember is the inverse of [memberName]. It returns false for a name that is not a blob's.
+func digestOfMember(name string) (digest.Digest, bool) {
+	rest, isBlob := strings.CutPrefix(name, ocispec.ImageBlobsDir+"/")
+	id := digest.Digest(strings.Replace(rest, "/", ":", 1))
+	return id, isBlob && id.Validate() == nil
+}
+
 // OpenFile implements [Files].
 func (d Dir) OpenFile(name string) (io.ReadCloser, error) {
 	return os.OpenInRoot(string(d), filepath.FromSlash(name))

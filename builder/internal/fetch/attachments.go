@@ -1,7 +1,6 @@
 package fetch
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -14,28 +13,27 @@ import (
 
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/bundle"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/fetch/registry"
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/image"
 )
 
-// finder finds what is attached to one image of the bundle, in each source that gives that image.
-// It is a trust.Source, for one goroutine.
-type finder struct {
-	sources []*Source
-	search  registry.Search
-	found   map[digest.Digest][]bundle.Attachment
-	// home is the source that listed each attachment.
-	home map[digest.Digest]*Source
+// attachmentFinder finds what is attached to one image of the bundle. It implements trust.SignatureStore.
+// Only one goroutine may use it.
+type attachmentFinder struct {
+	client *registry.Client
+	// origins are where the image comes from, and then the signature repositories that trust rules have named.
+	origins []origin
+	// listedBy records the origin that listed each attachment. Its blobs are read from there.
+	listedBy map[digest.Digest]origin
+	// searching is the origin that [attachmentFinder.Search] is at.
+	searching origin
 }
 
-// finders returns one for each image of the description.
-func (p *Plan) finders() ([]*finder, error) {
-	search := registry.Search{Suffixes: []string{bundle.SignatureSuffix}, Everywhere: p.session.Referrers}
-	if p.session.Referrers {
-		search.Suffixes = append(search.Suffixes, bundle.AttestationSuffix, bundle.SBOMSuffix)
-	}
-	var finders []*finder
-	byName := map[string]*finder{}
+// attachmentFinders returns one finder for each image of the description.
+func (p *Plan) attachmentFinders() ([]*attachmentFinder, error) {
+	var finders []*attachmentFinder
+	byName := map[string]*attachmentFinder{}
 	for _, image := range p.Description.Images {
-		f := &finder{search: search, found: map[digest.Digest][]bundle.Attachment{}, home: map[digest.Digest]*Source{}}
+		f := &attachmentFinder{client: p.session.client, listedBy: map[digest.Digest]origin{}}
 		finders = append(finders, f)
 		for _, name := range image.Names {
 			byName[name] = f
@@ -48,68 +46,119 @@ func (p *Plan) finders() ([]*finder, error) {
 		}
 		for _, image := range images {
 			f := byName[image.Names[0]]
-			if !slices.ContainsFunc(f.sources, func(s *Source) bool { return s.entry.Source == source.entry.Source }) {
-				f.sources = append(f.sources, source)
+			if _, known := f.origin(source.origin.name); !known {
+				f.origins = append(f.origins, source.origin)
 			}
 		}
 	}
 	return finders, nil
 }
 
-// Search implements trust.SignatureStore.
-func (f *finder) Search(ctx context.Context, subject digest.Digest, _ string, accept func([]bundle.Attachment) bool) error {
-	found, err := f.Attachments(ctx, subject)
-	accept(found)
-	return err
+func (f *attachmentFinder) origin(name string) (origin, bool) {
+	at := slices.IndexFunc(f.origins, func(o origin) bool { return o.name == name })
+	if at < 0 {
+		return origin{}, false
+	}
+	return f.origins[at], true
 }
 
-// Attachments asks each source once.
-func (f *finder) Attachments(ctx context.Context, subject digest.Digest) ([]bundle.Attachment, error) {
-	if found, known := f.found[subject]; known {
-		return found, nil
+// Search implements trust.SignatureStore. It searches the signature repository first, if there is one.
+func (f *attachmentFinder) Search(ctx context.Context, subject digest.Digest, signatureRepository string, accept func([]bundle.Attachment) bool) error {
+	origins := slices.DeleteFunc(slices.Clone(f.origins), func(o origin) bool { return o.onlySignatures })
+	if signatureRepository != "" {
+		signatures, err := f.openSignatureRepository(ctx, signatureRepository)
+		if err != nil {
+			return err
+		}
+		origins = slices.Insert(origins, 0, signatures)
 	}
+	var errs []error
+	for _, o := range origins {
+		accepted := false
+		f.searching = o
+		err := o.searchSignatures(ctx, subject, func(found []bundle.Attachment) bool {
+			for _, attachment := range found {
+				f.listedBy[attachment.Manifest.Digest] = o
+			}
+			accepted = accept(found)
+			return accepted
+		})
+		if accepted {
+			return nil
+		}
+		if err != nil && o.onlySignatures {
+			err = fmt.Errorf("in %s: %w", o.name, err)
+		}
+		errs = append(errs, err)
+	}
+	return errors.Join(errs...)
+}
+
+// Open implements [bundle.Blobs] for the attachments that Search has passed to its accept function.
+func (f *attachmentFinder) Open(ctx context.Context, blob ocispec.Descriptor) (io.ReadCloser, error) {
+	return f.searching.blobs().Open(ctx, blob)
+}
+
+func (f *attachmentFinder) openSignatureRepository(ctx context.Context, stated string) (origin, error) {
+	name, err := image.ParseRepository(stated)
+	if err != nil {
+		return origin{}, err
+	}
+	if known, ok := f.origin(name); ok {
+		return known, nil
+	}
+	repository, err := f.client.Repository(ctx, image.Source{Repository: name})
+	if err != nil {
+		return origin{}, err
+	}
+	opened := origin{name: name, repository: repository, onlySignatures: true}
+	f.origins = append(f.origins, opened)
+	return opened, nil
+}
+
+// everything returns what is attached to subject in any origin.
+func (f *attachmentFinder) everything(ctx context.Context, subject digest.Digest) ([]bundle.Attachment, error) {
 	var all []bundle.Attachment
-	for _, source := range f.sources {
-		found, err := source.origin.attachments(ctx, subject, f.search)
+	for _, o := range f.origins {
+		found, err := o.attachments(ctx, subject)
 		if err != nil {
 			return nil, err
 		}
 		for _, attachment := range found {
-			f.home[attachment.Manifest.Digest] = cmp.Or(f.home[attachment.Manifest.Digest], source)
+			if _, known := f.listedBy[attachment.Manifest.Digest]; !known {
+				f.listedBy[attachment.Manifest.Digest] = o
+			}
 		}
 		all = append(all, found...)
 	}
-	f.found[subject] = bundle.SortAttachments(all)
-	return f.found[subject], nil
+	return bundle.SortAttachments(all), nil
 }
 
-// Open implements [bundle.Blobs].
-func (f *finder) Open(ctx context.Context, blob ocispec.Descriptor) (r io.ReadCloser, err error) {
-	for _, source := range f.sources {
-		r, err = source.origin.blobs().Open(ctx, blob)
-		if !errors.Is(err, fs.ErrNotExist) {
-			break
-		}
+func (o origin) searchSignatures(ctx context.Context, subject digest.Digest, accept func([]bundle.Attachment) bool) error {
+	if o.archive != nil {
+		accept(bundle.AttachedTo(o.archive.Attachments, subject))
+		return nil
 	}
-	return r, err
+	return o.repository.SearchSignatures(ctx, subject, accept)
 }
 
-func (o origin) attachments(ctx context.Context, subject digest.Digest, search registry.Search) ([]bundle.Attachment, error) {
+func (o origin) attachments(ctx context.Context, subject digest.Digest) ([]bundle.Attachment, error) {
 	if o.archive != nil {
 		return bundle.AttachedTo(o.archive.Attachments, subject), nil
 	}
-	return o.repository.Attachments(ctx, subject, search)
+	return o.repository.Attachments(ctx, subject)
 }
 
-// allAttachments returns what is attached to the manifests that the bundle has of an image, and to those attachments in turn.
-func (p *Plan) allAttachments(ctx context.Context, f *finder, image bundle.Image) ([]bundle.Attachment, error) {
-	subjects, err := p.subjects(ctx, f, image)
+// allAttachments returns what is attached to the image's indexes and manifests in the bundle,
+// and what is attached to those attachments in turn.
+func (p *Plan) allAttachments(ctx context.Context, f *attachmentFinder, image bundle.Image) ([]bundle.Attachment, error) {
+	subjects, err := p.subjects(ctx, f.origins[0].blobs(), image)
 	if err != nil {
 		return nil, err
 	}
 	var all []bundle.Attachment
 	for i := 0; i < len(subjects); i++ {
-		found, err := f.Attachments(ctx, subjects[i])
+		found, err := f.everything(ctx, subjects[i])
 		if err != nil {
 			return nil, err
 		}
@@ -119,8 +168,8 @@ func (p *Plan) allAttachments(ctx context.Context, f *finder, image bundle.Image
 				p.session.Logger.Warn(fmt.Sprintf("leaving out %s, which is attached to %s but is of type %.200q", manifest.Digest, image.Source, manifest.MediaType))
 				continue
 			}
-			// A list of referrers under a tag is not kept up when one of them is deleted.
-			if err := bundle.Probe(ctx, f, manifest); errors.Is(err, fs.ErrNotExist) {
+			// An archive may hold a list of referrers without the referrers themselves.
+			if err := bundle.Probe(ctx, f.listedBy[manifest.Digest].blobs(), manifest); errors.Is(err, fs.ErrNotExist) {
 				p.session.Logger.Warn(fmt.Sprintf("leaving out %s, which is listed as attached to %s but is not there", manifest.Digest, image.Source))
 				continue
 			}

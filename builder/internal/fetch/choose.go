@@ -14,11 +14,12 @@ import (
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/bundle"
 )
 
-// chooseImages returns the images of a source's origin that are for any of its platforms, and checks that they have those.
-// Like ctr, it passes over an archive's images for other platforms, as long as each platform gets some image.
+// chooseImages returns the images of a source's origin that are for at least one of the source's platforms, and checks that they
+// really have those platforms. Like ctr, it skips an archive's images for other platforms, as long as each platform gets some
+// image.
 func (s *session) chooseImages(ctx context.Context, source *Source) ([]bundle.Image, error) {
 	var chosen []bundle.Image
-	var misfits []misfit
+	var mismatches []platformMismatch
 	served := map[string]bool{}
 	for _, image := range s.withoutNameless(source) {
 		wanted := narrow(source.platforms, image.Platforms)
@@ -34,7 +35,7 @@ func (s *session) chooseImages(ctx context.Context, source *Source) ([]bundle.Im
 				image.Platforms = append(image.Platforms, platform)
 				served[platforms.Format(platform)] = true
 			case errors.Is(err, bundle.ErrPlatform):
-				misfits = append(misfits, misfit{image: image, platform: platforms.Format(platform), err: err})
+				mismatches = append(mismatches, platformMismatch{image: image, platform: platforms.Format(platform), err: err})
 			default:
 				return nil, source.about(image, err)
 			}
@@ -43,23 +44,23 @@ func (s *session) chooseImages(ctx context.Context, source *Source) ([]bundle.Im
 			chosen = append(chosen, image)
 		}
 	}
-	for _, m := range misfits {
+	for _, m := range mismatches {
 		if !served[m.platform] {
 			return nil, source.about(m.image, m.err)
 		}
 	}
-	s.warnOfMisfits(source, misfits)
+	s.warnOfMismatches(source, mismatches)
 	return chosen, nil
 }
 
-func (s *session) warnOfMisfits(source *Source, misfits []misfit) {
-	for _, m := range misfits {
+func (s *session) warnOfMismatches(source *Source, mismatches []platformMismatch) {
+	for _, m := range mismatches {
 		s.Logger.Warn(fmt.Sprintf("in %s: leaving out %s: %v", source, title(m.image), m.err))
 	}
 }
 
-// misfit is an image that is not for a platform.
-type misfit struct {
+// platformMismatch records that an image is not for a wanted platform.
+type platformMismatch struct {
 	image    bundle.Image
 	platform string
 	err      error
@@ -76,7 +77,7 @@ func (s *session) checkPlatform(ctx context.Context, source *Source, image bundl
 	return err
 }
 
-// withoutNameless leaves out an archive's images that no pod could name, if it has others, as ctr does.
+// withoutNameless leaves out an archive's images that have no name, as ctr does. If no image has a name, it keeps them all.
 func (s *session) withoutNameless(source *Source) []bundle.Image {
 	all := source.origin.images
 	if source.Pause || len(source.entry.Aliases) > 0 {
@@ -101,7 +102,7 @@ func (s *session) withoutNameless(source *Source) []bundle.Image {
 	return named
 }
 
-// title returns what a message calls an image of an archive.
+// title returns the name or digest by which a message refers to an image of an archive.
 func title(image bundle.Image) string {
 	if len(image.Names) == 0 {
 		return image.Target.Digest.String()
@@ -109,7 +110,7 @@ func title(image bundle.Image) string {
 	return image.Names[0]
 }
 
-// about says which image err is about, if the source has several.
+// about adds the image's name to err, if the source has several images.
 func (s *Source) about(image bundle.Image, err error) error {
 	if len(s.origin.images) == 1 {
 		return err
@@ -117,7 +118,7 @@ func (s *Source) about(image bundle.Image, err error) error {
 	return fmt.Errorf("its image %s: %w", title(image), err)
 }
 
-// lacks explains why an archive has not got a part of an image.
+// lacks returns the error for an archive that lacks a part of an image, with advice.
 func (s *Source) lacks(part string, platform ocispec.Platform, err error) error {
 	remedy := "pull the image for that platform, and save it again"
 	if b := s.origin.archive.Bundle; b != nil {

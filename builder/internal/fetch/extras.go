@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"os"
 	"slices"
 	"time"
 
@@ -12,16 +13,18 @@ import (
 
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/bundle"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/fetch/download"
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/image"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/trust"
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/spec"
 )
 
-// extra is an attachment or a whole index, and the source that has it.
+// extra is content that no node needs: an attachment, or a whole index with all of its platforms.
 type extra struct {
 	bundle.Tree
-	source *Source
+	origin origin
 }
 
-// revocationTimeout bounds one question about a certificate.
+// revocationTimeout limits one request that checks whether a certificate was revoked.
 const revocationTimeout = 30 * time.Second
 
 // loadPolicy returns nil if the spec has no trust rules.
@@ -30,16 +33,36 @@ func loadPolicy(opts Options) (*trust.Policy, error) {
 		return nil, nil
 	}
 	revocation := &trust.Revocation{HTTP: &http.Client{Timeout: revocationTimeout}, AWS: opts.AWS.Config}
-	return trust.Load(opts.Spec.Trust, trust.Options{Revocation: revocation, Logger: opts.Logger})
+	rules, err := withCosignRepository(opts.Spec.Trust, os.Getenv("COSIGN_REPOSITORY"))
+	if err != nil {
+		return nil, err
+	}
+	return trust.Load(rules, trust.Options{Revocation: revocation, Logger: opts.Logger})
 }
 
-// attach holds each image to the policy, if there is one, and gives it the attachments that the bundle is to carry.
+// withCosignRepository makes repository the signature repository of each of cosign's rules that names none.
+func withCosignRepository(rules []spec.TrustRule, repository string) ([]spec.TrustRule, error) {
+	rules = slices.Clone(rules)
+	for i, rule := range rules {
+		usesCosign := len(rule.CosignKeys) > 0 || rule.Keyless != nil
+		if repository == "" || !usesCosign || rule.SignatureRepository != "" {
+			continue
+		}
+		if _, err := image.ParseRepository(repository); err != nil {
+			return nil, fmt.Errorf("COSIGN_REPOSITORY: %w", err)
+		}
+		rules[i].SignatureRepository = repository
+	}
+	return rules, nil
+}
+
+// attach verifies each image against the policy, if there is one, and records the attachments that the bundle will carry.
 // The error names every image that failed.
 func (p *Plan) attach(ctx context.Context, policy *trust.Policy) error {
 	if policy == nil && !p.session.Referrers {
 		return nil
 	}
-	finders, err := p.finders()
+	finders, err := p.attachmentFinders()
 	if err != nil {
 		return err
 	}
@@ -57,7 +80,7 @@ func (p *Plan) attach(ctx context.Context, policy *trust.Policy) error {
 			return nil
 		})
 	}
-	_ = group.Wait() // failures are in errs
+	_ = group.Wait() // The failures are in errs.
 	if ctx.Err() != nil {
 		return context.Cause(ctx)
 	}
@@ -71,7 +94,7 @@ func (p *Plan) attach(ctx context.Context, policy *trust.Policy) error {
 	return nil
 }
 
-func (p *Plan) withAttachments(ctx context.Context, policy *trust.Policy, f *finder, image bundle.Image) (bundle.Image, error) {
+func (p *Plan) withAttachments(ctx context.Context, policy *trust.Policy, f *attachmentFinder, image bundle.Image) (bundle.Image, error) {
 	if policy != nil {
 		verdict, err := policy.Verify(ctx, f, image)
 		if err != nil {
@@ -86,21 +109,21 @@ func (p *Plan) withAttachments(ctx context.Context, policy *trust.Policy, f *fin
 	}
 	all, err := p.allAttachments(ctx, f, image)
 	if err != nil {
-		return image, fmt.Errorf("fetching what is attached to %q: %w", image.Source, err)
+		return image, fmt.Errorf("fetching what is attached to %q: %w; without --referrers, only a signature that a trust rule needs is fetched", image.Source, err)
 	}
-	image.Attachments = all
+	image.Attachments = bundle.SortAttachments(append(all, image.Attachments...))
 	return image, nil
 }
 
-func (f *finder) readExtras(ctx context.Context, image bundle.Image) ([]extra, error) {
+func (f *attachmentFinder) readExtras(ctx context.Context, image bundle.Image) ([]extra, error) {
 	var extras []extra
 	for _, attachment := range image.Attachments {
-		source := f.home[attachment.Manifest.Digest]
-		tree, err := bundle.ReadTree(ctx, source.origin.blobs(), attachment.Manifest)
+		from := f.listedBy[attachment.Manifest.Digest]
+		tree, err := bundle.ReadTree(ctx, from.blobs(), attachment.Manifest)
 		if err != nil {
 			return nil, fmt.Errorf("fetching what is attached to %q: %w", image.Source, err)
 		}
-		extras = append(extras, extra{tree, source})
+		extras = append(extras, extra{tree, from})
 	}
 	return extras, nil
 }
@@ -108,7 +131,7 @@ func (f *finder) readExtras(ctx context.Context, image bundle.Image) ([]extra, e
 func (r routes) addExtras(extras []extra) {
 	for _, e := range extras {
 		for _, desc := range e.Metadata {
-			r[desc.Digest] = e.source.origin.blobs()
+			r[desc.Digest] = e.origin.blobs()
 		}
 	}
 }
@@ -116,13 +139,13 @@ func (r routes) addExtras(extras []extra) {
 func (o layerOrigins) addExtras(ctx context.Context, extras []extra, description bundle.Description) error {
 	for _, e := range extras {
 		for _, layer := range description.Carried(e.Layers) {
-			if e.source.Local() {
-				if err := bundle.Probe(ctx, e.source.origin.blobs(), layer); err != nil {
-					return fmt.Errorf("fetching %q: it lacks a layer of %s: %w", e.source.entry.Source, e.Metadata[0].Digest, err)
+			if e.origin.archive != nil {
+				if err := bundle.Probe(ctx, e.origin.blobs(), layer); err != nil {
+					return fmt.Errorf("fetching %q: it lacks a layer of %s: %w", e.origin.name, e.Metadata[0].Digest, err)
 				}
-				o.local[layer.Digest] = e.source.origin.blobs()
+				o.local[layer.Digest] = e.origin.blobs()
 			} else if _, known := o.remote[layer.Digest]; !known {
-				o.remote[layer.Digest] = download.Layer{Descriptor: layer, From: e.source.origin.repository, Image: e.source.entry.Source}
+				o.remote[layer.Digest] = download.Layer{Descriptor: layer, From: e.origin.repository, Image: e.origin.name}
 			}
 		}
 	}

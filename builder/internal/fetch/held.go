@@ -13,7 +13,8 @@ import (
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/fetch/download"
 )
 
-// heldLayer is a layer that the receiver lists. It is downloaded only if it is read, and proves damaged or gone.
+// heldLayer is a layer that the node reports it already has. The layer is downloaded only if it is read and turns out to be
+// damaged or missing.
 type heldLayer struct {
 	held  bundle.Held
 	start func() *download.Download
@@ -32,19 +33,20 @@ func (l *heldLayer) Open(ctx context.Context, blob ocispec.Descriptor) (io.ReadC
 	return l.download.Open(ctx, blob)
 }
 
-// close stops the download, if there is one. The layer must no longer be read.
+// close stops the download, if there is one. The layer must not be read afterwards.
 func (l *heldLayer) close() {
 	if l.download != nil {
 		l.download.Close()
 	}
 }
 
-// routeHeld routes the layers that held lists to it, and returns the others.
+// routeHeld makes blobs read from held every layer that held lists. It returns those layers, and then the layers that must be
+// downloaded.
 func routeHeld(ctx context.Context, held bundle.Held, queue []download.Layer, blobs routes, opts download.Options) ([]*heldLayer, []download.Layer) {
 	if held == nil {
 		return nil, queue
 	}
-	opts.Progress = nil // its total leaves these out
+	opts.Progress = nil // The total of the progress does not include these layers.
 	var routed []*heldLayer
 	var others []download.Layer
 	for _, layer := range queue {

@@ -16,14 +16,14 @@ import (
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/fetch/registry"
 )
 
-// gatherMetadata reads the indexes, manifests and configs that the bundle is to have of an image, many at once.
-// Those of the image's own platforms were resolved before, so one that cannot be had is another platform's.
+// gatherMetadata reads the indexes, manifests and configs of an image that the bundle will carry, many in parallel. The documents
+// of the wanted platforms were read earlier, so a document that is missing here belongs to another platform.
 func (s *session) gatherMetadata(ctx context.Context, source *Source, image bundle.Image) ([]ocispec.Descriptor, error) {
 	var held []ocispec.Descriptor
 	absent := 0
 	seen := map[digest.Digest]bool{image.Target.Digest: true}
 	level := []ocispec.Descriptor{image.Target}
-	// bundle.Metadata refuses what is deeper or larger than this.
+	// These bounds only end the loop. bundle.Metadata later refuses an image that exceeds them.
 	for depth := 0; depth <= bundle.MaxIndexDepth+1 && len(seen) <= 2*bundle.MaxManifests; depth++ {
 		documents, err := s.readLevel(ctx, source.origin.blobs(), level)
 		if err != nil {
@@ -41,7 +41,7 @@ func (s *session) gatherMetadata(ctx context.Context, source *Source, image bund
 			}
 			held = append(held, doc.Descriptor)
 			for _, child := range doc.children {
-				// A file costs nothing to read, and what it has of other platforms helps `push` keep the digest.
+				// A local file costs nothing to read, and its manifests of other platforms help `push` to keep the index's digest.
 				wanted := source.Local() || ctrReads(child, image.Platforms)
 				if wanted && !seen[child.Digest] {
 					seen[child.Digest] = true
@@ -58,8 +58,9 @@ func (s *session) gatherMetadata(ctx context.Context, source *Source, image bund
 
 const ctrAdvice = "prebake installs the bundle, but `ctr images import --local` may need --platform"
 
-// ctrReads reports whether `ctr images import` reads an entry on one of the platforms. It reads all that it takes
-// for compatible, such as 386 on amd64. No more is fetched, since Docker Hub counts each manifest as a pull.
+// ctrReads reports whether `ctr images import` reads an index entry on one of the wanted platforms. ctr reads every entry that it
+// considers compatible, such as 386 on amd64. No other entry is fetched, because Docker Hub counts each manifest as a pull:
+// https://docs.docker.com/docker-hub/usage/pulls/
 func ctrReads(entry ocispec.Descriptor, wanted []ocispec.Platform) bool {
 	return entry.Platform == nil || slices.ContainsFunc(wanted, func(p ocispec.Platform) bool {
 		return platforms.Only(p).Match(*entry.Platform)
@@ -70,15 +71,16 @@ func hasWrongSize(err error) bool {
 	return errors.Is(err, bundle.ErrWrongSize) || errors.Is(err, bundle.ErrTooLarge)
 }
 
-// document is an index, a manifest or a config that was asked for.
+// document is an index, a manifest or a config that was requested.
 type document struct {
 	ocispec.Descriptor
 	children []ocispec.Descriptor
-	// err says why it is not to be had.
+	// err is set if the document is not available.
 	err error
 }
 
-// readLevel fails for an error that may pass, since the bundle's bytes must not depend on luck.
+// readLevel reads the documents in parallel. A document that the source lacks is not an error. A temporary failure is an error,
+// because the bundle's bytes must not depend on luck.
 func (s *session) readLevel(ctx context.Context, blobs bundle.Blobs, level []ocispec.Descriptor) ([]document, error) {
 	documents := make([]document, len(level))
 	group, ctx := errgroup.WithContext(ctx)

@@ -1,4 +1,4 @@
-// Package fetch turns a spec into a bundle. [Resolve] finds what each source means, and [Start] goes on to get the blobs.
+// Package fetch turns a spec into a bundle. [Resolve] resolves each source to a digest, and [Start] also downloads the blobs.
 package fetch
 
 import (
@@ -24,49 +24,52 @@ import (
 type Options struct {
 	// Spec must be normalised.
 	Spec spec.Spec
-	// CacheDir is empty for a cache that lasts only as long as the plan.
+	// CacheDir is empty for a temporary cache, which is removed when the plan is closed.
 	CacheDir string
 	AWS      ecrauth.Identity
-	// Connections and FirstByteTimeout are as in [registry.Options].
+	// HostsDirs, Connections and FirstByteTimeout are as in [registry.Options].
+	HostsDirs        []string
 	Connections      int
 	FirstByteTimeout time.Duration
-	// Referrers takes along all that is attached to the images, not only the signatures that the spec's trust needs.
+	// Referrers makes the bundle carry everything that is attached to the images, not only the signatures that the trust rules
+	// need.
 	Referrers bool
 	Logger    *slog.Logger
 	Tuning    Tuning
 }
 
-// Tuning is what only tests change.
+// Tuning holds the values that only tests change.
 type Tuning struct {
 	registry.Tuning
-	// PartSize is the least that a ranged request asks for.
+	// PartSize is the smallest size of a ranged request.
 	PartSize int64
 }
 
 // Plan is a spec whose sources have been resolved. It keeps the cache and the local sources open.
 type Plan struct {
-	// Spec is that of the options.
+	// Spec is the spec from the options.
 	Spec        spec.Spec
 	Description bundle.Description
-	// Sources are in the order of the spec, after pause. They include those that are for none of the platforms.
+	// Sources start with the pause image, and then follow the order of the spec. They include sources that are for none of the
+	// wanted platforms.
 	Sources []*Source
 
 	session *session
 	extras  []extra
 }
 
-// session is what the sources of one fetch share.
+// session holds what the sources of one fetch share.
 type session struct {
 	Options
 	cache  *cache.Cache
 	client *registry.Client
 }
 
-// sourcesAtOnce bounds the manifests in memory and the open files. The client bounds the requests.
+// sourcesAtOnce limits the manifests in memory and the open files. The client has its own limit for requests.
 const sourcesAtOnce = 32
 
-// Resolve finds what each source means, obeying the lock, and checks that it has its platforms and its signatures.
-// The error names every source that failed. The caller must close the plan.
+// Resolve resolves each source to a digest, obeying the lock, and checks the source's platforms and signatures. The error names
+// every source that failed. The caller must close the plan.
 func Resolve(ctx context.Context, opts Options) (*Plan, error) {
 	wanted, err := wantedPlatforms(opts.Spec)
 	if err != nil {
@@ -104,7 +107,7 @@ func Resolve(ctx context.Context, opts Options) (*Plan, error) {
 	return plan, nil
 }
 
-// Close closes the local sources, and leaves the cache.
+// Close closes the local sources and releases the cache.
 func (p *Plan) Close() error {
 	for _, source := range p.Sources {
 		source.origin.close()
@@ -115,7 +118,7 @@ func (p *Plan) Close() error {
 
 func wantedPlatforms(s spec.Spec) ([]ocispec.Platform, error) {
 	if wantsAllPlatforms(s) {
-		return nil, nil // they are known once the sources are open
+		return nil, nil // The platforms are known only once the sources are open.
 	}
 	if len(s.Platforms) == 0 {
 		return platforms.ParseAll([]string{"linux/" + runtime.GOARCH})
@@ -130,6 +133,7 @@ func openSession(ctx context.Context, opts Options) (*session, error) {
 	}
 	client := registry.New(registry.Options{
 		Registries:       opts.Spec.Registries,
+		HostsDirs:        opts.HostsDirs,
 		AWS:              opts.AWS,
 		Cache:            c,
 		Connections:      opts.Connections,
@@ -147,7 +151,8 @@ func openCache(ctx context.Context, opts Options) (*cache.Cache, error) {
 	return cache.Open(ctx, opts.CacheDir, opts.Logger)
 }
 
-// resolveAll resolves sources that are written alike together. Pause is often in the list too, and a tag could move in between.
+// resolveAll resolves identical sources only once. The pause image is often in the list of images too, and its tag could move
+// between two requests.
 func (s *session) resolveAll(ctx context.Context, sources []*Source) error {
 	alike := map[string][]*Source{}
 	for _, source := range sources {
@@ -175,7 +180,7 @@ func eachSource(ctx context.Context, sources []*Source, f func(*Source) error) e
 			return nil
 		})
 	}
-	_ = group.Wait() // failures are in errs
+	_ = group.Wait() // The failures are in errs.
 	if ctx.Err() != nil {
 		return context.Cause(ctx)
 	}

@@ -15,7 +15,8 @@ import (
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/fetch/download"
 )
 
-// routes holds exactly the blobs of a bundle, whatever else the cache or a local source has.
+// routes maps each blob of a bundle to the place that it is read from. No other blob can be opened, even if the cache or a local
+// source has it.
 type routes map[digest.Digest]bundle.Blobs
 
 func (r routes) Open(ctx context.Context, blob ocispec.Descriptor) (io.ReadCloser, error) {
@@ -47,10 +48,10 @@ func (p *Plan) routeMetadata(ctx context.Context) (routes, error) {
 	return blobs, err
 }
 
-// layerOrigins says where layers are to be had. One that a local source has is not downloaded.
+// layerOrigins records where each layer comes from. A layer that a local source has is not downloaded.
 type layerOrigins struct {
 	local routes
-	// saved are the layers of local sources, as their images expect them.
+	// saved lists the layers of each local source, with the diff IDs that its images expect.
 	saved  map[*Source][]bundle.Layer
 	remote map[digest.Digest]download.Layer
 }

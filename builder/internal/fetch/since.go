@@ -12,15 +12,16 @@ import (
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/trust"
 )
 
-// Since is what the receiver of a bundle has already.
+// Since describes the layers that the receiver of a delta already has.
 type Since struct {
 	Base   bundle.Base
 	Layers map[digest.Digest]bool
-	// OnNodes has those of Layers that a node got, for each architecture that the base is known to be for.
+	// OnNodes maps each architecture of the base to the layers that a node of that architecture received.
 	OnNodes map[string]map[digest.Digest]bool
 }
 
-// delta returns nil if there is nothing to leave out, so that the bundle is a whole one that every release reads.
+// delta returns the layers to leave out. It returns nil if there are none, so that the bundle is a whole bundle that every release
+// can read.
 func (s *Since) delta(ctx context.Context, b *bundle.Bundle, layers []ocispec.Descriptor) (*bundle.Delta, error) {
 	if s == nil {
 		return nil, nil
@@ -40,7 +41,7 @@ func (s *Since) delta(ctx context.Context, b *bundle.Bundle, layers []ocispec.De
 			}
 		}
 	}
-	// A node keeps no signature, and must be able to check a delta by itself.
+	// A node keeps no signatures, so a delta must carry them for the node to verify it.
 	signatures, err := trust.NeededLayers(ctx, b)
 	if err != nil {
 		return nil, err

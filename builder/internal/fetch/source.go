@@ -18,23 +18,31 @@ import (
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/spec"
 )
 
-// Source is one source of the spec, and what it holds.
+// Source is one source of the spec, together with the images that it resolved to.
 type Source struct {
 	image.Source
 	Pause bool
-	// Digest is that of the image's index or manifest. For a file with several images it covers them all.
+	// Digest is the digest of the image's index or manifest. For a file with several images, it is computed from all of them.
 	Digest digest.Digest
+	// Mirror is the mirror that resolved the source's tag, if a mirror did.
+	Mirror string
 
 	entry spec.Image
-	// platforms are those of the fetch that the entry is for. There may be none.
+	// platforms are the wanted platforms that this entry of the spec applies to. The list may be empty.
 	platforms []ocispec.Platform
 	origin    origin
-	// images go into the bundle. Each lists its platforms, and has only the names that the origin gives it.
+	// images are the images that go into the bundle. Each lists its platforms, and has only the names that the origin gives it.
 	images []bundle.Image
 }
 
 // origin is an open repository or archive.
 type origin struct {
+	// name is the source as the spec has it, or the name of a signature repository.
+	name string
+	// onlySignatures is set for a trust rule's signature repository, which holds no image.
+	onlySignatures bool
+	// mirror is the mirror that resolved the tag, if a mirror did.
+	mirror     string
 	repository *registry.Repository
 	archive    *archive.Archive
 	images     []bundle.Image
@@ -51,11 +59,11 @@ func (o origin) isBundle() bool { return o.archive != nil && o.archive.Bundle !=
 
 func (o origin) close() {
 	if o.archive != nil {
-		_ = o.archive.Close() // it was only read
+		_ = o.archive.Close() // The archive was only read, so nothing can be lost.
 	}
 }
 
-// digest returns what a lock holds the origin to. It does not depend on the platforms.
+// digest returns the digest that a lock records for the origin. It does not depend on the wanted platforms.
 func (o origin) digest() digest.Digest {
 	names := namesByDigest(o.images)
 	if len(names) == 1 {
@@ -69,7 +77,7 @@ func (o origin) digest() digest.Digest {
 	return digest.FromString(strings.Join(lines, ""))
 }
 
-// namesByDigest has one entry for each different image. A bundle lists one twice if it came from two repositories.
+// namesByDigest returns the names of each distinct image. A bundle lists an image twice if it came from two repositories.
 func namesByDigest(images []bundle.Image) map[digest.Digest][]string {
 	names := map[digest.Digest][]string{}
 	for _, image := range images {
@@ -101,7 +109,7 @@ func listSources(s spec.Spec, wanted []ocispec.Platform) ([]*Source, error) {
 	return sources, nil
 }
 
-// narrow returns those of wanted that are among only, or all of them if only is empty.
+// narrow returns the wanted platforms that are also in only. If only is empty, it returns all wanted platforms.
 func narrow(wanted, only []ocispec.Platform) []ocispec.Platform {
 	if len(only) == 0 {
 		return wanted
@@ -111,14 +119,16 @@ func narrow(wanted, only []ocispec.Platform) []ocispec.Platform {
 	})
 }
 
-// resolve opens the one origin of sources, and finds the images of each.
+// resolve opens the origin that all of the sources share, and selects the images of each source.
 func (s *session) resolve(ctx context.Context, sources []*Source) error {
 	origin, err := s.openOrigin(ctx, sources[0])
 	if err != nil {
 		return err
 	}
+	origin.name = sources[0].entry.Source
 	for _, source := range sources {
 		source.origin = origin
+		source.Mirror = origin.mirror
 		source.Digest = origin.digest()
 		if wantsAllPlatforms(s.Spec) {
 			continue // see [Plan.chooseWhole]
@@ -140,19 +150,19 @@ func (s *session) openOrigin(ctx context.Context, source *Source) (origin, error
 }
 
 func (s *session) openRepository(ctx context.Context, src image.Source, locked digest.Digest) (origin, error) {
-	repository, err := s.client.Repository(src)
+	repository, err := s.client.Repository(ctx, src)
 	if err != nil {
 		return origin{}, err
 	}
-	target, err := repository.Resolve(ctx, src.Tag, cmp.Or(src.Digest, locked))
+	resolved, err := repository.Resolve(ctx, cmp.Or(src.Digest, locked))
 	if err != nil {
 		if src.Digest == "" && locked != "" {
 			return origin{}, fmt.Errorf("locked at %s: %w", locked, err)
 		}
 		return origin{}, err
 	}
-	held := bundle.Image{Source: src.Origin(), Target: target, Names: []string{src.String()}, Settings: image.DefaultSettings()}
-	return origin{repository: repository, images: []bundle.Image{held}}, nil
+	held := bundle.Image{Source: src.Origin(), Target: resolved.Target, Names: []string{src.String()}, Settings: image.DefaultSettings()}
+	return origin{repository: repository, mirror: resolved.Mirror, images: []bundle.Image{held}}, nil
 }
 
 func (s *session) openArchive(ctx context.Context, src image.Source, locked digest.Digest) (origin, error) {

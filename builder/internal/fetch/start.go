@@ -18,19 +18,19 @@ import (
 // StartOptions are the options of [Start].
 type StartOptions struct {
 	Options
-	// Since makes the bundle a delta, if it has any of these layers.
+	// Since makes the bundle a delta, if the bundle has any of the layers that Since lists.
 	Since *Since
-	// Held, if set, stands in for the downloads of the layers that it has. The bundle is still a whole one.
+	// Held, if set, supplies the layers that the node already has, so that they are not downloaded. The bundle is still whole.
 	Held bundle.Held
-	// CacheLasts says that the cache will stay, so that its files may as well go to the disk at once.
+	// CacheLasts is set if the cache will be kept. Its files are then flushed to the disk while they download.
 	CacheLasts bool
-	// Into, if set, takes the layers as they arrive, where its kind allows that. The cache then gets none.
+	// Into, if set, is the output file. If the file is a plain tar, layers are downloaded straight into it and not into the cache.
 	Into *bundle.Output
-	// Progress is told how many of the bytes that the cache lacked have arrived.
+	// Progress is called with the number of bytes downloaded so far. Layers that the cache already had are not counted.
 	Progress func(done, total int64)
 }
 
-// Run is a bundle whose layers are arriving. They can be read meanwhile, and a failed download fails their readers.
+// Run is a bundle whose layers are still downloading. A layer can be read meanwhile. If its download fails, so does the read.
 type Run struct {
 	Bundle *bundle.Bundle
 
@@ -58,8 +58,8 @@ func Start(ctx context.Context, opts StartOptions) (*Run, error) {
 	return run, nil
 }
 
-// CheckArchives holds the layers of local sources to their diff IDs, as a node will. Tools have written
-// archives that fail in that, and no registry stood between them and here.
+// CheckArchives verifies the layers of local sources against their diff IDs, as a node will. Some tools have written archives that
+// fail this check, and no registry has validated a local file.
 func (r *Run) CheckArchives(ctx context.Context) error {
 	for _, source := range r.plan.Sources {
 		notTars, err := bundle.CheckLayers(ctx, source.origin.blobs(), r.saved[source], func(_, _ int64) {})
@@ -76,7 +76,7 @@ func (r *Run) CheckArchives(ctx context.Context) error {
 // Wait returns when every layer has arrived, or the download has failed.
 func (r *Run) Wait() error { return r.download.Wait() }
 
-// Close stops what is still running, and leaves the cache.
+// Close stops the downloads that are still running, and releases the cache.
 func (r *Run) Close() error {
 	r.download.Close()
 	for _, layer := range r.held {

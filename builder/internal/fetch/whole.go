@@ -17,8 +17,9 @@ import (
 
 func wantsAllPlatforms(s spec.Spec) bool { return slices.Contains(s.Platforms, spec.AllPlatforms) }
 
-// chooseWhole takes every image of the open sources whole, but for those whose entry names platforms.
-// It returns the platforms that the bundle is for: those of pause, as a node needs that, or else those of any image.
+// chooseWhole selects every image of the open sources with all of its platforms, unless the image's entry in the spec names
+// platforms. It returns the bundle's platforms. Those are the platforms of the pause image, because no node runs without it. If
+// the bundle has no pause image, they are the platforms of all images.
 func (p *Plan) chooseWhole(ctx context.Context) ([]ocispec.Platform, error) {
 	var mu sync.Mutex
 	var wanted []ocispec.Platform
@@ -68,7 +69,7 @@ func (s *Source) readWhole(ctx context.Context) (offered []ocispec.Platform, ext
 			return nil, nil, err
 		}
 		offered = append(offered, own...)
-		extras = append(extras, extra{tree, s})
+		extras = append(extras, extra{tree, s.origin})
 	}
 	return offered, extras, nil
 }
@@ -83,12 +84,12 @@ func (s *session) chooseWholeImages(ctx context.Context, source *Source, wanted 
 		return s.chooseImages(ctx, source)
 	}
 	var chosen []bundle.Image
-	var misfits []misfit
+	var mismatches []platformMismatch
 	for _, image := range source.origin.images {
 		image.Whole = true
 		image.Platforms, err = supported(ctx, source.origin.blobs(), image.Target, wanted)
 		if errors.Is(err, bundle.ErrPlatform) {
-			misfits = append(misfits, misfit{image: image, err: err})
+			mismatches = append(mismatches, platformMismatch{image: image, err: err})
 			continue
 		}
 		if err != nil {
@@ -106,14 +107,14 @@ func (s *session) chooseWholeImages(ctx context.Context, source *Source, wanted 
 		}
 		chosen = append(chosen, image)
 	}
-	if len(chosen) == 0 && len(misfits) > 0 {
-		return nil, misfits[0].err
+	if len(chosen) == 0 && len(mismatches) > 0 {
+		return nil, mismatches[0].err
 	}
-	s.warnOfMisfits(source, misfits)
+	s.warnOfMismatches(source, mismatches)
 	return chosen, nil
 }
 
-// supported returns those of wanted that target runs on. It fails if there are none.
+// supported returns the wanted platforms that target runs on. It fails if there are none.
 func supported(ctx context.Context, blobs bundle.Blobs, target ocispec.Descriptor, wanted []ocispec.Platform) ([]ocispec.Platform, error) {
 	var found []ocispec.Platform
 	var lacking error

@@ -7,6 +7,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 
 	"github.com/spf13/cobra"
 
@@ -154,9 +155,20 @@ func (f lockFlags) print(w io.Writer, r lockReport) {
 			fmt.Fprintf(w, "moved    %s  %s -> %s\n", c.Source, c.From, c.To)
 		}
 	}
+	images := r.Images
+	if r.Pause != nil && !slices.Contains(images, *r.Pause) {
+		images = append([]builder.LockedImage{*r.Pause}, images...)
+	}
+	caveat := ""
+	for _, image := range images {
+		if image.Mirror != "" {
+			fmt.Fprintf(w, "mirror   %s  answered by the mirror %s\n", image.Source, image.Mirror)
+			caveat = " with those mirrors, which may be behind their registries"
+		}
+	}
 	switch {
 	case len(r.Changes) == 0:
-		fmt.Fprintf(w, "%s is up to date.\n", r.File)
+		fmt.Fprintf(w, "%s is up to date%s.\n", r.File, caveat)
 	case f.check:
 		fmt.Fprintf(w, "%s is out of date: run `prebake lock` to accept these changes.\n", r.File)
 	default:

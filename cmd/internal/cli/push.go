@@ -19,7 +19,10 @@ func newPush() *cobra.Command {
 registry.k8s.io/pause:3.10 becomes REGISTRY/PREFIX/pause:3.10.
 
 Digests stay the same, unless the registry refuses an index for platforms that the bundle lacks.
-The index is then cut down to what is there, and the result says so.`,
+The index is then cut down to what is there, and the result says so.
+
+Push first checks the registry, and refuses to remove a platform from a tag, or to separate an image
+from a signature in the bundle. Fetch with --platform all to avoid both.`,
 		Example: `  prebake push images.tar.zst registry.example.com/mirror
   prebake push -f prebake.yaml images.tar registry.example.com`,
 		Args: cobra.ExactArgs(2),
@@ -44,6 +47,7 @@ The index is then cut down to what is there, and the result says so.`,
 	settings.registerFile(cmd, "whose trust rules and registry settings to use")
 	settings.registerBundleTerms(cmd, &opts.SHA256)
 	settings.registerPlainHTTP(cmd)
+	cmd.Flags().BoolVar(&opts.Force, "force", false, "push even if a tag loses a platform, or an image loses its signature")
 	addJSONFlag(cmd)
 	return cmd
 }

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
+	"fmt"
 	"slices"
 	"strings"
 
@@ -13,7 +14,7 @@ import (
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/bundle"
 )
 
-// `cosign save` and hauler list an image and its signatures under one name, and tell them apart by this annotation.
+// `cosign save` and hauler list an image and its signatures under one name. This annotation says which entry is which.
 const (
 	cosignKindKey      = "kind"
 	cosignImage        = "dev.cosignproject.cosign/image"
@@ -22,8 +23,8 @@ const (
 	cosignAttestations = "dev.cosignproject.cosign/atts"
 )
 
-// detach returns a bundle's images without what that bundle says of their extras, and their attachments.
-// A new bundle carries, and records as verified, only what its own fetch was asked for and has seen.
+// detach separates a bundle's images from their attachments, and clears their recorded signers and their Whole flag. A new bundle
+// carries only what its own fetch asked for, and records only the signers that its own fetch verified.
 func detach(held []bundle.Image) (images []bundle.Image, attachments []bundle.Attachment) {
 	for _, image := range held {
 		attachments = append(attachments, image.Attachments...)
@@ -35,8 +36,9 @@ func detach(held []bundle.Image) (images []bundle.Image, attachments []bundle.At
 	return images, attachments
 }
 
-// findAttachments knows how cosign, hauler, oras and containerd list attachments, and cosign's tags as any tool copies them.
-func findAttachments(ctx context.Context, blobs bundle.Blobs, index ocispec.Index) []bundle.Attachment {
+// findAttachments returns the attachments in an OCI layout. It knows how cosign, hauler, oras and containerd store them,
+// and it knows cosign's tags, whichever tool has copied those.
+func findAttachments(ctx context.Context, blobs bundle.ListedFiles, index ocispec.Index) ([]bundle.Attachment, error) {
 	saved := map[string]digest.Digest{}
 	for _, entry := range index.Manifests {
 		if slices.Contains([]string{cosignImage, cosignIndex}, entry.Annotations[cosignKindKey]) {
@@ -47,10 +49,41 @@ func findAttachments(ctx context.Context, blobs bundle.Blobs, index ocispec.Inde
 	for _, entry := range index.Manifests {
 		all = append(all, attachmentsIn(ctx, blobs, entry, saved[label(entry)])...)
 	}
-	return slices.DeleteFunc(all, func(a bundle.Attachment) bool { return bundle.CheckDescriptor(a.Manifest) != nil })
+	if len(saved) > 0 {
+		unlisted, err := unlistedReferrers(ctx, blobs)
+		if err != nil {
+			return nil, fmt.Errorf("looking for signatures among its blobs: %w", err)
+		}
+		all = append(all, unlisted...)
+	}
+	return slices.DeleteFunc(all, func(a bundle.Attachment) bool { return bundle.CheckDescriptor(a.Manifest) != nil }), nil
 }
 
-// attachmentsIn finds none in an entry that cannot be read. saved is the image that cosign saved under the entry's name.
+// unlistedReferrers finds the manifests that have a subject among all of a layout's blobs. `cosign save` of cosign 3
+// writes its signatures there and does not list them in index.json: https://github.com/sigstore/cosign/pull/4626
+//
+// Other layouts are not searched in this way, because a signature that was removed from their index.json may still be a blob.
+func unlistedReferrers(ctx context.Context, files bundle.ListedFiles) ([]bundle.Attachment, error) {
+	blobs, err := files.ListBlobs()
+	if err != nil {
+		return nil, err
+	}
+	var found []bundle.Attachment
+	for _, blob := range blobs {
+		blob.MediaType = ocispec.MediaTypeImageManifest
+		if blob.Size > bundle.MaxManifestSize {
+			continue
+		}
+		// Most blobs are layers and configs, which do not parse or have no subject.
+		if manifest, err := bundle.ReadManifest(ctx, files, blob); err == nil && manifest.Subject != nil {
+			found = append(found, bundle.Attachment{Subject: manifest.Subject.Digest, Manifest: blob})
+		}
+	}
+	return found, nil
+}
+
+// attachmentsIn returns the attachments that an entry of index.json stands for, or none if the entry cannot be read. saved is the
+// image that cosign saved under the entry's name.
 func attachmentsIn(ctx context.Context, blobs bundle.Blobs, entry ocispec.Descriptor, saved digest.Digest) []bundle.Attachment {
 	subject, suffix, tagged := subjectTagOf(entry, saved)
 	var found []bundle.Attachment

@@ -15,8 +15,8 @@ import (
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/image"
 )
 
-// savedImage is an image in manifest.json, which `docker save` writes. Since Docker 25 an index.json
-// is there too, but that has left out images, and has listed layers in the wrong order.
+// savedImage is an image in the manifest.json that `docker save` writes. Since Docker 25 there is also an index.json, but some
+// releases have left images out of it, or listed layers in the wrong order.
 type savedImage struct {
 	Config   string
 	RepoTags []string
@@ -25,7 +25,8 @@ type savedImage struct {
 
 var errTooManyImages = fmt.Errorf("it has more images than the limit of %d", bundle.MaxImages)
 
-// entries returns the entries of index, with what only saved has or has right.
+// entries returns the entries of index. It adds the images and names that only manifest.json has, and replaces a manifest that
+// contradicts itself.
 func (r *reader) entries(ctx context.Context, index ocispec.Index, saved []savedImage) ([]ocispec.Descriptor, error) {
 	entries := slices.DeleteFunc(slices.Clone(index.Manifests), bundle.IsReferrer)
 	distinct := map[digest.Digest]ocispec.Descriptor{}
@@ -45,7 +46,7 @@ func (r *reader) entries(ctx context.Context, index ocispec.Index, saved []saved
 	}
 
 	listed := r.entriesByConfig(ctx, entries)
-	mended := map[digest.Digest]ocispec.Descriptor{}
+	replaced := map[digest.Digest]ocispec.Descriptor{}
 	for _, image := range saved {
 		entry, isListed := listed[digestInName(image.Config)]
 		if !isListed || r.contradictsItself(ctx, entry) {
@@ -59,7 +60,7 @@ func (r *reader) entries(ctx context.Context, index ocispec.Index, saved []saved
 			}
 			if isListed {
 				r.note("the manifest %s contradicts its config or its layers, so a new one is made from manifest.json", entry.Digest)
-				mended[entry.Digest] = made
+				replaced[entry.Digest] = made
 			}
 			entry = made
 			entries = append(entries, made)
@@ -67,7 +68,7 @@ func (r *reader) entries(ctx context.Context, index ocispec.Index, saved []saved
 		entries = append(entries, otherNames(entry, image.RepoTags, names)...)
 	}
 	for i, entry := range entries {
-		if made, ok := mended[entry.Digest]; ok {
+		if made, ok := replaced[entry.Digest]; ok {
 			made.Annotations = entry.Annotations
 			entries[i] = made
 		}
@@ -105,7 +106,8 @@ func (r *reader) entriesByConfig(ctx context.Context, entries []ocispec.Descript
 	return byConfig
 }
 
-// contradictsItself reports whether a manifest lists a plain layer out of its place, or a layer with a wrong size.
+// contradictsItself reports whether a manifest lists an uncompressed layer in the wrong position, or lists a layer with a wrong
+// size.
 func (r *reader) contradictsItself(ctx context.Context, entry ocispec.Descriptor) bool {
 	resolved, err := bundle.ReadImage(ctx, r.store, entry)
 	if err != nil {
@@ -117,7 +119,7 @@ func (r *reader) contradictsItself(ctx context.Context, entry ocispec.Descriptor
 	})
 }
 
-// convert makes the manifest of a saved image. Its config and layers keep their bytes, so it keeps its ID.
+// convert generates the manifest of a saved image. The config and the layers keep their bytes, so the image keeps its ID.
 func (r *reader) convert(ctx context.Context, image savedImage) (ocispec.Descriptor, error) {
 	if len(image.Layers) > bundle.MaxLayers {
 		return ocispec.Descriptor{}, fmt.Errorf("its manifest.json lists more layers than the limit of %d", bundle.MaxLayers)
@@ -153,8 +155,8 @@ func (r *reader) convert(ctx context.Context, image savedImage) (ocispec.Descrip
 	return entry, r.checkPlainLayers(ctx, entry, image.Layers)
 }
 
-// checkPlainLayers holds layers to their diff IDs, since this format has no other digest for them.
-// One that fails is refused when it is opened, so that it does not stop the archive's other images.
+// checkPlainLayers verifies uncompressed layers against their diff IDs, because this format has no other digest for them. A layer
+// that fails is refused only when it is opened, so that it does not stop the archive's other images.
 func (r *reader) checkPlainLayers(ctx context.Context, entry ocispec.Descriptor, members []string) error {
 	resolved, err := bundle.ReadImage(ctx, r.store, entry)
 	if err != nil {

@@ -8,6 +8,7 @@ import (
 	"maps"
 	"testing"
 
+	"github.com/opencontainers/go-digest"
 	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
 
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/image"
@@ -64,4 +65,12 @@ func FuzzLists(f *testing.F) {
 			}
 		}
 	})
+}
+
+func (m memory) ListBlobs() ([]ocispec.Descriptor, error) {
+	var blobs []ocispec.Descriptor
+	for _, data := range m {
+		blobs = append(blobs, ocispec.Descriptor{Digest: digest.FromBytes(data), Size: int64(len(data))})
+	}
+	return blobs, nil
 }

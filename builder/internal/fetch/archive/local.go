@@ -1,6 +1,7 @@
 // Package archive reads the images that other tools have saved to a file or a folder.
 //
-// What `ctr images import` or `docker load` takes is taken, under the same names. Whatever is left out is named in a note.
+// It accepts what `ctr images import` or `docker load` accepts, and gives the images the same names. Anything that it leaves out
+// is named in a note.
 package archive
 
 import (
@@ -20,23 +21,23 @@ import (
 
 // Archive is an open local source.
 type Archive struct {
-	// Images are those that the source selects. One may have no name.
+	// Images are the images that the source selects. An image may have no name.
 	Images []bundle.Image
 	// Attachments are the signatures, attestations and SBOMs of all its images.
 	Attachments []bundle.Attachment
 	Blobs       bundle.Blobs
 	// Index is the archive's index.json, if it has one.
 	Index ocispec.Index
-	// Bundle is set if the archive is one.
+	// Bundle is set if the archive is a prebake bundle.
 	Bundle *bundle.Description
-	// Notes tell the user what was left out or mended.
+	// Notes tell the user what was left out or repaired.
 	Notes []string
 
 	tar *bundle.Tar
 }
 
-// Open reads an OCI layout or the output of `docker save`, as a folder or a tar, plain or compressed.
-// spoolDir is where a compressed one is decompressed to.
+// Open reads an OCI layout or the output of `docker save`. That may be a folder or a tar, and the tar may be compressed. A
+// compressed tar is decompressed into spoolDir.
 func Open(ctx context.Context, src image.Source, spoolDir string) (*Archive, error) {
 	info, err := os.Stat(src.Path)
 	if errors.Is(err, fs.ErrNotExist) {
@@ -60,7 +61,7 @@ func Open(ctx context.Context, src image.Source, spoolDir string) (*Archive, err
 	return a, nil
 }
 
-// Close ends the use of Blobs.
+// Close closes the archive. Blobs must not be used afterwards.
 func (a *Archive) Close() error {
 	if a.tar == nil {
 		return nil
@@ -68,7 +69,7 @@ func (a *Archive) Close() error {
 	return a.tar.Close()
 }
 
-func read(ctx context.Context, files bundle.Files, src image.Source) (*Archive, error) {
+func read(ctx context.Context, files bundle.ListedFiles, src image.Source) (*Archive, error) {
 	index, saved, err := readLists(files)
 	if err != nil {
 		return nil, err
@@ -86,17 +87,20 @@ func read(ctx context.Context, files bundle.Files, src image.Source) (*Archive, 
 	if err != nil {
 		return nil, err
 	}
-	attachments := findAttachments(ctx, r.store, index)
+	attachments, err := findAttachments(ctx, files, index)
+	if err != nil {
+		return nil, err
+	}
 	return &Archive{Images: images, Attachments: attachments, Blobs: r.store, Index: index, Notes: r.notes}, ctx.Err()
 }
 
-// readLists returns index.json, which ctr goes by, and manifest.json, which `docker load` goes by. Either may be empty.
+// readLists returns index.json, which ctr reads, and manifest.json, which `docker load` reads. Either may be empty.
 func readLists(files bundle.Files) (ocispec.Index, []savedImage, error) {
 	saved, savedErr := bundle.ReadList[[]savedImage](files, "manifest.json")
 	index, err := bundle.ReadLayout(files)
 	switch {
 	case err == nil:
-		// Beside an index.json, a file of that name may be anything.
+		// If there is an index.json, manifest.json may be an unrelated file, so an error in it is ignored.
 		return index, saved, nil
 	case !errors.Is(err, fs.ErrNotExist):
 		return index, nil, err
@@ -140,7 +144,7 @@ func readBundle(files bundle.Files, index ocispec.Index, src image.Source) (*Arc
 
 var errNoImage = errors.New("it holds no image")
 
-// reader works out the images of another tool's archive.
+// reader finds the images in an archive that another tool wrote.
 type reader struct {
 	store *store
 	notes []string
@@ -156,7 +160,7 @@ func (r *reader) note(format string, args ...any) {
 func (r *reader) images(ctx context.Context, entries []ocispec.Descriptor, src image.Source) ([]bundle.Image, error) {
 	var err error
 	if src.Select != "" {
-		entries, err = entriesCalled(entries, src.Select)
+		entries, err = entriesMatching(entries, src.Select)
 		if err != nil {
 			return nil, err
 		}

@@ -17,7 +17,7 @@ import (
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/image"
 )
 
-// noteInvalidNames tells of the names that CRI could never look up.
+// noteInvalidNames adds a note about names that CRI could never look up.
 func (r *reader) noteInvalidNames(index ocispec.Index, saved []savedImage) {
 	var names []string
 	for _, entry := range index.Manifests {
@@ -37,7 +37,7 @@ func (r *reader) noteInvalidNames(index ocispec.Index, saved []savedImage) {
 	}
 }
 
-// withoutArtifacts leaves out signatures, charts and the like, which may have the very name of an image.
+// withoutArtifacts leaves out signatures, charts and other artifacts. Such an entry may have the same name as an image.
 func (r *reader) withoutArtifacts(ctx context.Context, entries []ocispec.Descriptor) ([]ocispec.Descriptor, error) {
 	var images []ocispec.Descriptor
 	var leftOut []string
@@ -63,7 +63,8 @@ func (r *reader) withoutArtifacts(ctx context.Context, entries []ocispec.Descrip
 	return images, nil
 }
 
-// refuseArtifact says what entry is, if that is surely no image. What cannot be read is left for [bundle.Resolve] to refuse.
+// refuseArtifact returns an error that names the artifact's type if entry is certainly not an image. An entry that cannot be read
+// is left for [bundle.Resolve] to refuse.
 func (r *reader) refuseArtifact(ctx context.Context, entry ocispec.Descriptor) error {
 	if !bundle.IsIndex(entry.MediaType) {
 		return r.refuseArtifactManifest(ctx, entry)
@@ -93,7 +94,8 @@ func (r *reader) refuseArtifactManifest(ctx context.Context, entry ocispec.Descr
 	return nil
 }
 
-// withoutParts leaves out the entries that have no label and belong to another's index, as oras lists them.
+// withoutParts leaves out the entries that have no label and are children of another entry's index. oras lists such children in
+// index.json.
 func (r *reader) withoutParts(ctx context.Context, entries []ocispec.Descriptor) []ocispec.Descriptor {
 	read := map[digest.Digest]bool{}
 	isPart := map[digest.Digest]bool{}
@@ -102,7 +104,7 @@ func (r *reader) withoutParts(ctx context.Context, entries []ocispec.Descriptor)
 			continue
 		}
 		read[entry.Digest] = true
-		index, _ := bundle.ReadIndex(ctx, r.store, entry) // one that cannot be read is left for [bundle.Resolve] to refuse
+		index, _ := bundle.ReadIndex(ctx, r.store, entry) // An index that cannot be read is left for [bundle.Resolve] to refuse.
 		for _, child := range index.Manifests {
 			isPart[child.Digest] = true
 		}
@@ -110,8 +112,8 @@ func (r *reader) withoutParts(ctx context.Context, entries []ocispec.Descriptor)
 	return slices.DeleteFunc(slices.Clone(entries), func(entry ocispec.Descriptor) bool { return isPart[entry.Digest] && label(entry) == "" })
 }
 
-// settleNames returns entries in which each name has one digest. Those that list a name once for each
-// platform become an index. Otherwise the last to claim a name has it, as with ctr and Docker.
+// settleNames returns entries in which each name has one digest. If a name is listed once for each platform, those entries become
+// an index. Otherwise the last entry with the name keeps it, as with ctr and Docker.
 func (r *reader) settleNames(ctx context.Context, entries []ocispec.Descriptor) ([]ocispec.Descriptor, error) {
 	claims := map[string][]ocispec.Descriptor{}
 	labelled := map[digest.Digest]bool{}
@@ -137,7 +139,7 @@ func (r *reader) settleNames(ctx context.Context, entries []ocispec.Descriptor) 
 	return settled, nil
 }
 
-// owner returns the one entry that stands for all that claim a name.
+// owner returns the one entry that replaces all of the entries that claim a name.
 func (r *reader) owner(ctx context.Context, name string, claims []ocispec.Descriptor) (ocispec.Descriptor, error) {
 	last := claims[len(claims)-1]
 	if !slices.ContainsFunc(claims, func(claim ocispec.Descriptor) bool { return claim.Digest != last.Digest }) {
@@ -167,7 +169,8 @@ func (r *reader) owner(ctx context.Context, name string, claims []ocispec.Descri
 	return entry, err
 }
 
-// lastForEachPlatform returns claims as an index lists them. One of no known platform, such as an index, displaces all before it.
+// lastForEachPlatform returns the last claim for each platform, as an entry for an index. A claim without a known platform, such
+// as an index, replaces all claims before it.
 func (r *reader) lastForEachPlatform(ctx context.Context, claims []ocispec.Descriptor) map[string]ocispec.Descriptor {
 	byPlatform := map[string]ocispec.Descriptor{}
 	seen := map[digest.Digest]bool{}

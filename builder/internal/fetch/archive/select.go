@@ -19,9 +19,9 @@ func label(entry ocispec.Descriptor) string {
 	return cmp.Or(bundle.EntryName(entry), entry.Annotations[ocispec.AnnotationRefName])
 }
 
-// called returns the digests of the entries that have want as their name, tag or digest.
-func called(entries []ocispec.Descriptor, want string) (map[digest.Digest]bool, error) {
-	name, _ := image.NormalizeName(want) // a selector need not be a name
+// digestsMatching returns the digests of the entries that have want as their name, tag or digest.
+func digestsMatching(entries []ocispec.Descriptor, want string) (map[digest.Digest]bool, error) {
+	name, _ := image.NormalizeName(want) // A selector need not be a valid name.
 	found := map[digest.Digest]bool{}
 	var held []string
 	for _, entry := range entries {
@@ -40,14 +40,14 @@ func called(entries []ocispec.Descriptor, want string) (map[digest.Digest]bool, 
 	return found, nil
 }
 
-// entriesCalled returns all entries of what is called want, so that an image keeps its other names.
-func entriesCalled(entries []ocispec.Descriptor, want string) ([]ocispec.Descriptor, error) {
-	found, err := called(entries, want)
+// entriesMatching returns every entry of the images that match want, so that an image keeps its other names.
+func entriesMatching(entries []ocispec.Descriptor, want string) ([]ocispec.Descriptor, error) {
+	found, err := digestsMatching(entries, want)
 	return slices.DeleteFunc(slices.Clone(entries), func(entry ocispec.Descriptor) bool { return !found[entry.Digest] }), err
 }
 
 func selectOne(images []bundle.Image, entries []ocispec.Descriptor, want string) ([]bundle.Image, error) {
-	found, err := called(entries, want)
+	found, err := digestsMatching(entries, want)
 	if err != nil {
 		return nil, err
 	}
@@ -57,7 +57,7 @@ func selectOne(images []bundle.Image, entries []ocispec.Descriptor, want string)
 	return slices.DeleteFunc(slices.Clone(images), func(held bundle.Image) bool { return !found[held.Target.Digest] }), nil
 }
 
-// list returns words as a message has them: sorted, each once, and not without end.
+// list joins words for a message. It sorts them, removes repeats, and cuts the result at 2,000 characters.
 func list(words []string) string {
 	slices.Sort(words)
 	return fmt.Sprintf("%.2000s", strings.Join(slices.Compact(words), ", "))

@@ -15,13 +15,14 @@ import (
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/bundle"
 )
 
-// store is an archive's blobs, with the members that are not named as blobs are, and the documents that were made for it.
+// store serves an archive's blobs. It also serves members whose names are not digests, and the manifests that were generated for
+// the archive.
 type store struct {
 	files     bundle.Files
 	described map[string]ocispec.Descriptor
 	members   map[digest.Digest]string
 	documents map[digest.Digest][]byte
-	// flaws say why a member is not to be used.
+	// flaws holds an error for each member that must not be used.
 	flaws map[digest.Digest]error
 }
 
@@ -70,7 +71,7 @@ func digestInName(name string) digest.Digest {
 	return digest.NewDigestFromEncoded(digest.SHA256, match[1])
 }
 
-// addMember hashes a member, and takes it for a layer.
+// addMember hashes a member, and describes it as a layer.
 func (s *store) addMember(ctx context.Context, name string) (ocispec.Descriptor, error) {
 	desc, known := s.described[name]
 	if known || ctx.Err() != nil {
@@ -82,7 +83,7 @@ func (s *store) addMember(ctx context.Context, name string) (ocispec.Descriptor,
 	}
 	defer f.Close()
 	r := bufio.NewReaderSize(f, 256<<10)
-	magic, _ := r.Peek(bundle.MagicSize) // a read error shows again below
+	magic, _ := r.Peek(bundle.MagicSize) // A read error shows again below.
 	desc.MediaType = ocispec.MediaTypeImageLayer
 	if compression := bundle.Compression(magic); compression != "" {
 		desc.MediaType += "+" + compression
@@ -100,7 +101,7 @@ func (s *store) addMember(ctx context.Context, name string) (ocispec.Descriptor,
 	return desc, nil
 }
 
-// hasOtherSize reports whether a blob is there, and is not as long as it is listed.
+// hasOtherSize reports whether a blob exists with a size that differs from its descriptor's.
 func (s *store) hasOtherSize(ctx context.Context, blob ocispec.Descriptor) bool {
 	r, err := s.files.Open(ctx, blob)
 	if err != nil {

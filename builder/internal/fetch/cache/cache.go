@@ -1,7 +1,7 @@
 // Package cache keeps blobs by digest in a folder that several processes share.
 //
-// A blob gets its name only when it is whole, but is not synced, so readers check its digest.
-// Each user holds a shared lock on the folder, and whatever deletes holds it alone.
+// A blob's file gets its name only when it is complete. The file is not synced, so readers verify its digest. Each process that
+// uses the cache holds a shared lock on the folder, and a process that deletes blobs holds an exclusive lock.
 package cache
 
 import (
@@ -37,7 +37,7 @@ type Cache struct {
 	bundle.Dir
 	lock   *flock.Flock
 	logger *slog.Logger
-	// temporary says that the folder goes at Close.
+	// temporary is set if Close removes the folder.
 	temporary bool
 }
 
@@ -53,8 +53,8 @@ func DefaultDir() (string, error) {
 	return filepath.Join(dir, "prebake"), nil
 }
 
-// Open opens a cache, and makes it if need be. A new folder is the user's alone, as images may be private.
-// One that cannot be written to serves what it has, even if it lacks the lock file.
+// Open opens a cache, and creates it if needed. Only the user can read a new folder, because images may be private. A read-only
+// cache serves the blobs that it has, even if it lacks the lock file.
 func Open(ctx context.Context, dir string, logger *slog.Logger) (*Cache, error) {
 	c := &Cache{Dir: bundle.Dir(dir), lock: newLock(filepath.Join(dir, lockName)), logger: logger}
 	if err := c.open(ctx); err != nil {
@@ -94,7 +94,7 @@ func (c *Cache) open(ctx context.Context) error {
 
 func newLock(path string) *flock.Flock { return flock.New(path, flock.SetPermissions(0o666)) }
 
-// lockError marks a wait for a lock that ran into the caller's deadline.
+// lockError marks an error as [failure.Locked] if the wait for a lock reached the caller's deadline.
 func lockError(err error) error {
 	if errors.Is(err, context.DeadlineExceeded) {
 		return failure.Locked.Mark(fmt.Errorf("another run is using it: %w", err))
@@ -114,7 +114,8 @@ func WriteError(err error) error {
 	return failure.MarkFullDisk(fmt.Errorf("writing to the cache: %w", err))
 }
 
-// Close leaves the cache. The last to leave clears what any run, even a killed one, left half done.
+// Close releases the cache. The last process to release it removes the unfinished files of all runs, including runs that were
+// killed.
 func (c *Cache) Close() error {
 	if err := c.lock.Unlock(); err != nil {
 		return err
@@ -124,13 +125,13 @@ func (c *Cache) Close() error {
 	}
 	alone, _ := c.lock.TryLock()
 	if alone {
-		_ = os.RemoveAll(c.workDir()) // a read-only cache serves as well
+		_ = os.RemoveAll(c.workDir()) // This fails in a read-only cache, which does no harm.
 	}
 	return c.lock.Unlock()
 }
 
-// SpoolDir returns where to decompress an archive to: the cache, which is on a disk with room for images,
-// or "" for the temporary folder if the cache cannot be written to.
+// SpoolDir returns the folder in which to decompress an archive. That is inside the cache, whose disk has room for images. If the
+// cache is read-only, it returns "", which means the temporary folder.
 func (c *Cache) SpoolDir() string {
 	f, err := c.Create()
 	if err != nil {
@@ -158,8 +159,8 @@ func (c *Cache) Get(d digest.Digest, limit int64) ([]byte, error) {
 	return data, nil
 }
 
-// Mend says that a blob is damaged, and calls download to replace it.
-func (c *Cache) Mend(d digest.Digest, download func() error) error {
+// Replace logs that a cached blob is damaged, and calls download to replace it.
+func (c *Cache) Replace(d digest.Digest, download func() error) error {
 	c.logger.Warn(fmt.Sprintf("the cache's copy of %s is corrupt, so it is downloaded again", d))
 	if err := download(); err != nil {
 		return fmt.Errorf("the cache's copy of %s is corrupt, and downloading it again failed: %w", d, err)
@@ -172,10 +173,10 @@ func (c *Cache) workDir() string { return filepath.Join(string(c.Dir), workName)
 // Touch records that a blob was used, for [Prune].
 func (c *Cache) Touch(d digest.Digest) {
 	now := time.Now()
-	_ = os.Chtimes(c.Path(d), now, now) // at worst the blob is pruned early
+	_ = os.Chtimes(c.Path(d), now, now) // If this fails, the blob is only pruned too early.
 }
 
-// Claim waits until no other process is downloading a blob, and keeps them waiting until release is called.
+// Claim waits until no other process is downloading a blob. Other processes then wait for that blob until release is called.
 func (c *Cache) Claim(ctx context.Context, d digest.Digest) (release func(), err error) {
 	if err := os.MkdirAll(c.workDir(), 0o777); err != nil {
 		return nil, WriteError(err)
@@ -199,7 +200,7 @@ func (c *Cache) Create() (*os.File, error) {
 	return f, nil
 }
 
-// Commit closes f, whose digest the caller has checked, and makes it that blob.
+// Commit closes f and stores it as the blob d. The caller must have verified the digest.
 func (c *Cache) Commit(f *os.File, d digest.Digest) error {
 	err := errors.Join(f.Close(), os.MkdirAll(filepath.Dir(c.Path(d)), 0o777))
 	if err == nil {
@@ -209,7 +210,7 @@ func (c *Cache) Commit(f *os.File, d digest.Digest) error {
 		return nil
 	}
 	c.Discard(f)
-	// Windows will not replace a file that is open. It is then this blob, which another has just stored.
+	// Windows will not replace a file that is open. That file is then the same blob, which another process has just stored.
 	if _, statErr := os.Stat(c.Path(d)); statErr == nil && runtime.GOOS == "windows" {
 		return nil
 	}
@@ -222,7 +223,7 @@ func (c *Cache) Discard(f *os.File) {
 	_ = os.Remove(f.Name())
 }
 
-// Put stores data, whose digest the caller has checked. If the cache has it already, it need not be writable.
+// Put stores data as the blob d. The caller must have verified the digest. If the cache already has the blob, nothing is written.
 func (c *Cache) Put(d digest.Digest, data []byte) error {
 	if _, err := c.Get(d, int64(len(data))+1); err == nil {
 		return nil

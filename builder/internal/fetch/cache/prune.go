@@ -22,7 +22,8 @@ type Usage struct {
 	Bytes int64
 }
 
-// Prune removes the blobs not used within unusedFor. It waits for those who use the cache, after calling waiting.
+// Prune removes the blobs that have not been used within unusedFor. If another process is using the cache, Prune calls waiting and
+// then waits for it.
 func Prune(ctx context.Context, dir string, unusedFor time.Duration, waiting func()) (removed, kept Usage, err error) {
 	c := &Cache{Dir: bundle.Dir(dir), lock: newLock(filepath.Join(dir, lockName))}
 	if _, err := os.Stat(c.lock.Path()); errors.Is(err, fs.ErrNotExist) {

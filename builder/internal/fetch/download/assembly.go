@@ -10,8 +10,8 @@ import (
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/fetch/registry"
 )
 
-// assembly is one attempt at a blob. Parts arrive side by side, each into its place in a file,
-// and the hash follows the end of what is there without a gap. So memory does not grow with the blob.
+// assembly is one attempt to download a blob. The parts download in parallel, and each is written at its offset in a file. A
+// separate goroutine hashes the file from its start, as far as it has no gap. So memory use does not grow with the blob's size.
 type assembly struct {
 	transfer *transfer
 	blob     *registry.Blob
@@ -20,11 +20,11 @@ type assembly struct {
 	// probed is closed when the first answer has shown whether the server takes ranges.
 	probed chan struct{}
 	probe  sync.Once
-	// arrived wakes the hash.
+	// arrived wakes the goroutine that hashes.
 	arrived chan struct{}
 
 	mu sync.Mutex
-	// parts have been started, and still lack bytes.
+	// parts are those that have been started and are not yet complete.
 	parts []*part
 	// assigned is where the next part will start.
 	assigned int64
@@ -33,7 +33,7 @@ type assembly struct {
 // maxPartFactor keeps parts of a huge blob small enough for its first bytes to be usable early.
 const maxPartFactor = 4
 
-// assemble fills file with the blob, and returns the digest of what came.
+// assemble downloads the blob into file, and returns the digest of the bytes that it received.
 func assemble(ctx context.Context, t *transfer, blob *registry.Blob, file sink) (digest.Digest, error) {
 	a := &assembly{transfer: t, blob: blob, file: file, probed: make(chan struct{}), arrived: make(chan struct{}, 1)}
 	sum := t.Digest.Algorithm().Digester()
@@ -41,7 +41,7 @@ func assemble(ctx context.Context, t *transfer, blob *registry.Blob, file sink) 
 	group.Go(func() error { return a.hash(ctx, sum) })
 	for a.unassigned() && ctx.Err() == nil {
 		if t.download.gate.enter(ctx, t.rank) != nil {
-			break // the hash reports why
+			break // The context has ended, and the goroutine that hashes reports the cause.
 		}
 		p := a.assign()
 		group.Go(func() error {
@@ -69,7 +69,7 @@ func (a *assembly) partSize() int64 {
 	opts := a.transfer.download.opts
 	share := a.transfer.Size / int64(opts.Connections)
 	size := min(max(share, opts.PartSize), maxPartFactor*opts.PartSize)
-	return size - size%opts.PartSize // so that no two parts share a page
+	return size - size%opts.PartSize // This rounding keeps two parts from sharing a page of the file.
 }
 
 func (a *assembly) assign() *part {
@@ -77,7 +77,7 @@ func (a *assembly) assign() *part {
 	defer a.mu.Unlock()
 	size := a.partSize()
 	p := &part{assembly: a, next: a.assigned, end: a.assigned + size}
-	if a.transfer.Size-p.end < size/2 { // a short tail is not worth a request
+	if a.transfer.Size-p.end < size/2 { // A short remainder is not worth its own request.
 		p.end = a.transfer.Size
 	}
 	a.parts = append(a.parts, p)
@@ -97,7 +97,7 @@ func (a *assembly) fetch(ctx context.Context, p *part) error {
 	return nil
 }
 
-// gapless returns how many bytes are there from the start.
+// gapless returns the length of the file's beginning that has been downloaded without a gap.
 func (a *assembly) gapless() int64 {
 	a.mu.Lock()
 	defer a.mu.Unlock()
@@ -110,7 +110,8 @@ func (a *assembly) gapless() int64 {
 	return a.parts[0].next
 }
 
-// hash lets readers have what it has hashed, but for the last bytes: those wait for the digest to be right.
+// hash hashes the file as it grows, and lets readers read what has been hashed. The last bytes are held back until the digest is
+// known to be right.
 func (a *assembly) hash(ctx context.Context, sum digest.Digester) error {
 	t := a.transfer
 	buf := buffers.Get().(*[bufferSize]byte)
@@ -154,7 +155,7 @@ func (p *part) Answered(ranged bool) {
 		if ranged {
 			return
 		}
-		// No ranges here, so the first part is the whole.
+		// The server ignores ranges, so the first part becomes the whole blob.
 		a.mu.Lock()
 		defer a.mu.Unlock()
 		p.end = a.transfer.Size

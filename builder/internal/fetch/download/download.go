@@ -1,4 +1,5 @@
-// Package download brings layers into the cache, in parts that arrive side by side, and lets them be read meanwhile.
+// Package download downloads layers into the cache. A large layer is split into ranges that download in parallel, and a layer can
+// be read while it is still downloading.
 package download
 
 import (
@@ -24,7 +25,7 @@ import (
 type Layer struct {
 	ocispec.Descriptor
 	From *registry.Repository
-	// Image is what an error calls the image that needs it.
+	// Image names an image that needs the layer, for error messages.
 	Image string
 }
 
@@ -33,26 +34,26 @@ const defaultPartSize = 4 << 20
 // Options are the options of [Start].
 type Options struct {
 	Cache *cache.Cache
-	// Places take the layers that they list, in place of the cache.
+	// Places gives some layers a position in the output file. Those layers are written there, and not to the cache.
 	Places map[digest.Digest]*outfile.Stretch
-	// Connections bounds the parts that arrive at once. A part keeps its place while it waits to try again,
-	// so that a throttled download also slows down.
+	// Connections limits how many parts download at once. A part keeps its slot while it waits to retry, so that a throttled
+	// download also slows down.
 	Connections int
-	// PartSize is the least that a ranged request asks for. Only tests set it.
+	// PartSize is the smallest size of a ranged request. Only tests set it.
 	PartSize int64
-	// Lasting says that the cache will stay, so that its files may as well go to the disk at once.
+	// Lasting is set if the cache will be kept. Its files are then flushed to the disk while they download.
 	Lasting bool
-	// Progress is told how many of the bytes that the cache lacked have arrived.
+	// Progress is called with the number of bytes downloaded so far. Layers that the cache already had are not counted.
 	Progress func(done, total int64)
 }
 
-// Download is a set of layers on their way into the cache. It is a [bundle.Blobs] for them.
+// Download is a set of layers that are being downloaded. It implements [bundle.Blobs] for them.
 type Download struct {
 	opts      Options
 	gate      *gate
 	transfers map[digest.Digest]*transfer
 	stop      context.CancelFunc
-	// finished is closed when all work has ended, with err.
+	// finished is closed when all work has ended. err may be read after that.
 	finished chan struct{}
 	err      error
 
@@ -60,8 +61,8 @@ type Download struct {
 	done, total int64
 }
 
-// Start starts on layers, earlier ones first, and returns at once. Those in the cache are checked.
-// The first failure ends all of them. The caller must call [Download.Close].
+// Start begins to download the layers in order, and returns at once. A layer that is already in the cache is verified instead. The
+// first failure stops all downloads. The caller must call [Download.Close].
 func Start(ctx context.Context, layers []Layer, opts Options) *Download {
 	opts.PartSize = cmp.Or(opts.PartSize, defaultPartSize)
 	d := &Download{opts: opts, gate: &gate{free: opts.Connections}, transfers: map[digest.Digest]*transfer{}, finished: make(chan struct{})}
@@ -94,13 +95,14 @@ func Start(ctx context.Context, layers []Layer, opts Options) *Download {
 // Missing returns how many bytes the cache lacked at the start.
 func (d *Download) Missing() int64 { return d.total }
 
-// Close stops what is still running, and waits for that. A failure is not its to report: readers get it.
+// Close stops the downloads that are still running, and waits for them to end. Failures are reported to readers and by
+// [Download.Wait], not here.
 func (d *Download) Close() {
 	d.stop()
 	<-d.finished
 }
 
-// count reports n more bytes of t. Bytes that arrive twice count once.
+// count reports the progress of n more bytes of t. Bytes that are downloaded twice count once.
 func (d *Download) count(t *transfer, n int64) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
@@ -118,8 +120,8 @@ func (d *Download) Wait() error {
 	return d.err
 }
 
-// Open implements [bundle.Blobs]. The reader gives bytes as they arrive. If those prove wrong it ends in
-// an error that wraps [bundle.ErrCorrupt], even where another try then succeeds: see [Download.Wait].
+// Open implements [bundle.Blobs]. The reader returns bytes as they arrive. If the digest turns out to be wrong, the reader fails
+// with an error that wraps [bundle.ErrCorrupt], even if a retry then succeeds. [Download.Wait] reports the final result.
 func (d *Download) Open(ctx context.Context, blob ocispec.Descriptor) (io.ReadCloser, error) {
 	t := d.transfers[blob.Digest]
 	if t == nil {

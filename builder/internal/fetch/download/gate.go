@@ -6,7 +6,7 @@ import (
 	"sync"
 )
 
-// gate is a semaphore that lets the lowest rank in first, so that the layers needed first arrive first.
+// gate is a semaphore that admits the waiter with the lowest rank first, so that the layers that are needed first arrive first.
 type gate struct {
 	mu      sync.Mutex
 	free    int
@@ -40,7 +40,7 @@ func (g *gate) enter(ctx context.Context, rank int) error {
 	if at := slices.Index(g.waiting, w); at >= 0 {
 		g.waiting = slices.Delete(g.waiting, at, at+1)
 	} else {
-		g.pass() // the turn came at the same moment
+		g.pass() // This waiter was admitted just as its context ended, so the slot goes to the next one.
 	}
 	return context.Cause(ctx)
 }

@@ -8,17 +8,17 @@ import (
 	"github.com/opencontainers/go-digest"
 )
 
-// reader reads a blob while it arrives, and after that.
+// reader reads a blob, during its download or afterwards.
 type reader struct {
 	ctx    context.Context
 	t      *transfer
 	offset int64
-	// attempt is the one whose bytes were read so far.
+	// attempt is the download attempt that the bytes read so far came from.
 	attempt int
 	whole   io.ReadCloser
 }
 
-// Checks implements [bundle.Checked]: a transfer gives out its last bytes only when the digest is right.
+// Checks implements [bundle.Checked]. A transfer releases its last bytes only when the digest is right.
 func (r *reader) Checks() digest.Digest { return r.t.Digest }
 
 func (r *reader) Read(p []byte) (int, error) {
@@ -52,7 +52,7 @@ func (r *reader) readPartial(p []byte) (n int, changed <-chan struct{}, err erro
 	t.mu.RLock()
 	defer t.mu.RUnlock()
 	if r.offset > 0 && r.attempt != t.attempt {
-		return 0, nil, fmt.Errorf("fetching %q: %w", t.Image, t.spoiled)
+		return 0, nil, fmt.Errorf("fetching %q: %w", t.Image, t.lastRejection)
 	}
 	r.attempt = t.attempt
 	switch {

@@ -8,12 +8,12 @@ import (
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/outfile"
 )
 
-// sink takes one attempt at a blob.
+// sink is the file that one attempt at a download writes to.
 type sink interface {
 	io.ReaderAt
 	io.WriterAt
 	StartWriteback(offset, length int64)
-	// One of commit and discard ends the attempt.
+	// Every attempt ends with a call of either commit or discard.
 	commit() error
 	discard()
 }
@@ -26,7 +26,7 @@ func (t *transfer) newSink() (sink, error) {
 	return cacheSink{File: file, t: t}, err
 }
 
-// openWhole reads a complete blob from offset on.
+// openWhole opens a completely downloaded blob at offset.
 func (t *transfer) openWhole(offset int64) (io.ReadCloser, error) {
 	if t.place != nil {
 		return io.NopCloser(io.NewSectionReader(t.place, offset, t.Size-offset)), nil
@@ -42,7 +42,7 @@ func (t *transfer) openWhole(offset int64) (io.ReadCloser, error) {
 	return file, nil
 }
 
-// cacheSink is a file that is to become a blob of the cache.
+// cacheSink is a temporary file that becomes a blob of the cache when it is committed.
 type cacheSink struct {
 	*os.File
 	t *transfer
@@ -65,7 +65,7 @@ func (s cacheSink) StartWriteback(offset, length int64) {
 func (s cacheSink) commit() error { return s.t.download.opts.Cache.Commit(s.File, s.t.Digest) }
 func (s cacheSink) discard()      { s.t.download.opts.Cache.Discard(s.File) }
 
-// placeSink is the blob's place in a bundle's file. Another attempt writes over it.
+// placeSink is the blob's position in a bundle's file. A later attempt overwrites it.
 type placeSink struct{ *outfile.Stretch }
 
 func (placeSink) commit() error { return nil }

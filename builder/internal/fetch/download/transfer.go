@@ -12,25 +12,25 @@ import (
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/outfile"
 )
 
-// transfer brings one blob into the cache, or else to its place.
+// transfer downloads one blob, into the cache or into its position in the output file.
 type transfer struct {
 	Layer
 	download *Download
 	rank     int
 	place    *outfile.Stretch
-	// uncounted is guarded by the download's lock.
+	// uncounted is the number of bytes that have yet to be reported as progress. The download's lock guards it.
 	uncounted int64
 
 	mu sync.RWMutex
 	// changed is closed and replaced whenever a field below changes.
 	changed chan struct{}
-	// file holds the blob up to readable, while it arrives.
+	// file holds the blob while it downloads. Its first readable bytes may be read.
 	file     sink
 	readable int64
-	// attempt counts the files that were thrown away, the last because of spoiled.
-	attempt  int
-	spoiled  error
-	complete bool
+	// attempt counts the attempts that received wrong bytes, and lastRejection is the error of the latest.
+	attempt       int
+	lastRejection error
+	complete      bool
 }
 
 const bufferSize = 256 << 10
@@ -62,7 +62,7 @@ func (t *transfer) run(ctx context.Context) error {
 	if errors.Is(err, fs.ErrNotExist) {
 		return t.claimAndFetch(ctx)
 	}
-	return t.download.opts.Cache.Mend(t.Digest, func() error { return t.claimAndFetch(ctx) })
+	return t.download.opts.Cache.Replace(t.Digest, func() error { return t.claimAndFetch(ctx) })
 }
 
 func (t *transfer) claimAndFetch(ctx context.Context) error {
@@ -71,7 +71,7 @@ func (t *transfer) claimAndFetch(ctx context.Context) error {
 		return err
 	}
 	defer release()
-	// Another build may have held the claim.
+	// Another build may have downloaded the blob while this one waited for the claim.
 	if t.useCached(ctx) == nil {
 		return nil
 	}
@@ -111,7 +111,7 @@ func (t *transfer) useCached(ctx context.Context) error {
 	return nil
 }
 
-// fetch makes one attempt at the blob. After wrong bytes it also returns where to try again, if anywhere.
+// fetch makes one attempt to download the blob. After wrong bytes it also returns the blob to use for a retry, if one is left.
 func (t *transfer) fetch(ctx context.Context, blob *registry.Blob) (again *registry.Blob, err error) {
 	file, err := t.newSink()
 	if err != nil {
@@ -128,7 +128,7 @@ func (t *transfer) fetch(ctx context.Context, blob *registry.Blob) (again *regis
 		t.update(func() {
 			t.discard()
 			t.attempt++
-			t.spoiled = err
+			t.lastRejection = err
 		})
 		return again, err
 	}
@@ -137,7 +137,7 @@ func (t *transfer) fetch(ctx context.Context, blob *registry.Blob) (again *regis
 	return nil, err
 }
 
-// discard and commit end the use of file. The caller holds the lock.
+// discard and commit end the use of file. The caller must hold the lock.
 func (t *transfer) discard() {
 	t.file.discard()
 	t.file = nil

@@ -12,6 +12,6 @@ import (
 func (id Identity) Config(ctx context.Context, region string) (aws.Config, error) {
 	tokens := Tokens{Host: image.ECRHost{Region: region}, Identity: id}
 	cfg, err := tokens.load(ctx)
-	cfg.Retryer = nil // the SDK's own
+	cfg.Retryer = nil // This selects the SDK's default retryer.
 	return cfg, err
 }

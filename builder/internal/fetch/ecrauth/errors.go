@@ -20,7 +20,7 @@ func unauthorized(format string, args ...any) error {
 }
 
 func credentialsError(err error) error {
-	// The SDK gives no type to a missing SSO token.
+	// The SDK has no error type for a missing SSO token.
 	ssoEnded := errors.As(err, new(*ssocreds.InvalidTokenError)) || strings.Contains(err.Error(), "cached SSO token")
 	switch {
 	case errors.As(err, new(*processcreds.ProviderError)):
@@ -36,19 +36,19 @@ func credentialsError(err error) error {
 		"no AWS credentials (%w): set AWS_PROFILE or AWS_ACCESS_KEY_ID, give the instance a role, or pass a bundle", err)}
 }
 
-// classify tells a refusal, which says what to change, from a failure that may pass. ifDenied is the remedy for IAM's refusal.
+// classify adds advice to a refusal, and marks any other failure as temporary. ifDenied is the advice for a denial by IAM.
 func classify(err error, action, ifDenied string) error {
 	var api smithy.APIError
 	var response *smithyhttp.ResponseError
 	if !errors.As(err, &api) || !errors.As(err, &response) {
 		return &retry.Temporary{Err: fmt.Errorf("%s: %w", action, err)}
 	}
-	// A signature error goes on to quote the request, with its session token.
+	// The message of a signature error quotes the request, including its session token.
 	message, _, _ := strings.Cut(api.ErrorMessage(), "\n")
 	code := api.ErrorCode()
 	resp := response.Response.Response
 	err = fmt.Errorf("%s: %s: %.500s", action, code, message)
-	// AWS often says it with a 400.
+	// AWS often reports this with the status 400.
 	throttled := resp.StatusCode == http.StatusTooManyRequests || strings.Contains(code, "Throttl") || strings.Contains(code, "TooManyRequests")
 	switch {
 	case throttled:

@@ -24,13 +24,13 @@ import (
 )
 
 const (
-	// publicTimeout is all that ECR Public's optional token may cost.
+	// publicTimeout limits the wait for a token of ECR Public, which is optional.
 	publicTimeout = 2 * time.Second
 	callTimeout   = 30 * time.Second
 	renewBefore   = 5 * time.Minute
 )
 
-// Identity says who asks for a token. The zero value is the AWS SDK's default chain.
+// Identity is the AWS identity that requests a token. The zero value means the AWS SDK's default chain.
 type Identity struct {
 	AccessKeyID, SecretAccessKey, SessionToken string
 	Profile                                    string
@@ -49,11 +49,11 @@ type Tokens struct {
 	config   *aws.Config
 	password string
 	expires  time.Time
-	// failed is kept, so that each image does not sit through the same tries.
+	// failed is the error of the latest request for a token. It is kept so that each image does not wait through the same retries.
 	failed error
 }
 
-// Password returns the password of the user "AWS". rejected is one that the registry no longer takes, or "".
+// Password returns the password of the user "AWS". rejected is a password that the registry has just refused, or "".
 func (t *Tokens) Password(ctx context.Context, rejected string) (string, error) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
@@ -101,7 +101,7 @@ func (t *Tokens) renew(ctx context.Context) error {
 	if err != nil || !ok || password == "" {
 		return &retry.Temporary{Err: fmt.Errorf("ECR in %s answered without a usable token", t.Host.Region)}
 	}
-	// A skewed clock must not make every request fetch a token. The registry says when one has run out.
+	// A wrong clock must not make every request fetch a new token. The registry reports when a token has expired.
 	t.password = password
 	t.expires = time.Now().Add(max(time.Until(aws.ToTime(expires))-renewBefore, time.Minute))
 	return nil

@@ -19,7 +19,7 @@ import (
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/fetch/retry"
 )
 
-// challenge is how a registry wants to be logged in to. Without a realm it is Basic.
+// challenge is a registry's WWW-Authenticate header. A challenge without a realm asks for Basic authentication.
 type challenge struct{ realm, service, scope string }
 
 func parseChallenge(h http.Header) *challenge {
@@ -35,21 +35,21 @@ func parseChallenge(h http.Header) *challenge {
 	return found
 }
 
-// grant is what an endpoint sends as Authorization. The zero value is nothing.
+// grant is the Authorization header that an endpoint sends, and where it came from. The zero value sends no header.
 type grant struct {
 	header string
-	// login indexes the host's logins, and creds are what that gave.
+	// login is an index into the host's logins, and creds are the credentials that this login gave.
 	login int
 	creds authn.AuthConfig
-	// serial tells one grant of an endpoint from the next, and is 0 before the first.
+	// serial counts the endpoint's grants, so that a request can see that another request has renewed the grant.
 	serial int
 }
 
 // deniedError is a token server's refusal of credentials.
 type deniedError struct{ *statusError }
 
-// authorize returns the endpoint's grant. If that is still old, it gets a new one from the login numbered from,
-// or a later one. Passing the zero grant asks for one only if the host is known to want it.
+// authorize returns the endpoint's grant. If the grant is still old, it first gets a new one, starting with the login
+// at index from. If old is the zero grant, it gets one only if the host is already known to need authorization.
 func (e *endpoint) authorize(ctx context.Context, old grant, from int, scope string) (grant, error) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
@@ -113,7 +113,8 @@ func (h *host) exchange(ctx context.Context, c challenge, creds authn.AuthConfig
 	if err := h.permits(realm); err != nil {
 		return "", err
 	}
-	// The library takes a private address for a token server only if it is the registry's. Another port of it is as good.
+	// go-containerregistry accepts a token server on a private address only if that is the registry's own host and port.
+	// Another port of the same host is just as safe.
 	trusted := h.address
 	if realm.Hostname() == h.url("").Hostname() || h.sharesLoopback(realm) {
 		trusted = realm.Host
@@ -135,23 +136,26 @@ func (h *host) exchange(ctx context.Context, c challenge, creds authn.AuthConfig
 		return cmp.Or(token.AccessToken, token.Token), nil
 	case server.failure != nil:
 		return "", server.failure
-	case server.asked:
+	case server.requested:
 		// The library's message would quote the answer.
 		return "", &retry.Temporary{Err: fmt.Errorf("the token server %s answered without a token", realm.Host)}
 	}
 	return "", fmt.Errorf("%s: %w", h.name, err)
 }
 
-// tokenServer keeps our own account of a failure, as the library's lacks Retry-After and quotes whole bodies.
+// tokenServer is the transport of a token exchange. It records a failure itself,
+// because go-containerregistry's error lacks Retry-After and quotes the whole body, which may hold a secret.
 type tokenServer struct {
-	host    *host
-	asked   bool
-	failure error
+	host      *host
+	requested bool
+	failure   error
 }
 
 func (s *tokenServer) RoundTrip(req *http.Request) (*http.Response, error) {
+	req = req.Clone(req.Context())
+	s.host.addExtraHeader(req.Header)
 	resp, err := s.host.RoundTrip(req)
-	s.asked = true
+	s.requested = true
 	s.failure = err
 	if err != nil || resp.StatusCode < 400 {
 		return resp, err

@@ -17,13 +17,14 @@ import (
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/fetch/retry"
 )
 
-// Part is a stretch of a blob that is on its way.
+// Part is a range of a blob that is being downloaded.
 type Part interface {
 	// Lacking returns the offsets of the bytes that have yet to be written.
 	Lacking() (start, end int64)
 	// Answered is called before the bytes of each answer. If the server ignores ranges, the part may grow.
+	// Harbor's proxy cache does so: https://github.com/goharbor/harbor/issues/23875
 	Answered(ranged bool)
-	// Write takes the next bytes. Its failure is not tried again.
+	// Write takes the next bytes. A failure to write is not retried.
 	io.Writer
 }
 
@@ -33,7 +34,7 @@ type Blob struct {
 	from *Repository
 	// rejected counts the times that the last endpoint sent wrong bytes.
 	rejected int
-	// server answered last, and storage is where it redirected to. Later parts go straight there.
+	// server is the endpoint that answered last, and storage is the URL that it redirected to. Later parts use that URL directly.
 	server  atomic.Pointer[endpoint]
 	storage atomic.Pointer[redirect]
 }
@@ -48,8 +49,8 @@ func (r *Repository) Blob(desc ocispec.Descriptor) *Blob {
 	return &Blob{desc: desc, from: r}
 }
 
-// Reject takes note that the parts added up to the digest got. It returns an error that says who sent them,
-// and the blob to start again with, which avoids that mirror. That is nil if no try is left.
+// Reject records that the downloaded parts have the wrong digest, got. It returns an error that names the server,
+// and a new Blob for the next try, which avoids that server if there is another. The new Blob is nil if no try is left.
 func (b *Blob) Reject(got digest.Digest) (again *Blob, cause error) {
 	server := b.server.Load()
 	if server == nil {
@@ -59,19 +60,20 @@ func (b *Blob) Reject(got digest.Digest) (again *Blob, cause error) {
 	others := slices.DeleteFunc(slices.Clone(b.from.endpoints), func(e *endpoint) bool { return e == server })
 	switch {
 	case len(others) > 0:
-		again = &Blob{desc: b.desc, from: &Repository{client: b.from.client, endpoints: others}}
+		again = &Blob{desc: b.desc, from: &Repository{client: b.from.client, endpoints: others, tag: b.from.tag}}
 	case b.rejected+1 < corruptTries:
 		again = &Blob{desc: b.desc, from: b.from, rejected: b.rejected + 1}
 	default:
 		return nil, cause
 	}
-	b.from.client.tellRetry(cause, 0)
+	b.from.client.logRetry(cause, 0)
 	return again, cause
 }
 
-// Fetch fills a part through buf, and after a cut goes on from where it was. The caller bounds how many run at once.
+// Fetch downloads a part, using buf as its buffer. After a broken connection it resumes where it stopped.
+// The caller limits how many calls run at once.
 func (b *Blob) Fetch(ctx context.Context, part Part, buf []byte) error {
-	err := b.from.try(ctx, func(e *endpoint) error {
+	err := b.from.pullByDigest(ctx, func(e *endpoint) error {
 		before, _ := part.Lacking()
 		err := b.fetchFrom(ctx, e, part, buf)
 		after, _ := part.Lacking()
@@ -83,7 +85,8 @@ func (b *Blob) Fetch(ctx context.Context, part Part, buf []byte) error {
 	return err
 }
 
-// noteProgress keeps a try that got somewhere from counting. A trickle that keeps stalling gets nowhere.
+// noteProgress marks a failed try that received some bytes, so that it does not count against the limit of tries.
+// A try that stalled after only a few bytes does count.
 func noteProgress(err error, received int64) error {
 	var temporary *retry.Temporary
 	trickle := errors.Is(err, errStalled) && received <= 4*stallBytes
@@ -115,7 +118,7 @@ func (b *Blob) fetchFrom(ctx context.Context, e *endpoint, part Part, buf []byte
 	if err == nil {
 		err = receive(resp.Body, part, buf)
 	}
-	// The body's own failures are classified already. These are what io makes of an early end.
+	// Errors from the body are already classified. These two come from package io when the body ends early.
 	if err == io.EOF || err == io.ErrUnexpectedEOF { //nolint:errorlint // only the bare ones are meant
 		return networkError(peer, io.ErrUnexpectedEOF)
 	}
@@ -142,11 +145,11 @@ func (b *Blob) request(ctx context.Context, e *endpoint, start, end int64) (*htt
 		direct := req
 		direct.url = known.to
 		resp, err := e.do(ctx, direct, http.StatusOK, http.StatusPartialContent)
-		busy := errors.As(err, new(*retry.Temporary)) && statusOf(err) != 0
+		busy := isTemporary(err) && statusOf(err) != 0
 		if err == nil || busy {
 			return resp, err
 		}
-		b.storage.CompareAndSwap(known, nil) // a signed URL runs out, and the registry signs another
+		b.storage.CompareAndSwap(known, nil) // A signed URL expires. The registry signs a new one.
 	}
 	resp, err := e.do(ctx, req, http.StatusOK, http.StatusPartialContent)
 	if err == nil && !e.host.owns(resp.Request.URL) {

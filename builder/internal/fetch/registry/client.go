@@ -1,7 +1,9 @@
 // Package registry speaks the registry API, to pull and to push, over a network that may fail.
 //
-// go-containerregistry supplies Docker's credentials and the token exchange. Requests are made here,
-// because its client has no ranged downloads, mirrors or Retry-After, and puts signed URLs in errors.
+// go-containerregistry supplies Docker's credentials and the token exchange, and containerd reads hosts.toml.
+// The requests are made here, because go-containerregistry's client has no ranged downloads, mirrors or Retry-After,
+// and puts signed URLs in its errors. For a push, neither that client nor oras-go's can upload in chunks,
+// and both rewrite the fallback tag once for each referrer, which an immutable tag does not allow.
 package registry
 
 import (
@@ -33,9 +35,11 @@ const (
 // Options are the options of [New].
 type Options struct {
 	Registries []spec.Registry
-	// AWS asks for ECR's tokens, unless a registry has a profile of its own.
+	// HostsDirs are the folders with containerd's hosts.toml files, as in its config_path. Only pulls use them.
+	HostsDirs []string
+	// AWS is the identity that requests ECR's tokens, unless a registry has a profile of its own.
 	AWS ecrauth.Identity
-	// Cache is needed for all but pushing.
+	// Cache is needed for a pull. A push does not use it.
 	Cache *cache.Cache
 	// Connections bounds the requests that run at once.
 	Connections int
@@ -45,7 +49,7 @@ type Options struct {
 	Tuning
 }
 
-// Tuning is what only tests change.
+// Tuning holds the values that only tests change.
 type Tuning struct {
 	// RetryDelay is the first wait after a failure.
 	RetryDelay time.Duration
@@ -61,9 +65,22 @@ type Client struct {
 	notices     rate.Sometimes
 
 	mu        sync.Mutex
-	hosts     map[string]*host
-	endpoints map[string]*endpoint
+	serversOf map[string][]server
+	hosts     map[hostKey]*host
+	endpoints map[endpointKey]*endpoint
 	pacers    map[string]*pacer
+}
+
+// hostKey includes the API root, because each API of one Nexus or Artifactory host has its own token server.
+type hostKey struct {
+	name, apiRoot string
+	plainHTTP     bool
+	node          *nodeSettings
+}
+
+type endpointKey struct {
+	server        server
+	path, actions string
 }
 
 // New returns a client. It makes no request yet.
@@ -77,11 +94,12 @@ func New(opts Options) *Client {
 		opts:        opts,
 		connections: semaphore.NewWeighted(int64(opts.Connections)),
 		notices:     rate.Sometimes{Interval: 5 * time.Second},
-		hosts:       map[string]*host{},
-		endpoints:   map[string]*endpoint{},
+		serversOf:   map[string][]server{},
+		hosts:       map[hostKey]*host{},
+		endpoints:   map[endpointKey]*endpoint{},
 		pacers:      map[string]*pacer{},
 	}
-	c.retry = retry.Policy{Delay: opts.RetryDelay, Notify: c.tellRetry}
+	c.retry = retry.Policy{Delay: opts.RetryDelay, Notify: c.logRetry}
 	return c
 }
 
@@ -97,22 +115,27 @@ func (c *Client) Close() {
 	}
 }
 
-// MayBePrivate reports whether a registry's images may be closed to some. Those of EKS and ECR Public are not.
+// MayBePrivate reports whether a registry's images may need credentials. The images of EKS and ECR Public are open to every node.
 func (c *Client) MayBePrivate(hostname string) bool {
 	if registry, ok := image.ParseECRHost(hostname); ok {
 		return !registry.Public && !image.IsEKS(hostname)
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	return c.hosts[hostname] != nil && c.hosts[hostname].loggedIn.Load()
+	for _, h := range c.hosts {
+		if h.name == hostname && h.loggedIn.Load() {
+			return true
+		}
+	}
+	return false
 }
 
-func (c *Client) tellRetry(cause error, wait time.Duration) {
-	c.tell(fmt.Sprintf("trying again in %s: %v", wait.Round(10*time.Millisecond), cause))
+func (c *Client) logRetry(cause error, wait time.Duration) {
+	c.logWait(fmt.Sprintf("trying again in %s: %v", wait.Round(10*time.Millisecond), cause))
 }
 
-// tell logs a wait, but not each of the many that one fault causes at once.
-func (c *Client) tell(message string) {
+// logWait logs at most one message in five seconds, because one fault makes many requests wait at once.
+func (c *Client) logWait(message string) {
 	c.notices.Do(func() { c.opts.Logger.Info(message) })
 }
 
@@ -125,26 +148,29 @@ func (c *Client) settings(hostname string) spec.Registry {
 	return spec.Registry{}
 }
 
-func (c *Client) endpoint(server image.Mirror, path, actions string) (*endpoint, error) {
+// endpoint returns the repository at path on a server. actions is "pull" or "pull,push".
+func (c *Client) endpoint(s server, path, actions string) (*endpoint, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	hostname := server.Host
-	key := hostname + server.APIRoot + path + ":" + actions
+	key := endpointKey{s, path, actions}
 	if e := c.endpoints[key]; e != nil {
 		return e, nil
 	}
-	if c.hosts[hostname] == nil {
-		h, err := c.newHost(hostname, server.PlainHTTP)
+	at := hostKey{s.Host, s.APIRoot, s.PlainHTTP, s.node}
+	if c.hosts[at] == nil {
+		h, err := c.newHost(s)
 		if err != nil {
-			return nil, fmt.Errorf("registry %q: %w", hostname, err)
+			return nil, fmt.Errorf("registry %q: %w", s.Host, err)
 		}
-		c.hosts[hostname] = h
+		c.hosts[at] = h
 	}
-	c.endpoints[key] = &endpoint{host: c.hosts[hostname], apiRoot: server.APIRoot, path: path, actions: actions}
+	c.endpoints[key] = &endpoint{
+		host: c.hosts[at], server: s, path: strings.TrimPrefix(s.Prefix+"/"+path, "/"), actions: actions, requestedTags: map[string]error{},
+	}
 	return c.endpoints[key], nil
 }
 
-// pacer returns the one pacer of a registry, a token server or a storage server.
+// pacer returns the pacer that all requests to an address share. The address is a registry, a token server or a storage server.
 func (c *Client) pacer(address string) *pacer {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -154,8 +180,9 @@ func (c *Client) pacer(address string) *pacer {
 	return c.pacers[address]
 }
 
-// bounded runs f when a connection is free. f keeps it while it waits to try again, so that a throttled client also slows down.
-func (c *Client) bounded(ctx context.Context, f func() error) error {
+// withConnection runs f when a connection is free. f keeps the connection while it waits to retry,
+// so that a throttled client also slows down.
+func (c *Client) withConnection(ctx context.Context, f func() error) error {
 	if c.connections.Acquire(ctx, 1) != nil {
 		return context.Cause(ctx)
 	}

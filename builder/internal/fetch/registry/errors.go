@@ -16,12 +16,13 @@ import (
 )
 
 var (
-	errStalled = errors.New("stalled")
-	errNoHost  = errors.New("there is no host")
-	errNotTLS  = errors.New("it does not speak HTTPS: if that is meant, set plain_http for it in the spec")
+	errStalled  = errors.New("stalled")
+	errNoHost   = errors.New("there is no host")
+	errNoTunnel = errors.New("the proxy did not connect to it")
+	errNotTLS   = errors.New("it does not speak HTTPS: if that is meant, set plain_http for it in the spec")
 )
 
-// localError is a failure on this machine, which neither a mirror nor another try would mend.
+// localError is a failure on this machine, which neither a mirror nor a retry would fix.
 type localError struct{ error }
 
 func (e localError) Unwrap() error { return e.error }
@@ -39,7 +40,28 @@ func (errs allFailed) Error() string {
 	return strings.Join(each, "; and ")
 }
 
-// failures returns what each endpoint said.
+func isTemporary(err error) bool { return errors.As(err, new(*retry.Temporary)) }
+
+// withoutRetry returns the cause of a temporary error, so that no caller retries it again.
+func withoutRetry(err error) error {
+	if temporary, ok := errors.AsType[*retry.Temporary](err); ok {
+		return temporary.Err
+	}
+	return err
+}
+
+// isUnreachable reports whether no connection to the server could be made or kept.
+func isUnreachable(err error) bool {
+	return errors.As(err, new(*net.OpError)) || errors.Is(err, errNoHost) || errors.Is(err, errNoTunnel)
+}
+
+// isDenied reports whether the server refused the credentials, or refused them access.
+func isDenied(err error) bool {
+	status, ok := errors.AsType[*statusError](err)
+	return ok && (status.badToken() || status.code == http.StatusForbidden)
+}
+
+// failures returns the error of each endpoint.
 func failures(err error) []error {
 	var all allFailed
 	if errors.As(err, &all) {
@@ -48,42 +70,36 @@ func failures(err error) []error {
 	return []error{err}
 }
 
-// withKind marks the final error of a request. A mirror's 404 alone does not make an image not found.
+// withKind gives the final error of a request its kind. An image is "not found" only if every endpoint answered 404.
 func withKind(err error) error {
-	anyStatus := func(is func(*statusError) bool) bool {
-		return slices.ContainsFunc(failures(err), func(err error) bool {
-			var status *statusError
-			return errors.As(err, &status) && is(status)
-		})
+	anyStatus := func(code int) bool {
+		return slices.ContainsFunc(failures(err), func(err error) bool { return statusOf(err) == code })
 	}
 	switch {
 	case notFound(err):
 		return failure.NotFound.Mark(err)
-	case anyStatus(func(s *statusError) bool { return s.code == http.StatusTooManyRequests }):
+	case anyStatus(http.StatusTooManyRequests):
 		return failure.RateLimited.Mark(err)
-	case anyStatus(func(s *statusError) bool { return s.badToken() || isDenial(s.code) }):
+	case anyStatus(http.StatusProxyAuthRequired), slices.ContainsFunc(failures(err), isDenied):
 		return failure.Unauthorized.Mark(err)
 	}
 	return err
 }
 
-func isDenial(code int) bool {
-	return code == http.StatusForbidden || code == http.StatusProxyAuthRequired
-}
-
-// notFound reports whether every endpoint said that it does not have what was asked for.
+// notFound reports whether every endpoint answered 404.
 func notFound(err error) bool {
 	return !slices.ContainsFunc(failures(err), func(err error) bool { return statusOf(err) != http.StatusNotFound })
 }
 
-// Withheld reports whether an endpoint said that it lacks or will not give what was asked for,
-// and the others said so too or were out of reach, as the registry behind an air-gapped mirror is.
+// Withheld reports whether at least one endpoint answered that it lacks a document or will not serve it, and every other
+// endpoint answered the same or was out of reach. The registry behind an air-gapped mirror is out of reach.
+// Harbor answers 412 for an image that its policy blocks: https://github.com/GoogleContainerTools/kaniko/issues/2852
 func Withheld(err error) bool {
-	said := false
+	answered := false
 	for _, err := range failures(err) {
 		switch statusOf(err) {
 		case http.StatusNotFound, http.StatusForbidden, http.StatusPreconditionFailed:
-			said = true
+			answered = true
 		case 0:
 			if errors.Is(err, bundle.ErrCorrupt) {
 				return false
@@ -92,10 +108,10 @@ func Withheld(err error) bool {
 			return false
 		}
 	}
-	return said
+	return answered
 }
 
-// networkError tells a mistake, which says what to change, from a failure that may pass.
+// networkError classifies a failed request. A mistake in the settings gets advice. Any other failure is marked as temporary.
 func networkError(peer string, err error) error {
 	var dns *net.DNSError
 	switch {
@@ -115,7 +131,7 @@ func networkError(peer string, err error) error {
 	return &retry.Temporary{Err: fmt.Errorf("%s: %w", peer, err)}
 }
 
-// wantsClientCertificate goes by the words of the server's alert, since crypto/tls does not export its type.
+// wantsClientCertificate matches the text of the server's TLS alert, because crypto/tls does not export the alert's type.
 func wantsClientCertificate(err error) bool {
 	var op *net.OpError
 	if !errors.As(err, &op) || op.Op != "remote error" {

@@ -21,43 +21,57 @@ import (
 	"github.com/packerpluginprebake/packer-plugin-prebake/internal/version"
 )
 
-const dockerHub = "docker.io"
+const (
+	dockerHub    = "docker.io"
+	dockerHubAPI = "registry-1.docker.io"
+)
 
-// host is one registry. Its transport also serves the token server and the storage that it redirects to.
+// host holds the connections and the credentials for one registry or mirror.
+// Its transport also carries the requests to its token server, and to the storage that it redirects to.
 type host struct {
-	// name is as in an image's name, and address is where its API is.
+	// name is the host as in an image's name, and address is the host that serves the API. They differ for Docker Hub.
 	name, address string
 	transport     *http.Transport
 	client        *Client
 	userAgent     string
-	isECR         bool
-	logins        []login
-	// allowsHTTP is whether the user opted in.
+	// extraHeader comes from hosts.toml. It is sent to the host and to its token server, never to storage.
+	extraHeader http.Header
+	isECR       bool
+	logins      []login
+	// allowsHTTP is set if the user has allowed plain HTTP for this host.
 	allowsHTTP bool
 
-	// plain is whether to use HTTP, and sawTLS whether HTTPS has worked. Only loopback has to find out.
+	// plain is set while requests use HTTP. sawTLS is set once HTTPS has worked, and rules out a fallback to HTTP.
 	plain, sawTLS atomic.Bool
-	// loggedIn is whether credentials have been used.
+	// loggedIn is set once credentials have been used.
 	loggedIn atomic.Bool
-	// challenge is the latest one seen, so that the next repository need not be refused first.
+	// challenge is the latest challenge, so that the first request for another repository can log in at once.
 	challenge atomic.Pointer[challenge]
-	ailing    atomic.Bool
+	// failing is set if the latest request ended in a temporary failure.
+	failing atomic.Bool
 }
 
-func (c *Client) newHost(name string, plainHTTP bool) (*host, error) {
-	settings := c.settings(name)
-	settings.PlainHTTP = settings.PlainHTTP || plainHTTP
-	h := &host{name: name, address: name, client: c, allowsHTTP: settings.PlainHTTP, userAgent: "prebake/" + version.String()}
-	if name == dockerHub {
-		h.address = "registry-1.docker.io"
+func (c *Client) newHost(s server) (*host, error) {
+	settings := c.settings(s.Host)
+	h := &host{name: s.Host, address: s.Host, client: c, allowsHTTP: settings.PlainHTTP || s.PlainHTTP, userAgent: "prebake/" + version.String()}
+	if s.Host == dockerHub {
+		h.address = dockerHubAPI
 	}
-	h.plain.Store(settings.PlainHTTP)
-	h.logins, h.isECR = c.logins(name, settings)
-	tlsConfig, err := newTLSConfig(settings)
-	if err != nil {
+	h.plain.Store(h.allowsHTTP)
+	h.logins, h.isECR = c.logins(s.Host, settings)
+	tlsConfig := &tls.Config{MinVersion: tls.VersionTLS12, ClientSessionCache: tls.NewLRUClientSessionCache(0)}
+	if s.node != nil {
+		h.extraHeader = s.node.header
+		h.allowsHTTP = h.allowsHTTP || s.node.fallsBackToHTTP
+		tlsConfig.RootCAs, tlsConfig.Certificates, tlsConfig.InsecureSkipVerify = s.node.tls.RootCAs, s.node.tls.Certificates, s.node.tls.InsecureSkipVerify
+		if tlsConfig.InsecureSkipVerify && !h.allowsHTTP && !isLoopback(h.url("").Hostname()) {
+			c.opts.Logger.Warn(fmt.Sprintf("the certificate of %s is not verified, because containerd's hosts.toml sets skip_verify", s.Host))
+		}
+	}
+	if err := addCertificates(tlsConfig, settings); err != nil {
 		return nil, err
 	}
-	// No HTTP/2: it would put all ranges on one connection, and storage limits each connection.
+	// HTTP/2 stays off. It would put all ranges on one connection, and S3 limits the speed of each connection.
 	h.transport = &http.Transport{
 		Proxy:                  http.ProxyFromEnvironment,
 		OnProxyConnectResponse: checkTunnel,
@@ -79,37 +93,50 @@ func (c *Client) newHost(name string, plainHTTP bool) (*host, error) {
 	return h, nil
 }
 
-// checkTunnel keeps a proxy's demand for a password from being taken for a failure that may pass.
+// checkTunnel classifies a proxy's refusal to connect. A demand for a password is not worth a retry.
 func checkTunnel(_ context.Context, _ *url.URL, _ *http.Request, resp *http.Response) error {
-	if resp.StatusCode == http.StatusProxyAuthRequired {
+	switch resp.StatusCode {
+	case http.StatusOK:
+		return nil
+	case http.StatusProxyAuthRequired:
 		return proxyRefusal()
 	}
-	return nil
+	return fmt.Errorf("%w: it answered %d %s", errNoTunnel, resp.StatusCode, http.StatusText(resp.StatusCode))
 }
 
-func newTLSConfig(settings spec.Registry) (*tls.Config, error) {
-	config := &tls.Config{MinVersion: tls.VersionTLS12, ClientSessionCache: tls.NewLRUClientSessionCache(0)}
+// addCertificates adds the spec's CA and client certificate to config.
+func addCertificates(config *tls.Config, settings spec.Registry) error {
 	if settings.CAFile != "" {
 		pem, err := os.ReadFile(settings.CAFile)
 		if err != nil {
-			return nil, fmt.Errorf("reading ca_file: %w", err)
+			return fmt.Errorf("reading ca_file: %w", err)
 		}
-		config.RootCAs, err = x509.SystemCertPool()
-		if err != nil {
-			config.RootCAs = x509.NewCertPool()
+		if config.RootCAs == nil {
+			if config.RootCAs, err = x509.SystemCertPool(); err != nil {
+				config.RootCAs = x509.NewCertPool()
+			}
 		}
 		if !config.RootCAs.AppendCertsFromPEM(bytes.TrimPrefix(pem, []byte("\ufeff"))) {
-			return nil, fmt.Errorf("ca_file %q holds no PEM certificate", settings.CAFile)
+			return fmt.Errorf("ca_file %q holds no PEM certificate", settings.CAFile)
 		}
 	}
 	if settings.CertFile != "" {
 		cert, err := tls.LoadX509KeyPair(settings.CertFile, settings.KeyFile)
 		if err != nil {
-			return nil, fmt.Errorf("reading cert_file and key_file: %w", err)
+			return fmt.Errorf("reading cert_file and key_file: %w", err)
 		}
 		config.Certificates = []tls.Certificate{cert}
 	}
-	return config, nil
+	return nil
+}
+
+// addExtraHeader adds the headers from hosts.toml that the request does not already have.
+func (h *host) addExtraHeader(header http.Header) {
+	for name, values := range h.extraHeader {
+		if header.Get(name) == "" {
+			header[http.CanonicalHeaderKey(name)] = values
+		}
+	}
 }
 
 func isLoopback(hostname string) bool {
@@ -129,13 +156,13 @@ func (h *host) url(path string) *url.URL {
 	return u
 }
 
-// owns reports whether u is the registry itself. Nothing else is sent its credentials.
+// owns reports whether u is on the registry itself. The registry's credentials are sent to no other URL.
 func (h *host) owns(u *url.URL) bool {
 	standard := map[string]string{"https": ":443", "http": ":80"}[u.Scheme]
 	return strings.EqualFold(strings.TrimSuffix(u.Host, standard), strings.TrimSuffix(h.address, standard))
 }
 
-// permits refuses a place that a registry must not send its client to.
+// permits refuses a URL that a registry must not redirect to: a link-local address, or plain HTTP that the user has not allowed.
 func (h *host) permits(u *url.URL) error {
 	ip, err := netip.ParseAddr(u.Hostname())
 	if err == nil && ip.IsLinkLocalUnicast() && !h.owns(u) {
@@ -156,8 +183,8 @@ func (h *host) sharesLoopback(u *url.URL) bool {
 	return isLoopback(u.Hostname()) && isLoopback(h.url("").Hostname())
 }
 
-// RoundTrip sends one request in its turn, and gives it up when it stalls. Its errors are classified, and hold no URL.
-// A 429 comes back as an error.
+// RoundTrip waits for the pacer, sends one request, and cancels the request if it stalls.
+// Its errors are marked as temporary or not, and contain no URL. A 429 is returned as an error.
 func (h *host) RoundTrip(req *http.Request) (*http.Response, error) {
 	if err := h.permits(req.URL); err != nil {
 		return nil, err
@@ -179,7 +206,7 @@ func (h *host) RoundTrip(req *http.Request) (*http.Response, error) {
 	return resp, nil
 }
 
-// throttled stops at a spent quota, and slows down for a limit that will pass.
+// throttled returns the error for a 429. A spent quota is permanent. For any other limit, later requests slow down.
 func (h *host) throttled(resp *http.Response, pacer *pacer, pace int) error {
 	const remedy = "log in for a higher limit, set a mirror, or keep the lock and the cache between builds"
 	status := readStatus(resp)

@@ -17,13 +17,13 @@ import (
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/spec"
 )
 
-// login is one way to get credentials for a registry. Each is used until the registry refuses it.
+// login is one way to get credentials for a registry. A login is used until the registry refuses it.
 type login struct {
-	// remedy says what to change if this login is the last, and is refused.
+	// remedy is the advice for the user if the registry refuses this login and no other login is tried.
 	remedy string
-	// get returns errNoLogin to pass to the next. rejected is what the registry no longer takes, if anything.
+	// get returns errNoLogin if the next login should be used. rejected holds any credentials that the registry has just refused.
 	get func(ctx context.Context, path string, rejected authn.AuthConfig) (authn.AuthConfig, error)
-	// fallsBack is whether a refusal leads to the next login. If not, going on would only hide the cause.
+	// fallsBack is set if the next login is tried after a refusal. It is unset where that would only hide the cause.
 	fallsBack bool
 }
 
@@ -75,7 +75,7 @@ func ecrLogin(tokens *ecrauth.Tokens) login {
 }
 
 // dockerLogin reads Docker's or Podman's config, and runs its credential helper.
-// If that fails the image may still be public, so the next login gets its turn.
+// If that fails the image may still be public, so the next login is used.
 func (c *Client) dockerLogin(hostname string) login {
 	var broken atomic.Bool
 	var warning sync.Once
@@ -86,7 +86,7 @@ func (c *Client) dockerLogin(hostname string) login {
 				return creds, errNoLogin
 			}
 			err = c.retry.Do(ctx, func() error {
-				creds, err = askDocker(ctx, hostname, path)
+				creds, err = queryDocker(ctx, hostname, path)
 				return err
 			})
 			if ctx.Err() != nil {
@@ -106,10 +106,10 @@ func (c *Client) dockerLogin(hostname string) login {
 	}
 }
 
-func askDocker(ctx context.Context, hostname, path string) (authn.AuthConfig, error) {
+func queryDocker(ctx context.Context, hostname, path string) (authn.AuthConfig, error) {
 	var creds authn.AuthConfig
 	done := make(chan error, 1)
-	go func() { // a helper cannot be cancelled, and may wait for a person
+	go func() { // A credential helper cannot be cancelled, and it may wait for the user.
 		var err error
 		creds, err = dockerCredentials(hostname, path)
 		done <- err

@@ -10,6 +10,7 @@ import (
 	"io"
 	"io/fs"
 	"net/http"
+	"slices"
 	"strings"
 
 	"github.com/opencontainers/go-digest"
@@ -19,34 +20,74 @@ import (
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/fetch/retry"
 )
 
-// accept includes schema 1, so that a refusal can name it.
+// accept includes schema 1, so that an error can name that format when a registry has nothing else.
 var accept = http.Header{"Accept": {strings.Join([]string{
 	ocispec.MediaTypeImageIndex, ocispec.MediaTypeImageManifest, bundle.DockerIndex, bundle.DockerManifest, bundle.DockerSchema1,
 }, ", ")}}
 
 const digestHeader = "Docker-Content-Digest"
 
-// corruptTries allows for one bad transfer. A registry that sends wrong bytes twice has them stored.
+// corruptTries allows for one bad transfer. A registry that sends wrong bytes twice has probably stored them.
 const corruptTries = 2
 
-// Resolve returns the index or manifest with the digest d, or if that is empty, what tag points at now.
-// A digest that is in the cache needs no network.
-func (r *Repository) Resolve(ctx context.Context, tag string, d digest.Digest) (ocispec.Descriptor, error) {
-	doc := manifestDocument(tag, d)
-	data, err := r.load(ctx, doc)
-	if notFound(err) {
-		return ocispec.Descriptor{}, fmt.Errorf("%w: check the repository's name, and that %q is still in it", err, doc.ref)
-	}
-	if err != nil {
-		return ocispec.Descriptor{}, err
-	}
-	if d == "" {
-		d = digest.FromBytes(data)
-	}
-	return ocispec.Descriptor{MediaType: mediaType(data), Digest: d, Size: int64(len(data))}, nil
+// Resolution is the index or manifest that a source means.
+type Resolution struct {
+	Target ocispec.Descriptor
+	// Mirror is the mirror that resolved the tag. It is empty if the registry itself did, or if the digest was known.
+	Mirror string
 }
 
-// mediaType goes by content alone, so that the registry, a mirror and the cache agree. It is "" for what is no manifest.
+// Resolve returns the index or manifest with the digest d. If d is empty, it returns the one that the source's tag has now.
+// A digest that is in the cache needs no network.
+func (r *Repository) Resolve(ctx context.Context, d digest.Digest) (Resolution, error) {
+	var resolved Resolution
+	var data []byte
+	var err error
+	if d == "" {
+		data, resolved.Mirror, err = r.resolveTag(ctx)
+	} else {
+		data, err = r.load(ctx, manifestDocument("", d))
+	}
+	switch {
+	case notFound(err) && r.tag == "":
+		return resolved, fmt.Errorf("%w: check the repository's name, and that %q is still in it. A pull-through cache may need a tag beside the digest", err, d)
+	case notFound(err):
+		return resolved, fmt.Errorf("%w: check the repository's name, and that %q is still in it", err, cmp.Or(d.String(), r.tag))
+	case err != nil:
+		return resolved, err
+	}
+	resolved.Target = describeManifest(data)
+	resolved.Target.Digest = cmp.Or(d, resolved.Target.Digest)
+	return resolved, nil
+}
+
+// resolveTag downloads the manifest of the source's tag, and returns the mirror that served it, if a mirror did.
+func (r *Repository) resolveTag(ctx context.Context) (data []byte, mirror string, err error) {
+	endpoints := slices.DeleteFunc(slices.Clone(r.endpoints), func(e *endpoint) bool { return !e.server.resolvesTags() })
+	if len(endpoints) == 0 {
+		return nil, "", errors.New(`no host in containerd's hosts.toml has the capability "resolve": add it, or use a lock`)
+	}
+	err = r.client.withConnection(ctx, func() error {
+		return r.client.tryEndpoints(ctx, endpoints, func(e *endpoint) (err error) {
+			data, err = e.get(ctx, manifestDocument(r.tag, ""))
+			if err == nil && e.server.isMirror() {
+				mirror = e.server.String()
+			}
+			return err
+		})
+	})
+	if err != nil {
+		return nil, "", err
+	}
+	return data, mirror, r.client.opts.Cache.Put(digest.FromBytes(data), data)
+}
+
+func describeManifest(data []byte) ocispec.Descriptor {
+	return ocispec.Descriptor{MediaType: mediaType(data), Digest: digest.FromBytes(data), Size: int64(len(data))}
+}
+
+// mediaType reads the type from the content, not from a header, so that the registry, a mirror and the cache agree.
+// It returns "" if data is not a manifest or an index.
 func mediaType(data []byte) string {
 	var doc struct {
 		SchemaVersion     int
@@ -70,11 +111,7 @@ func mediaType(data []byte) string {
 
 // Open implements [bundle.Blobs] for indexes, manifests and configs.
 func (r *Repository) Open(ctx context.Context, desc ocispec.Descriptor) (io.ReadCloser, error) {
-	doc := configDocument(desc.Digest)
-	if bundle.IsIndexOrManifest(desc.MediaType) {
-		doc = manifestDocument("", desc.Digest)
-	}
-	data, err := r.load(ctx, doc)
+	data, err := r.load(ctx, documentOf(desc))
 	if notFound(err) {
 		return nil, fmt.Errorf("%s: %w: %w", desc.Digest, fs.ErrNotExist, err)
 	}
@@ -84,7 +121,7 @@ func (r *Repository) Open(ctx context.Context, desc ocispec.Descriptor) (io.Read
 	return io.NopCloser(bytes.NewReader(data)), nil
 }
 
-// document is an index, a manifest or a config to ask for.
+// document is an index, a manifest or a config to request.
 type document struct {
 	// ref is a tag or a digest, and digest is empty for a tag.
 	ref        string
@@ -97,8 +134,11 @@ func manifestDocument(tag string, d digest.Digest) document {
 	return document{ref: cmp.Or(d.String(), tag), digest: d, isManifest: true, limit: bundle.MaxManifestSize}
 }
 
-func configDocument(d digest.Digest) document {
-	return document{ref: d.String(), digest: d, limit: bundle.MaxConfigSize}
+func documentOf(desc ocispec.Descriptor) document {
+	if bundle.IsIndexOrManifest(desc.MediaType) {
+		return manifestDocument("", desc.Digest)
+	}
+	return document{ref: desc.Digest.String(), digest: desc.Digest, limit: bundle.MaxConfigSize}
 }
 
 func (doc document) request(method string) request {
@@ -108,11 +148,8 @@ func (doc document) request(method string) request {
 	return request{method: method, path: "blobs/" + doc.ref}
 }
 
-// load returns a document from the cache, or else from the registry.
+// load returns a document by its digest, from the cache or else from the registry.
 func (r *Repository) load(ctx context.Context, doc document) ([]byte, error) {
-	if doc.digest == "" {
-		return r.download(ctx, doc)
-	}
 	cache := r.client.opts.Cache
 	data, err := cache.Get(doc.digest, doc.limit)
 	switch {
@@ -121,7 +158,7 @@ func (r *Repository) load(ctx context.Context, doc document) ([]byte, error) {
 	case !errors.Is(err, bundle.ErrCorrupt):
 		return r.download(ctx, doc)
 	}
-	err = cache.Mend(doc.digest, func() (err error) {
+	err = cache.Replace(doc.digest, func() (err error) {
 		data, err = r.download(ctx, doc)
 		return err
 	})
@@ -129,32 +166,61 @@ func (r *Repository) load(ctx context.Context, doc document) ([]byte, error) {
 }
 
 func (r *Repository) download(ctx context.Context, doc document) ([]byte, error) {
+	cache := r.client.opts.Cache
 	var data []byte
-	err := r.client.bounded(ctx, func() error {
-		return r.try(ctx, func(e *endpoint) (err error) {
-			data, err = e.get(ctx, doc)
+	err := r.client.withConnection(ctx, func() error {
+		return r.pullByDigest(ctx, func(e *endpoint) (err error) {
+			// A request for the tag may have just put the document into the cache.
+			if data, err = cache.Get(doc.digest, doc.limit); err != nil {
+				data, err = e.get(ctx, doc)
+			}
 			return err
 		})
 	})
 	if err != nil {
 		return nil, err
 	}
-	return data, r.client.opts.Cache.Put(cmp.Or(doc.digest, digest.FromBytes(data)), data)
+	return data, cache.Put(doc.digest, data)
 }
 
-// cachedTag returns what a tag points at, if the cache has that. It asks with a HEAD, which Docker Hub does not count.
-// A failure is left for the GET to report.
+// cachedTag returns the manifest of a tag, if the cache has it. It sends only a HEAD, which Docker Hub does not count
+// as a pull: https://docs.docker.com/docker-hub/usage/pulls/. A failure is left for the GET to report.
 func (e *endpoint) cachedTag(ctx context.Context, doc document) ([]byte, bool) {
-	answer, err := e.exchange(ctx, doc.request(http.MethodHead), http.StatusOK)
+	head, err := e.exchange(ctx, doc.request(http.MethodHead), http.StatusOK)
 	if err != nil {
 		return nil, false
 	}
-	data, err := e.host.client.opts.Cache.Get(digest.Digest(answer.header.Get(digestHeader)), doc.limit)
+	e.servedManifest.Store(true)
+	data, err := e.host.client.opts.Cache.Get(digest.Digest(head.header.Get(digestHeader)), doc.limit)
 	return data, err == nil
 }
 
+func (e *endpoint) headManifest(ctx context.Context, d digest.Digest) (answer, error) {
+	head, err := e.exchange(ctx, manifestDocument("", d).request(http.MethodHead), http.StatusOK)
+	if err == nil {
+		e.servedManifest.Store(true)
+	}
+	return head, err
+}
+
+// getTag returns the manifest under a tag, or nil if the tag does not exist.
+func (e *endpoint) getTag(ctx context.Context, tag string) ([]byte, error) {
+	data, err := e.get(ctx, manifestDocument(tag, ""))
+	if statusOf(err) == http.StatusNotFound {
+		return nil, nil
+	}
+	return data, err
+}
+
+// notManifestError marks a successful answer whose body is not a manifest or an index that prebake can read.
+type notManifestError struct{ error }
+
+func (e notManifestError) Unwrap() error { return e.error }
+
+// get downloads a document, and verifies its digest. For a tag, that is the digest in the answer's header.
+// The header is optional, and Red Hat's registries have left it out: https://github.com/ivanilves/lstags/issues/186
 func (e *endpoint) get(ctx context.Context, doc document) ([]byte, error) {
-	if doc.digest == "" && e.host.name == dockerHub {
+	if doc.digest == "" && e.host.name == dockerHub && e.host.client.opts.Cache != nil {
 		if data, ok := e.cachedTag(ctx, doc); ok {
 			return data, nil
 		}
@@ -171,14 +237,17 @@ func (e *endpoint) get(ctx context.Context, doc document) ([]byte, error) {
 	if int64(len(data)) > doc.limit {
 		return nil, fmt.Errorf("%s sent a manifest or config over the limit of %d MiB", e.host.name, doc.limit>>20)
 	}
+	if doc.isManifest {
+		e.servedManifest.Store(true)
+	}
 	kind := mediaType(data)
 	if kind == bundle.DockerSchema1 && doc.isManifest {
-		return nil, bundle.NotAnImage(kind) // its digest is not that of its bytes
+		return nil, notManifestError{bundle.NotAnImage(kind)} // The digest of schema 1 is not the digest of its bytes.
 	}
 	want := cmp.Or(doc.digest, digest.Digest(resp.Header.Get(digestHeader)))
 	if want.Validate() != nil {
 		if kind == "" {
-			return nil, fmt.Errorf("%s sent %.100q, not a manifest: is it a registry, or is a proxy in the way?", e.host.name, resp.Header.Get("Content-Type"))
+			return nil, notManifestError{fmt.Errorf("%s sent %.100q, not a manifest: is it a registry, or is a proxy in the way?", e.host.name, resp.Header.Get("Content-Type"))}
 		}
 		return data, nil
 	}

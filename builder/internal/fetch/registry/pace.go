@@ -13,24 +13,24 @@ const (
 	// slowDown stretches the gap between requests after a 429, and speedUp shrinks it after each success.
 	slowDown = 1.5
 	speedUp  = 0.99
-	// maxRefusals is how often a pacer slows down, with no success in between, before it gives the host up.
-	// Otherwise each image of a long list would sit through its own tries at the slowest pace.
+	// maxRefusals is how often a pacer slows down, with no success in between, before it fails every later request.
+	// Without this limit, each image of a long list would wait through its own retries at the slowest pace.
 	maxRefusals = 3 * retry.ThrottledTries
 )
 
 // pacer spaces out all requests to one host. It starts with no gap, and finds the host's limit from its 429s,
 // since a limit depends on who asks and from where.
 type pacer struct {
-	// firstGap follows the first 429, and maxGap is the slowest pace.
+	// firstGap is the time between requests after the first 429, and maxGap is the longest such time.
 	firstGap, maxGap time.Duration
-	// queue is held by the request whose turn is next. Go serves those that wait for it in order.
+	// queue is a lock that the next request holds. Go wakes the requests that wait for a channel in order.
 	queue chan struct{}
 
 	mu  sync.Mutex
 	gap time.Duration
-	// sent is when the latest request left, and resume is the end of a Retry-After.
+	// sent is when the latest request was sent, and resume is when the latest Retry-After ends.
 	sent, resume time.Time
-	// pace counts the times that it slowed down, and refusals those since the latest success.
+	// pace counts how often the pacer has slowed down. refusals counts the same since the latest success.
 	pace, refusals int
 	givenUp        error
 }
@@ -61,7 +61,7 @@ func (p *pacer) wait(ctx context.Context) (pace int, err error) {
 	}
 }
 
-// take takes the next turn, or returns how long it is until then.
+// take lets one request be sent now, or returns how long the request must still wait.
 func (p *pacer) take() (pace int, remaining time.Duration, err error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -75,7 +75,7 @@ func (p *pacer) take() (pace int, remaining time.Duration, err error) {
 	return p.pace, remaining, nil
 }
 
-// refused slows down after a 429. Requests that left together are refused together, and count once.
+// refused slows down after a 429. Requests that were sent at the same pace are often all refused, so they count once.
 func (p *pacer) refused(pace int, after time.Duration, cause error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()

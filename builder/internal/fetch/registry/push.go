@@ -3,76 +3,146 @@ package registry
 import (
 	"bytes"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
-	"io/fs"
 	"net/http"
 	"slices"
 	"sync"
 
 	"github.com/opencontainers/go-digest"
 	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
-	"golang.org/x/sync/errgroup"
+	"golang.org/x/sync/singleflight"
 
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/bundle"
-	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/image"
 )
 
-// Pusher copies the images of one bundle into one registry, an image at a time.
-type Pusher struct {
-	client   *Client
-	bundle   *bundle.Bundle
-	hostname string
-	held     map[digest.Digest]bool
-	layers   map[digest.Digest]bool
-	// needed are the indexes and manifests that the bundle's platforms run. The registry may refuse any other.
-	needed   map[digest.Digest]bool
-	progress func(done, total int64)
+// PushRequest says which images of a bundle go where.
+type PushRequest struct {
+	Bundle *bundle.Bundle
+	// Host is the registry that receives all of the targets.
+	Host    string
+	Targets []PushTarget
+	// Force allows a push that removes a platform from a tag, or that separates an image from its attachments.
+	Force bool
+	// Progress is called with the number of bytes of layers that the registry has so far.
+	Progress func(done, total int64)
+}
+
+// PushTarget is an image, and the repository and tags that it gets.
+type PushTarget struct {
+	Image bundle.Image
+	// Path is the repository without its host.
+	Path string
+	Tags []string
+}
+
+// pusher holds what the uploads of one push share.
+type pusher struct {
+	PushRequest
+	client *Client
+	// inBundle has every blob that the bundle lists, and isLayer has the layers among them.
+	inBundle, isLayer map[digest.Digest]bool
+	// needed has the indexes and manifests that the bundle's platforms run. The registry may refuse any other.
+	needed map[digest.Digest]bool
+	// hasAttachments has the subjects of all attachments.
+	hasAttachments map[digest.Digest]bool
+	uploads        singleflight.Group
 
 	mu sync.Mutex
-	// home is a repository that has each blob, from which another can mount it.
-	home        map[digest.Digest]string
+	// uploadedTo lists the repositories that have each blob. Another repository can mount the blob from the first.
+	uploadedTo map[digest.Digest][]string
+	// chunkSize is 0 until a request has been refused as too large.
+	chunkSize   int64
 	done, total int64
 }
 
-// Pusher returns a pusher to hostname. progress is told how many bytes of layers are there.
-func (c *Client) Pusher(ctx context.Context, b *bundle.Bundle, hostname string, progress func(done, total int64)) (*Pusher, error) {
+// pushedManifest is an index or a manifest as the registry has it.
+type pushedManifest struct {
+	ocispec.Descriptor
+	data []byte
+}
+
+// Push copies images into a registry, and returns the digest that each target has there. That differs from the digest in
+// the bundle only if the registry refuses entries of an index that none of the bundle's platforms runs.
+//
+// It first checks every target, and sends nothing if any check fails. Then it sends the images by digest, then
+// their attachments, and the tags last. So a tag never points at an image whose signature has yet to arrive.
+func (c *Client) Push(ctx context.Context, req PushRequest) ([]digest.Digest, error) {
+	p, err := c.newPusher(ctx, req)
+	if err != nil {
+		return nil, err
+	}
+	var refusals []error
+	for _, t := range req.Targets {
+		refusals = append(refusals, p.onTarget(t, func(e *endpoint) error { return p.checkBeforeSending(ctx, e, t) }))
+	}
+	if err := errors.Join(refusals...); err != nil {
+		return nil, err
+	}
+
+	pushed := make([]pushedManifest, len(req.Targets))
+	for i, t := range req.Targets {
+		err := p.onTarget(t, func(e *endpoint) (err error) {
+			pushed[i], err = p.pushTree(ctx, e, t.Image.Target)
+			if notFound(err) {
+				return fmt.Errorf("%w: create the repository %q first, as ECR needs", err, t.Path)
+			}
+			return err
+		})
+		if err != nil {
+			return nil, err
+		}
+	}
+
+	// A tag that the registry will not let change must not keep the other repositories from being finished.
+	attachErrs := p.pushAllAttachments(ctx)
+	var digests []digest.Digest
+	var errs []error
+	for i, t := range req.Targets {
+		digests = append(digests, pushed[i].Digest)
+		errs = append(errs, p.onTarget(t, func(e *endpoint) error {
+			if err := attachErrs[t.Path]; err != nil {
+				return err
+			}
+			return p.tagImage(ctx, e, t, pushed[i])
+		}))
+	}
+	if ctx.Err() != nil {
+		return nil, context.Cause(ctx)
+	}
+	return digests, errors.Join(errs...)
+}
+
+func (c *Client) newPusher(ctx context.Context, req PushRequest) (*pusher, error) {
+	b := req.Bundle
 	metadata, layers, err := b.Contents(ctx)
 	if err != nil {
 		return nil, err
 	}
-	needed, err := neededManifests(ctx, b)
-	if err != nil {
-		return nil, err
-	}
-	return &Pusher{
-		client:   c,
-		bundle:   b,
-		hostname: hostname,
-		held:     digestSet(slices.Concat(metadata, layers)),
-		layers:   digestSet(layers),
-		needed:   digestSet(needed),
-		progress: progress,
-		home:     map[digest.Digest]string{},
-		total:    bundle.TotalSize(layers),
-	}, nil
-}
-
-func neededManifests(ctx context.Context, b *bundle.Bundle) ([]ocispec.Descriptor, error) {
 	var needed []ocispec.Descriptor
+	hasAttachments := map[digest.Digest]bool{}
 	for _, image := range b.Images {
 		for _, platform := range b.PlatformsOf(image) {
 			resolved, err := bundle.Resolve(ctx, b.Blobs, image.Target, platform)
 			if err != nil {
 				return nil, err
 			}
-			needed = append(needed, resolved.Indexes...)
-			needed = append(needed, resolved.Manifest)
+			needed = append(append(needed, resolved.Indexes...), resolved.Manifest)
+		}
+		for _, attachment := range image.Attachments {
+			hasAttachments[attachment.Subject] = true
 		}
 	}
-	return needed, nil
+	return &pusher{
+		PushRequest:    req,
+		client:         c,
+		inBundle:       digestSet(slices.Concat(metadata, layers)),
+		isLayer:        digestSet(layers),
+		needed:         digestSet(needed),
+		hasAttachments: hasAttachments,
+		uploadedTo:     map[digest.Digest][]string{},
+		total:          bundle.TotalSize(layers),
+	}, nil
 }
 
 func digestSet(blobs []ocispec.Descriptor) map[digest.Digest]bool {
@@ -83,180 +153,93 @@ func digestSet(blobs []ocispec.Descriptor) map[digest.Digest]bool {
 	return set
 }
 
-// Push copies target into the repository at path, under each tag, and returns the digest that it has there.
-// That differs only if the registry refuses entries of an index that none of the bundle's platforms runs.
-func (p *Pusher) Push(ctx context.Context, target ocispec.Descriptor, path string, tags []string) (digest.Digest, error) {
-	e, err := p.client.endpoint(image.Mirror{Host: p.hostname, APIRoot: image.DefaultAPIRoot}, path, "pull,push")
+func (p *pusher) endpoint(path string) (*endpoint, error) {
+	return p.client.endpoint(ownServer(p.Host), path, "pull,push")
+}
+
+// onTarget calls f with the target's repository, and names the target in any error.
+func (p *pusher) onTarget(t PushTarget, f func(*endpoint) error) error {
+	e, err := p.endpoint(t.Path)
+	if err == nil {
+		err = f(e)
+	}
 	if err != nil {
-		return "", err
+		return fmt.Errorf("pushing %q to %q: %w", t.Image.Source, p.Host+"/"+t.Path, err)
 	}
-	pushed, err := p.push(ctx, e, target, tags)
-	if notFound(err) {
-		err = fmt.Errorf("%w: create the repository %q first, as ECR needs", err, path)
-	}
-	return pushed.Digest, err
+	return nil
 }
 
-// errIncomplete marks a manifest that the registry refuses, and whose blobs the bundle does not all hold.
-var errIncomplete = errors.New("the bundle lacks part of it")
-
-func (p *Pusher) push(ctx context.Context, e *endpoint, desc ocispec.Descriptor, tags []string) (ocispec.Descriptor, error) {
-	if !p.held[desc.Digest] {
-		return desc, p.findPushed(ctx, e, desc)
-	}
-	data, err := bundle.ReadBlob(ctx, p.bundle.Blobs, desc)
-	if err != nil {
-		return desc, err
-	}
-	if bundle.IsIndex(desc.MediaType) {
-		return p.pushIndex(ctx, e, desc, data, tags)
-	}
-	return desc, p.pushManifest(ctx, e, desc, data, tags)
+// withRetries calls f when a connection is free, and again while its failure is temporary.
+func (p *pusher) withRetries(ctx context.Context, f func() error) error {
+	return p.client.withConnection(ctx, func() error { return withKind(p.client.retry.Do(ctx, f)) })
 }
 
-// findPushed looks in the registry for a manifest that the bundle lacks.
-// The bundle of another platform may have brought it, and the tag must not lose that one.
-func (p *Pusher) findPushed(ctx context.Context, e *endpoint, desc ocispec.Descriptor) error {
-	err := p.try(ctx, func() error {
-		_, err := e.headManifest(ctx, desc.Digest.String())
-		return err
-	})
-	if refused(err) || statusOf(err) == http.StatusForbidden { // an identity may be allowed only to push
-		return errIncomplete
-	}
-	return err
-}
-
-func (p *Pusher) pushManifest(ctx context.Context, e *endpoint, desc ocispec.Descriptor, data []byte, tags []string) error {
-	manifest, err := bundle.ReadManifest(ctx, p.bundle.Blobs, desc)
-	if err != nil {
-		return err
-	}
-	var lacking []ocispec.Descriptor
-	group, groupCtx := errgroup.WithContext(ctx)
-	started := map[digest.Digest]bool{}
-	for _, blob := range append(manifest.Layers, manifest.Config) {
-		switch {
-		case !p.held[blob.Digest]:
-			lacking = append(lacking, blob)
-		case !started[blob.Digest]:
-			started[blob.Digest] = true
-			group.Go(func() error { return p.pushBlob(groupCtx, e, blob) })
-		}
-	}
-	if err := group.Wait(); err != nil {
-		return err
-	}
-	// Distribution answers 500 to the foreign layers of a Windows image.
-	foreign := slices.ContainsFunc(lacking, func(layer ocispec.Descriptor) bool { return len(layer.URLs) > 0 })
-	err = p.putManifest(ctx, e, desc, data, tags, foreign)
-	if len(lacking) > 0 && refused(err) {
-		return errIncomplete
-	}
-	return err
-}
-
-func (p *Pusher) pushIndex(ctx context.Context, e *endpoint, desc ocispec.Descriptor, data []byte, tags []string) (ocispec.Descriptor, error) {
-	index, err := bundle.ReadIndex(ctx, p.bundle.Blobs, desc)
-	if err != nil {
-		return desc, err
-	}
-	accepted, err := p.pushEntries(ctx, e, index.Manifests)
-	if err != nil {
-		return desc, err
-	}
-	whole := slices.EqualFunc(accepted, index.Manifests, func(a, b ocispec.Descriptor) bool { return a.Digest == b.Digest })
-	err = p.putManifest(ctx, e, desc, data, tags, false)
-	if whole || !refused(err) {
-		return desc, err
-	}
-
-	index.Manifests = accepted
-	reduced, err := json.Marshal(index)
-	if err != nil {
-		return desc, err
-	}
-	desc.Digest = digest.FromBytes(reduced)
-	desc.Size = int64(len(reduced))
-	desc.Data = nil
-	return desc, p.putManifest(ctx, e, desc, reduced, tags, false)
-}
-
-// pushEntries returns the entries of an index that the registry took, as it has them.
-func (p *Pusher) pushEntries(ctx context.Context, e *endpoint, entries []ocispec.Descriptor) ([]ocispec.Descriptor, error) {
-	var accepted []ocispec.Descriptor
-	refusal := errIncomplete
-	for _, entry := range entries {
-		pushed, err := p.push(ctx, e, entry, nil)
-		switch {
-		case err == nil:
-			accepted = append(accepted, pushed)
-		case p.needed[entry.Digest]:
-			return nil, err
-		case refused(err):
-			refusal = err
-		case !errors.Is(err, errIncomplete) && !errors.Is(err, fs.ErrNotExist):
-			return nil, err
-		}
-	}
-	if len(accepted) == 0 {
-		return nil, refusal
-	}
-	return accepted, nil
-}
-
-// refused reports whether the registry objects to a manifest's content. Registries differ in the status for that:
-// ECR's is 405.
-func refused(err error) bool {
-	switch statusOf(err) {
-	case http.StatusBadRequest, http.StatusNotFound, http.StatusMethodNotAllowed, http.StatusPreconditionFailed,
-		http.StatusUnsupportedMediaType, http.StatusUnprocessableEntity:
-		return true
-	}
-	return false
-}
-
-func (p *Pusher) try(ctx context.Context, f func() error) error {
-	return p.client.bounded(ctx, func() error { return withKind(p.client.retry.Do(ctx, f)) })
-}
-
-// putManifest retries a 500, unless that is the refusal to expect.
-func (p *Pusher) putManifest(ctx context.Context, e *endpoint, desc ocispec.Descriptor, data []byte, refs []string, expect500 bool) error {
-	if len(refs) == 0 {
-		refs = []string{desc.Digest.String()}
-	}
-	for _, ref := range refs {
-		err := p.try(ctx, func() error {
-			err := e.putManifest(ctx, desc, data, ref)
-			if expect500 && statusOf(err) == http.StatusInternalServerError {
-				return errIncomplete
+// tagImage points the target's tags at an image that has been pushed. It checks each tag again,
+// because only now is it known which entries of an index the registry has accepted.
+func (p *pusher) tagImage(ctx context.Context, e *endpoint, t PushTarget, pushed pushedManifest) error {
+	for _, tag := range t.Tags {
+		current, err := p.readTagAfterSending(ctx, e, tag, pushed.Digest)
+		if !p.Force {
+			if err != nil {
+				return unreadableTag(tag, err)
 			}
-			return err
-		})
-		if err != nil {
+			if err := p.checkPlatforms(ctx, e, tag, current, pushed); err != nil {
+				return err
+			}
+		}
+		if err := p.writeTag(ctx, e, tag, current, pushed); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-func (e *endpoint) headManifest(ctx context.Context, ref string) (answer, error) {
-	return e.exchange(ctx, request{method: http.MethodHead, path: "manifests/" + ref, header: accept}, http.StatusOK)
+// readTag returns the manifest under a tag, or nil if the tag does not exist.
+func (p *pusher) readTag(ctx context.Context, e *endpoint, tag string) (data []byte, err error) {
+	err = p.withRetries(ctx, func() (err error) {
+		data, err = e.getTag(ctx, tag)
+		return err
+	})
+	return data, err
 }
 
-func (e *endpoint) putManifest(ctx context.Context, desc ocispec.Descriptor, data []byte, ref string) error {
-	// A registry with immutable tags may refuse even the same manifest again.
-	there, err := e.headManifest(ctx, ref)
-	if err == nil && there.header.Get(digestHeader) == desc.Digest.String() {
+// readTagAfterSending is like [pusher.readTag], but allows for Artifactory's 403 for a tag that does not exist:
+// https://github.com/sigstore/cosign/issues/2973. A 403 has that meaning only if the manifest sent can be read back.
+func (p *pusher) readTagAfterSending(ctx context.Context, e *endpoint, tag string, sent digest.Digest) ([]byte, error) {
+	data, err := p.readTag(ctx, e, tag)
+	if statusOf(err) == http.StatusForbidden && e.isReadable(ctx, sent) {
+		return nil, nil
+	}
+	return data, err
+}
+
+// errTagNotReplaced marks a registry's refusal to change a tag that exists.
+var errTagNotReplaced = errors.New("if tags are immutable there, delete the tag or push under another prefix")
+
+// writeTag points a tag at a manifest, unless current shows that it already does.
+// A registry with immutable tags may refuse even the same manifest again.
+func (p *pusher) writeTag(ctx context.Context, e *endpoint, tag string, current []byte, manifest pushedManifest) error {
+	if bytes.Equal(current, manifest.data) {
 		return nil
 	}
-	put := request{
-		method: http.MethodPut,
-		path:   "manifests/" + ref,
-		header: http.Header{"Content-Type": {desc.MediaType}},
-		size:   desc.Size,
-		body:   func() (io.ReadCloser, error) { return io.NopCloser(bytes.NewReader(data)), nil },
+	err := p.withRetries(ctx, func() error { return e.putManifest(ctx, tag, manifest) })
+	// ECR answers 400, and Harbor 412: https://github.com/sigstore/cosign/issues/3024, https://github.com/goharbor/harbor/issues/17332
+	if current != nil && (isRejection(err) || statusOf(err) == http.StatusForbidden || statusOf(err) == http.StatusConflict) {
+		return fmt.Errorf("replacing the tag %s: %w: %w", tag, withoutRemedy(err), errTagNotReplaced)
 	}
-	_, err = e.exchange(ctx, put, http.StatusOK, http.StatusCreated, http.StatusAccepted)
+	return err
+}
+
+func (e *endpoint) putManifest(ctx context.Context, reference string, manifest pushedManifest) error {
+	put := request{method: http.MethodPut, path: "manifests/" + reference, header: http.Header{"Content-Type": {manifest.MediaType}}}
+	_, err := e.exchange(ctx, put.withBody(manifest.data), http.StatusOK, http.StatusCreated, http.StatusAccepted)
+	isDocker := manifest.MediaType == bundle.DockerManifest || manifest.MediaType == bundle.DockerIndex
+	switch {
+	case statusOf(err) == http.StatusRequestEntityTooLarge:
+		return fmt.Errorf("%w: a manifest cannot be sent in chunks, so raise the proxy's limit above %d bytes", err, manifest.Size)
+	case statusOf(err) == http.StatusUnsupportedMediaType && isDocker:
+		// https://github.com/project-zot/zot/issues/4290
+		return fmt.Errorf("%w: the registry takes no manifest in Docker's format: in Zot, add docker2s2 to http.compat", err)
+	}
 	return err
 }

@@ -1,13 +1,11 @@
 package registry
 
 import (
-	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
-	"net"
 	"net/http"
 	"net/url"
 	"regexp"
@@ -20,181 +18,147 @@ import (
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/bundle"
 )
 
-// errAskNext sends a look-up on from a mirror, which may hold an image without all that is attached to it.
-var errAskNext = errors.New("nothing more is attached")
+// errNoReferrersAPI means that the server's answer shows that it does not implement the referrers API.
+var errNoReferrersAPI = errors.New("it has no referrers API")
 
-// Search says which attachments to look for, beside referrers.
-type Search struct {
-	// Suffixes are those of cosign's tags.
-	Suffixes []string
-	// Everywhere asks every mirror and the registry, and not just up to the first that has any.
-	Everywhere bool
-}
-
-// Attachments returns what is attached to subject.
-// It always asks, since a signature may be withdrawn. An answer other than "not found" is an error.
-func (r *Repository) Attachments(ctx context.Context, subject digest.Digest, search Search) ([]bundle.Attachment, error) {
-	var found []bundle.Attachment
-	var answered []*endpoint
-	asked := r
-	if reached := r.reached.Load(); reached != nil {
-		asked = &Repository{client: r.client, endpoints: *reached}
+// list returns what is attached to subject in this place.
+func (p place) list(ctx context.Context, subject digest.Digest) ([]bundle.Attachment, error) {
+	e := p.endpoint
+	if p.suffix != "" {
+		return e.cosignAttachment(ctx, subject, p.suffix)
 	}
-	err := r.client.bounded(ctx, func() error {
-		return asked.try(ctx, func(e *endpoint) error {
-			more, err := e.attachments(ctx, subject, search.Suffixes)
-			found = withNew(found, more)
-			if err == nil && !slices.Contains(answered, e) {
-				answered = append(answered, e)
-			}
-			if err == nil && (len(found) == 0 || search.Everywhere) {
-				return fmt.Errorf("%s: %w", e.host.name, errAskNext)
-			}
-			return err
-		})
-	})
-	if !errors.Is(err, errAskNext) {
-		return found, err
+	read := e.referrersFromTag
+	if p.isAPI {
+		read = e.referrersFromAPI
 	}
-	failed := slices.DeleteFunc(slices.Clone(failures(err)), func(err error) bool { return errors.Is(err, errAskNext) })
-	if slices.ContainsFunc(failed, func(err error) bool { return !errors.As(err, new(*net.OpError)) && !errors.Is(err, errNoHost) }) {
+	listed, err := read(ctx, subject)
+	if err != nil && !errors.Is(err, errNoReferrersAPI) {
 		return nil, err
 	}
-	// The others are out of reach, as the registry behind an air-gapped mirror is.
-	if len(failed) > 0 {
-		r.reached.Store(&answered)
-		r.client.opts.Logger.Warn(fmt.Sprintf("taking it that nothing else is attached to %s or the rest of its image, though not every registry answered: %v", subject, err))
-	}
-	return found, nil
-}
-
-// withNew adds those of more that found lacks. Of two manifests under one tag, the first counts.
-func withNew(found, more []bundle.Attachment) []bundle.Attachment {
-	key := func(a bundle.Attachment) string { return cmp.Or(a.Tag, a.Manifest.Digest.String()) }
-	known := map[string]bool{}
-	for _, attachment := range found {
-		known[key(attachment)] = true
-	}
-	return append(found, slices.DeleteFunc(more, func(a bundle.Attachment) bool { return known[key(a)] })...)
-}
-
-func (e *endpoint) attachments(ctx context.Context, subject digest.Digest, suffixes []string) ([]bundle.Attachment, error) {
-	referrers, err := e.referrers(ctx, subject)
-	if lacksReferrersAPI(err) {
-		referrers, err = e.taggedReferrers(ctx, subject)
-	}
-	if err != nil {
-		return nil, err
+	if len(listed) > bundle.MaxAttachments {
+		return nil, bundle.ErrTooManyAttachments
 	}
 	var found []bundle.Attachment
-	for _, referrer := range referrers {
-		if err := bundle.CheckDescriptor(referrer); err != nil {
+	for _, entry := range listed {
+		if err := bundle.CheckDescriptor(entry); err != nil {
 			return nil, fmt.Errorf("%s lists a referrer wrongly: %w", e.host.name, err)
 		}
-		found = append(found, bundle.Attachment{Subject: subject, Manifest: bundle.Bare(referrer)})
-	}
-	for _, suffix := range suffixes {
-		tag := bundle.SubjectTag(subject, suffix)
-		data, err := e.tagged(ctx, tag)
-		if err != nil {
-			return nil, err
+		if manifest, exists := e.checkReferrer(ctx, bundle.Bare(entry)); exists {
+			found = append(found, bundle.Attachment{Subject: subject, Manifest: manifest})
 		}
-		if data == nil {
-			continue
-		}
-		manifest := describeManifest(data)
-		if err := e.host.client.opts.Cache.Put(manifest.Digest, data); err != nil {
-			return nil, localError{err}
-		}
-		found = append(found, bundle.Attachment{Subject: subject, Manifest: manifest, Tag: tag})
 	}
 	return found, nil
 }
 
-func describeManifest(data []byte) ocispec.Descriptor {
-	return ocispec.Descriptor{MediaType: mediaType(data), Digest: digest.FromBytes(data), Size: int64(len(data))}
+// checkReferrer compares an entry of a list of referrers with the manifest itself. Any failure but a 404 is left
+// for the reader of the manifest to report.
+//
+// Nothing updates a fallback tag when a referrer is deleted, and the cache must not keep a withdrawn signature alive.
+// Harbor before 2.11 lists a wrong size: https://github.com/goharbor/harbor/pull/20207
+func (e *endpoint) checkReferrer(ctx context.Context, listed ocispec.Descriptor) (manifest ocispec.Descriptor, exists bool) {
+	head, err := e.headManifest(ctx, listed.Digest)
+	if err == nil && head.size != listed.Size {
+		if data, err := e.get(ctx, manifestDocument("", listed.Digest)); err == nil {
+			listed.Size = int64(len(data))
+		}
+	}
+	return listed, statusOf(err) != http.StatusNotFound
 }
 
-// tagged returns the manifest under a tag, or nil if there is none.
-func (e *endpoint) tagged(ctx context.Context, tag string) ([]byte, error) {
-	data, err := e.get(ctx, manifestDocument(tag, ""))
-	if statusOf(err) == http.StatusNotFound {
+// cosignAttachment returns the manifest under one of cosign's tags, if that tag exists.
+func (e *endpoint) cosignAttachment(ctx context.Context, subject digest.Digest, suffix string) ([]bundle.Attachment, error) {
+	tag := bundle.SubjectTag(subject, suffix)
+	data, err := e.getTag(ctx, tag)
+	if err != nil || data == nil {
+		return nil, err
+	}
+	manifest := describeManifest(data)
+	if err := e.host.client.opts.Cache.Put(manifest.Digest, data); err != nil {
+		return nil, err
+	}
+	return []bundle.Attachment{{Subject: subject, Manifest: manifest, Tag: tag}}, nil
+}
+
+// referrersFromTag reads the list that clients keep under a tag where a registry has no referrers API.
+// A tag that holds no index means that there are no referrers:
+// https://github.com/opencontainers/distribution-spec/blob/v1.1.0/spec.md#listing-referrers
+func (e *endpoint) referrersFromTag(ctx context.Context, subject digest.Digest) ([]ocispec.Descriptor, error) {
+	data, err := e.getTag(ctx, bundle.SubjectTag(subject, ""))
+	if errors.As(err, new(notManifestError)) || isSubjectItself(data, subject) {
 		return nil, nil
 	}
-	return data, err
+	index, _ := parseIndex(data)
+	return index.Manifests, err
 }
 
-// lacksReferrersAPI allows for registries from before the API, which do not all answer 404.
-func lacksReferrersAPI(err error) bool {
-	status, ok := errors.AsType[*statusError](err)
-	unknownPath := []int{http.StatusNotFound, http.StatusBadRequest, http.StatusMethodNotAllowed, http.StatusNotAcceptable}
-	return ok && !status.badToken() && slices.Contains(unknownPath, status.code)
+// isSubjectItself reports whether a registry has answered the fallback tag "sha256-HEX" with the manifest "sha256:HEX".
+// GitLab's does: https://github.com/oras-project/oras-go/issues/1396
+func isSubjectItself(data []byte, subject digest.Digest) bool {
+	return subject.Algorithm().FromBytes(data) == subject
 }
 
-// referrers asks the referrers API, page by page.
-func (e *endpoint) referrers(ctx context.Context, subject digest.Digest) ([]ocispec.Descriptor, error) {
-	var all []ocispec.Descriptor
-	r := request{method: http.MethodGet, path: "referrers/" + subject.String(), header: http.Header{"Accept": {ocispec.MediaTypeImageIndex}}}
-	for range bundle.MaxAttachments {
-		page, next, err := e.referrersPage(ctx, r)
-		if err != nil {
-			return nil, err
-		}
-		all = append(all, page...)
-		if len(all) > bundle.MaxAttachments {
-			break
-		}
-		if next == nil {
-			return all, nil
-		}
-		r.url = next
+func parseIndex(data []byte) (index ocispec.Index, ok bool) {
+	if !bundle.IsIndex(mediaType(data)) || json.Unmarshal(data, &index) != nil {
+		return ocispec.Index{}, false
 	}
-	return nil, bundle.ErrTooManyAttachments
+	return index, true
+}
+
+// referrersFromAPI reads every page of the referrers API. It returns errNoReferrersAPI if the server has none.
+func (e *endpoint) referrersFromAPI(ctx context.Context, subject digest.Digest) ([]ocispec.Descriptor, error) {
+	all, next, err := e.firstReferrersPage(ctx, subject)
+	for pages := 1; err == nil && next != nil; pages++ {
+		if max(pages, len(all)) > bundle.MaxAttachments {
+			return nil, bundle.ErrTooManyAttachments
+		}
+		var page []ocispec.Descriptor
+		page, next, err = e.referrersPage(ctx, request{url: next})
+		all = append(all, page...)
+	}
+	return all, err
+}
+
+// firstReferrersPage also finds out whether the server has the API. Servers without it do not all answer 404:
+//   - Quay answers 400 for some manifests: https://github.com/quay/quay/pull/3071
+//   - GHCR redirects to a web page that throttles, and drops the digest: https://github.com/artifacthub/hub/issues/4785
+func (e *endpoint) firstReferrersPage(ctx context.Context, subject digest.Digest) (page []ocispec.Descriptor, next *url.URL, err error) {
+	page, next, err = e.referrersPage(ctx, request{path: "referrers/" + subject.String(), redirectMustKeep: subject.Encoded()})
+	unknownPath := []int{http.StatusNotFound, http.StatusBadRequest, http.StatusMethodNotAllowed, http.StatusNotAcceptable, http.StatusNotImplemented}
+	status := statusOf(err)
+	if errors.As(err, new(notManifestError)) || status/100 == 3 || slices.Contains(unknownPath, status) && !isDenied(err) {
+		return nil, nil, errNoReferrersAPI
+	}
+	return page, next, err
 }
 
 var nextLink = regexp.MustCompile(`<([^>]+)>[^,]*;\s*rel="?next\b`)
 
 func (e *endpoint) referrersPage(ctx context.Context, r request) (page []ocispec.Descriptor, next *url.URL, err error) {
+	r.method, r.header = http.MethodGet, http.Header{"Accept": {ocispec.MediaTypeImageIndex}}
 	resp, err := e.do(ctx, r, http.StatusOK)
 	if err != nil {
 		return nil, nil, err
 	}
 	defer resp.Body.Close()
-	data, err := io.ReadAll(io.LimitReader(resp.Body, bundle.MaxManifestSize))
+	data, err := io.ReadAll(io.LimitReader(resp.Body, bundle.MaxManifestSize+1))
 	if err != nil {
 		return nil, nil, err
 	}
-	page, err = e.parseReferrers(data)
-	if err != nil {
-		return nil, nil, err
+	if len(data) > bundle.MaxManifestSize {
+		return nil, nil, fmt.Errorf("%s sent a list of referrers over the limit of %d MiB", e.host.name, bundle.MaxManifestSize>>20)
+	}
+	index, ok := parseIndex(data)
+	if !ok {
+		return nil, nil, notManifestError{fmt.Errorf("%s sent a list of referrers that is not an index", e.host.name)}
 	}
 	link := nextLink.FindStringSubmatch(strings.Join(resp.Header.Values("Link"), ","))
 	if link == nil {
-		return page, nil, nil
+		return index.Manifests, nil, nil
 	}
+	// After a redirect, the next page is on the server that answered.
 	next, err = resp.Request.URL.Parse(link[1])
-	if err != nil || !e.host.owns(next) {
+	if err != nil || !e.host.owns(next) && next.Host != resp.Request.URL.Host {
 		return nil, nil, fmt.Errorf("%s says that more referrers are at an address that is not its own", e.host.name)
 	}
-	return page, next, nil
-}
-
-// taggedReferrers reads the list that clients keep under a tag where there is no API.
-func (e *endpoint) taggedReferrers(ctx context.Context, subject digest.Digest) ([]ocispec.Descriptor, error) {
-	data, err := e.tagged(ctx, bundle.SubjectTag(subject, ""))
-	if err != nil || data == nil {
-		return nil, err
-	}
-	return e.parseReferrers(data)
-}
-
-func (e *endpoint) parseReferrers(data []byte) ([]ocispec.Descriptor, error) {
-	var index ocispec.Index
-	if !bundle.IsIndex(mediaType(data)) || json.Unmarshal(data, &index) != nil {
-		return nil, fmt.Errorf("%s sent a list of referrers that is not an index of at most %d MiB", e.host.name, bundle.MaxManifestSize>>20)
-	}
-	if len(index.Manifests) > bundle.MaxAttachments {
-		return nil, bundle.ErrTooManyAttachments
-	}
-	return index.Manifests, nil
+	return index.Manifests, next, nil
 }

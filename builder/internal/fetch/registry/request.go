@@ -1,6 +1,7 @@
 package registry
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -11,6 +12,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 
 	"github.com/google/go-containerregistry/pkg/authn"
 
@@ -19,36 +21,53 @@ import (
 
 const maxRedirects = 10
 
-// endpoint is a repository on one host, with the right to do actions there.
+// endpoint is one repository on one server.
 type endpoint struct {
-	host          *host
-	apiRoot       string
+	host   *host
+	server server
+	// path is the repository's path on this server, and actions are the rights that its token must have.
 	path, actions string
+
+	// servedManifest is set once a request for a manifest has succeeded, which shows that the repository is readable.
+	servedManifest atomic.Bool
 
 	mu    sync.Mutex
 	grant grant
+
+	tagsMu sync.Mutex
+	// requestedTags holds the result of [endpoint.requestTagOnce] for each tag.
+	requestedTags map[string]error
 }
 
-// request can be sent more than once.
+// request describes an HTTP request, so that it can be sent more than once.
 type request struct {
 	method string
-	// path follows "/v2/REPOSITORY/". A url replaces it.
+	// path follows "/v2/REPOSITORY/". If url is set, path and query are not used.
 	path   string
 	url    *url.URL
 	query  url.Values
 	header http.Header
 	body   func() (io.ReadCloser, error)
 	size   int64
+	// redirectMustKeep, if set, stops a redirect to a URL that does not contain this text. The 3xx is then the answer.
+	redirectMustKeep string
 }
 
-// do sends r, logs in as needed and follows redirects. Any status but those wanted is an error.
+// withBody returns r with data as its body.
+func (r request) withBody(data []byte) request {
+	r.size = int64(len(data))
+	r.body = func() (io.ReadCloser, error) { return io.NopCloser(bytes.NewReader(data)), nil }
+	return r
+}
+
+// do sends r, logs in as needed and follows redirects. Any status that is not in wanted is an error.
 func (e *endpoint) do(ctx context.Context, r request, wanted ...int) (*http.Response, error) {
 	g, err := e.authorize(ctx, grant{}, 0, "")
 	if err != nil {
 		return nil, err
 	}
 	renewed := false
-	// A round that found another request's newer grant proves nothing, so there may be several.
+	// A refusal proves nothing if another request has renewed the grant meanwhile, so there may be several rounds.
 	for round := 0; ; round++ {
 		resp, err := e.follow(ctx, r, g.header)
 		if err != nil {
@@ -86,10 +105,12 @@ func (e *endpoint) do(ctx context.Context, r request, wanted ...int) (*http.Resp
 	}
 }
 
-// noteChallenge remembers how a refusal asks to be logged in to, and returns the scope that it names.
+// noteChallenge records the login method that a refusal asks for, and returns the scope that the refusal names.
 func (h *host) noteChallenge(header http.Header) (scope string) {
 	c := parseChallenge(header)
-	if c == nil {
+	if c == nil || c.realm == "" {
+		// A token server is never forgotten. ACR asks for Basic after it rejects a token, but does not accept Basic:
+		// https://github.com/Azure/acr/issues/466
 		h.challenge.CompareAndSwap(nil, &challenge{})
 		return ""
 	}
@@ -103,15 +124,33 @@ func (e *endpoint) superseded(g grant) bool {
 	return e.grant.serial != g.serial
 }
 
-// follow sends r and follows redirects. Only the registry itself is sent authorization.
+// firstURL returns the URL of r before any redirect. Like containerd, it names the image's registry in "?ns=" for a mirror,
+// so that one mirror can serve several registries: https://github.com/containerd/containerd/blob/main/docs/hosts.md
+func (e *endpoint) firstURL(r request) *url.URL {
+	u := e.host.url(e.server.APIRoot + e.path + "/" + r.path)
+	u.RawQuery = r.query.Encode()
+	if r.url != nil {
+		*u = *r.url
+	}
+	if e.server.Host != e.server.registry && e.host.owns(u) && !u.Query().Has("ns") {
+		return withQuery(u, "ns", e.server.registry)
+	}
+	return u
+}
+
+// withQuery adds a parameter to a URL. It does not encode the other parameters again, because they may be signed.
+func withQuery(u *url.URL, key, value string) *url.URL {
+	added := *u
+	added.RawQuery = strings.TrimPrefix(u.RawQuery+"&"+url.Values{key: {value}}.Encode(), "&")
+	return &added
+}
+
+// follow sends r and follows redirects. Only the registry itself receives authorization.
+// ACR's storage refuses a request that has it: https://github.com/Azure/acr/issues/217
 func (e *endpoint) follow(ctx context.Context, r request, authorization string) (*http.Response, error) {
 	h := e.host
-	u := r.url
-	if u == nil {
-		u = h.url(e.apiRoot + e.path + "/" + r.path)
-		u.RawQuery = r.query.Encode()
-	}
-	guest := "" // an anonymous token for u, when that is another registry
+	u := e.firstURL(r)
+	guest := "" // guest is an anonymous token for u, when u is on another registry.
 	for range maxRedirects {
 		header := guest
 		if h.owns(u) {
@@ -134,8 +173,11 @@ func (e *endpoint) follow(ctx context.Context, r request, authorization string) 
 		if resp.StatusCode/100 != 3 || resp.Header.Get("Location") == "" {
 			return resp, nil
 		}
-		drain(resp)
 		u, err = location(resp)
+		if err == nil && !strings.Contains(u.String(), r.redirectMustKeep) {
+			return resp, nil
+		}
+		drain(resp)
 		if err != nil {
 			return nil, err
 		}
@@ -144,12 +186,15 @@ func (e *endpoint) follow(ctx context.Context, r request, authorization string) 
 	return nil, fmt.Errorf("%s redirects more than %d times", h.name, maxRedirects)
 }
 
-// send makes one request. The first to a loopback registry also finds out whether that speaks TLS.
+// send makes one request. If the host does not speak TLS, and is on loopback or may use HTTP, it sends the request again as HTTP.
 func (h *host) send(ctx context.Context, r request, u *url.URL, authorization string) (*http.Response, error) {
 	req := (&http.Request{Method: r.method, URL: u, Header: http.Header{}, ContentLength: r.size}).WithContext(ctx)
 	maps.Copy(req.Header, r.header)
 	if authorization != "" {
 		req.Header.Set("Authorization", authorization)
+	}
+	if h.owns(u) {
+		h.addExtraHeader(req.Header)
 	}
 	if r.size > 0 {
 		body, err := r.body()
@@ -164,7 +209,7 @@ func (h *host) send(ctx context.Context, r request, u *url.URL, authorization st
 	}
 	if err == nil {
 		h.sawTLS.Store(true)
-	} else if errors.Is(err, errNotTLS) && isLoopback(u.Hostname()) && !h.sawTLS.Load() {
+	} else if errors.Is(err, errNotTLS) && (h.allowsHTTP || isLoopback(u.Hostname())) && !h.sawTLS.Load() {
 		h.plain.Store(true)
 		plain := *u
 		plain.Scheme = "http"
@@ -176,7 +221,7 @@ func (h *host) send(ctx context.Context, r request, u *url.URL, authorization st
 func location(resp *http.Response) (*url.URL, error) {
 	u, err := resp.Location()
 	if err != nil {
-		return nil, fmt.Errorf("%s answered %d without a usable Location", resp.Request.URL.Host, resp.StatusCode) // err would quote it
+		return nil, fmt.Errorf("%s answered %d without a usable Location", resp.Request.URL.Host, resp.StatusCode) // err is dropped, because it would quote a URL that may be signed.
 	}
 	return u, nil
 }
@@ -187,19 +232,22 @@ func drain(resp *http.Response) {
 	_ = resp.Body.Close()
 }
 
-// answer is a response whose body does not matter.
+// answer is a response without its body.
 type answer struct {
-	code     int
+	code int
+	// size is the Content-Length, or -1 if there is none.
+	size     int64
 	header   http.Header
 	location *url.URL
 }
 
+// exchange is [endpoint.do] for a response whose body is not needed.
 func (e *endpoint) exchange(ctx context.Context, r request, wanted ...int) (answer, error) {
 	resp, err := e.do(ctx, r, wanted...)
 	if err != nil {
 		return answer{}, err
 	}
 	defer resp.Body.Close()
-	to, _ := resp.Location() // most answers have none
-	return answer{code: resp.StatusCode, header: resp.Header, location: to}, nil
+	to, _ := resp.Location() // Most answers have no Location.
+	return answer{code: resp.StatusCode, size: resp.ContentLength, header: resp.Header, location: to}, nil
 }

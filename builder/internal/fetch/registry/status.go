@@ -16,7 +16,7 @@ import (
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/fetch/retry"
 )
 
-// statusError is an answer that was not hoped for.
+// statusError is an answer with an unexpected HTTP status.
 type statusError struct {
 	peer string
 	code int
@@ -36,7 +36,7 @@ func (e *statusError) Error() string {
 	return s
 }
 
-// badToken reports whether the registry did not take the credentials. ECR Public says that with a 400.
+// badToken reports whether the registry rejected the credentials. ECR Public answers 400 with the code DENIED for that.
 func (e *statusError) badToken() bool {
 	if e.code == http.StatusBadRequest {
 		return e.reason == "DENIED"
@@ -44,7 +44,7 @@ func (e *statusError) badToken() bool {
 	return e.code == http.StatusUnauthorized
 }
 
-// proxyRefusal is a proxy's 407. Its own words are not quoted.
+// proxyRefusal is the error for a proxy's 407. The proxy's own message is not quoted, because it may repeat the password.
 func proxyRefusal() *statusError {
 	return &statusError{
 		peer:   "the proxy",
@@ -74,7 +74,7 @@ func readStatus(resp *http.Response) *statusError {
 	if resp.StatusCode == http.StatusProxyAuthRequired {
 		return proxyRefusal()
 	}
-	body, _ := io.ReadAll(io.LimitReader(resp.Body, 64<<10)) // the status says enough
+	body, _ := io.ReadAll(io.LimitReader(resp.Body, 64<<10)) // If the body cannot be read, the status is enough.
 	e := &statusError{peer: resp.Request.URL.Host, code: resp.StatusCode}
 	var reply struct {
 		Errors []struct{ Code, Message string }
@@ -115,13 +115,24 @@ func printable(r rune) rune {
 // spentQuota matches what Docker Hub and ECR Public say when waiting a few minutes will not help.
 var spentQuota = regexp.MustCompile(`(?i)pull rate limit|data limit exceeded`)
 
-// isQuotaSpent tells a 429 for a quota of hours or a month from one for a passing limit.
+// isQuotaSpent reports whether a 429 is for a quota of hours or of a month, and not for a short-term limit.
 func isQuotaSpent(status *statusError, header http.Header) bool {
 	if spentQuota.MatchString(status.message) {
 		return true
 	}
-	// Docker Hub counts down in this header, as "76;w=21600".
+	// Docker Hub counts down in this header, as "76;w=21600": https://docs.docker.com/docker-hub/usage/pulls/
 	remaining, window, _ := strings.Cut(header.Get("Ratelimit-Remaining"), ";w=")
-	seconds, _ := strconv.Atoi(window) // no window is none to wait for
+	seconds, _ := strconv.Atoi(window) // A missing window counts as zero seconds.
 	return remaining == "0" && time.Duration(seconds)*time.Second > retry.MaxWait
+}
+
+// withoutRemedy drops the advice from the status in err, for a caller that has better advice.
+func withoutRemedy(err error) error {
+	status, ok := errors.AsType[*statusError](err)
+	if !ok {
+		return err
+	}
+	bare := *status
+	bare.remedy = ""
+	return withKind(&bare)
 }

@@ -15,23 +15,25 @@ import (
 
 const (
 	stallBytes = 4 << 10
-	// silentTries is low, since each try takes the whole wait for a first byte.
+	// silentTries is the number of tries for a server that never answers. It is low, because each try takes the whole first-byte timeout.
 	silentTries = 2
 )
 
-// watchdog ends a request that moves less than stallBytes in the stall time. A read gets far longer for its
-// first byte, since a proxy such as Nexus says nothing until it has fetched the whole blob itself.
+// watchdog cancels a request that moves less than stallBytes in the stall time. Two requests may wait far longer for
+// the first byte of their answer. One is a GET, because a proxy such as Nexus sends nothing until it has fetched the whole
+// blob: https://github.com/sonatype/nexus-public/issues/284. The other is the PUT that ends an upload,
+// because the registry then hashes and moves the whole blob.
 type watchdog struct {
 	ctx    context.Context
 	cancel context.CancelCauseFunc
 	opts   *Options
 	peer   string
-	// timer ends the request, and notice says that it is still waiting for its first byte.
+	// timer cancels the request. notice logs that the request is still waiting for its first byte.
 	timer, notice *time.Timer
 	awaitingFirst atomic.Bool
 	moved         atomic.Int64
-	// telling is held while the notice is logged, so that stop can wait for that.
-	telling sync.Mutex
+	// logging is held while the notice is logged, so that stop can wait for that.
+	logging sync.Mutex
 }
 
 // sendWatched sends a request under a watchdog. Its errors, and those of its body, are classified.
@@ -59,22 +61,22 @@ func (c *Client) newWatchdog(req *http.Request) *watchdog {
 	d := &watchdog{opts: &c.opts, peer: req.URL.Host}
 	d.ctx, d.cancel = context.WithCancelCause(req.Context())
 	limit := c.opts.Stall
-	if req.Method == http.MethodGet {
+	if req.Method == http.MethodGet || req.Method == http.MethodPut && req.ContentLength == 0 {
 		limit = c.opts.FirstByteTimeout
 		d.awaitingFirst.Store(true)
 	}
 	d.timer = time.AfterFunc(limit, func() { d.cancel(errStalled) })
 	d.notice = time.AfterFunc(c.opts.Stall, func() {
-		d.telling.Lock()
-		defer d.telling.Unlock()
+		d.logging.Lock()
+		defer d.logging.Unlock()
 		if d.ctx.Err() == nil && d.awaitingFirst.Load() && limit > c.opts.Stall {
-			c.tell(fmt.Sprintf("%s has sent nothing for %s: waiting up to %s, as a proxy may be filling its cache", d.peer, c.opts.Stall, limit))
+			c.logWait(fmt.Sprintf("%s has sent nothing for %s: waiting up to %s, as a proxy may be filling its cache", d.peer, c.opts.Stall, limit))
 		}
 	})
 	return d
 }
 
-// started goes over to the stall time.
+// started switches from the first-byte timeout to the stall time.
 func (d *watchdog) started() {
 	d.awaitingFirst.Store(false)
 	d.timer.Reset(d.opts.Stall)
@@ -90,12 +92,12 @@ func (d *watchdog) feed(n int) {
 	}
 }
 
-// stop returns once the watchdog can log no more, as the logger is the caller's.
+// stop waits until the watchdog can no longer log, because the caller may close its logger afterwards.
 func (d *watchdog) stop() {
 	d.timer.Stop()
 	d.notice.Stop()
-	d.telling.Lock()
-	defer d.telling.Unlock()
+	d.logging.Lock()
+	defer d.logging.Unlock()
 	d.cancel(nil)
 }
 
@@ -140,7 +142,7 @@ func (b *watchedUpload) Read(p []byte) (int, error) {
 	b.dog.feed(n)
 	b.sent += int64(n)
 	if b.sent == b.size {
-		// A registry hashes and moves a large blob before it answers. Allow for 10 MB/s.
+		// A proxy that has buffered the body must still pass it on before it answers. Allow for 10 MB/s.
 		b.dog.timer.Reset(b.dog.opts.Stall + time.Duration(b.size/10e6)*time.Second)
 	}
 	return n, err

@@ -1,4 +1,4 @@
-// Package retry repeats what failed for a passing reason, with back-off and jitter.
+// Package retry repeats an operation after a temporary failure, with exponential back-off and jitter.
 package retry
 
 import (
@@ -15,37 +15,38 @@ import (
 
 const (
 	defaultTries = 6
-	// ThrottledTries is for a server that works but asks for patience.
+	// ThrottledTries is the number of tries after a 429.
 	ThrottledTries = 10
-	// MaxWait is the longest that a server may ask to be left alone, and still be waited for.
+	// MaxWait is the longest Retry-After that is obeyed. A longer one is a permanent failure.
 	MaxWait = 5 * time.Minute
 	// DefaultDelay is the first wait after a failure.
 	DefaultDelay = 500 * time.Millisecond
 )
 
-// Policy says how patient to be.
+// Policy sets the waits between tries.
 type Policy struct {
 	// Delay is the first wait, by default [DefaultDelay]. It doubles, up to 30 times itself.
 	Delay time.Duration
-	// Notify is told of each wait, if set.
+	// Notify, if set, is called before each wait.
 	Notify func(cause error, wait time.Duration)
 }
 
-// Temporary marks an error that may pass. Any other ends [Policy.Do] at once.
+// Temporary marks an error that a retry may fix. Any other error ends [Policy.Do] at once.
 type Temporary struct {
 	Err error
-	// After is how long the server asked to be left alone.
+	// After is the wait that the server asked for in Retry-After.
 	After time.Duration
 	// Tries is how often to try in all, by default 6.
 	Tries int
-	// Progressed starts the count again, because the try got somewhere.
+	// Progressed is set if the try received some data. The count of tries then starts again.
 	Progressed bool
 }
 
 func (t *Temporary) Error() string { return t.Err.Error() }
 func (t *Temporary) Unwrap() error { return t.Err }
 
-// Do calls try until it succeeds or gives up. What it returns is never [Temporary], so that calls can nest.
+// Do calls try until it succeeds or no try is left. The error that Do returns is never [Temporary], so nested calls do not
+// multiply their tries.
 func (p Policy) Do(ctx context.Context, try func() error) error {
 	delay := cmp.Or(p.Delay, DefaultDelay)
 	waits := &backoff.ExponentialBackOff{InitialInterval: delay, Multiplier: 2, RandomizationFactor: 0.4, MaxInterval: 30 * delay}
@@ -67,7 +68,7 @@ func (p Policy) Do(ctx context.Context, try func() error) error {
 		}
 		wait := waits.NextBackOff()
 		if t.Progressed || t.After > 0 {
-			wait = t.After + wait/8 // the jitter alone keeps clients apart
+			wait = t.After + wait/8 // A little jitter keeps clients from retrying at the same moment.
 		}
 		if p.Notify != nil {
 			p.Notify(t.Err, wait)
@@ -103,7 +104,7 @@ func After(h http.Header) time.Duration {
 	if err != nil {
 		return 0
 	}
-	// The server's own clock is the one to compare with.
+	// Compare with the server's own clock, because this machine's clock may differ.
 	now, err := http.ParseTime(h.Get("Date"))
 	if err != nil {
 		now = time.Now()
