@@ -51,11 +51,11 @@ type Mention struct {
 // Skip is something in a manifest that looks like an image, or may hold one, and was left out.
 type Skip struct {
 	File string `json:"file"`
-	// Line is 0 for a folder or an empty file.
+	// Line is 0 for a folder.
 	Line   int    `json:"line"`
 	Object string `json:"object"`
 	// Reason is "policy_pattern", "placeholder", "template", "helm_test", "windows", "invalid_name", "no_tag",
-	// "no_registry", "chart", "kustomization" or "empty".
+	// "no_registry", "chart" or "kustomization".
 	Reason  string `json:"reason"`
 	Message string `json:"message"`
 }
@@ -88,7 +88,7 @@ func FindImages(opts FindOptions) (Findings, error) {
 		return Findings{}, err
 	}
 	problems := new(input.Problems)
-	found := discover.Scan(opts.Stdin, opts.Manifests, problems)
+	found := discover.Scan(opts.Stdin, opts.Manifests, problems).RefuseEmptyFiles(problems)
 	// An unrendered template beside real images is only a skip. If the input has nothing else, the user gave the wrong input.
 	if len(found.Uses) == 0 && len(found.Mentions) == 0 {
 		found = found.RefuseGaps(problems)

@@ -17,28 +17,23 @@ import (
 	"github.com/packerpluginprebake/packer-plugin-prebake/test/testregistry"
 )
 
-const (
-	k8s     = "registry.k8s.io/"
-	receipt = "/var/lib/prebake/receipt.json"
-)
+const receipt = "/var/lib/prebake/receipt.json"
 
 // judgeSuggestAndCoverage runs pods with baked images and with pulled images, and compares what both commands make of
 // kubectl's dump with what the test did.
-func (c cluster) judgeSuggestAndCoverage() {
+func (c cluster) judgeSuggestAndCoverage(registry *testnode.Registry) {
 	t := c.t
-	registry := c.Registry()
-	defer registry.Stop()
+	host := registry.Host + "/"
 	for _, name := range []string{"pulled:1", "retagged:2", "fresh:1", "once:1", "idle:1"} {
 		registry.Push(name, testnode.PauseImage(t, "pulled "+name))
 	}
-	c.WriteFile("/etc/containerd/certs.d/registry.k8s.io/hosts.toml", fmt.Sprintf("server = %q\n", "http://"+registry.Host))
 
 	c.WriteFile("/root/workloads.yaml", "---\n"+strings.Join([]string{
-		workload("DaemonSet", "baked", "baked:1", ""),
-		workload("Deployment", "pulled", "pulled:1", ""),
-		workload("Deployment", "retagged", "retagged:2", ""),
-		workload("Deployment", "fresh", "fresh:1", "imagePullPolicy: Always"),
-		workload("Job", "once", "once:1", "command: [/absent]"),
+		workload("DaemonSet", "baked", host+"baked:1", ""),
+		workload("Deployment", "pulled", host+"pulled:1", ""),
+		workload("Deployment", "retagged", host+"retagged:2", ""),
+		workload("Deployment", "fresh", host+"fresh:1", "imagePullPolicy: Always"),
+		workload("Job", "once", host+"once:1", "command: [/absent]"),
 	}, "\n---\n"))
 	c.Must(kubectl + "apply -f /root/workloads.yaml")
 	for _, name := range []string{"daemonset/baked", "deployment/pulled", "deployment/retagged", "deployment/fresh"} {
@@ -58,22 +53,22 @@ func (c cluster) judgeSuggestAndCoverage() {
 		pulled[pull.Image] = fmt.Sprint(pull.Reason, " on ", pull.Nodes, ", timed: ", pull.Seconds > 0)
 	}
 	c.compare("pulls", map[string]string{
-		k8s + "pulled:1":   "not_baked on 1, timed: true",
-		k8s + "once:1":     "not_baked on 1, timed: true",
-		k8s + "retagged:2": "other_tag on 1, timed: true",
-		k8s + "fresh:1":    "always on 1, timed: true",
+		host + "pulled:1":   "not_baked on 1, timed: true",
+		host + "once:1":     "not_baked on 1, timed: true",
+		host + "retagged:2": "other_tag on 1, timed: true",
+		host + "fresh:1":    "always on 1, timed: true",
 	}, pulled)
-	if saved[k8s+"baked:1"] != 1 || len(saved) != 5 || len(coverage.Drifted) > 0 {
+	if saved[host+"baked:1"] != 1 || len(saved) != 5 || len(coverage.Drifted) > 0 {
 		t.Errorf("want baked:1 and the four images of the control plane saved, and no other digest; got %+v, %+v", saved, coverage.Drifted)
 	}
-	if unused := coverage.Outcome.Unused; !slices.Contains(unused, k8s+"idle:1") || !slices.Contains(unused, k8s+"retagged:1") || len(unused) != 4 {
+	if unused := coverage.Outcome.Unused; !slices.Contains(unused, host+"idle:1") || !slices.Contains(unused, host+"retagged:1") || len(unused) != 4 {
 		t.Errorf("want idle:1, retagged:1, coredns and kube-proxy unused, got %q", unused)
 	}
 	lacking := map[string]string{}
 	for _, place := range coverage.Lacking {
 		lacking[place.Image] += place.Workload
 	}
-	c.compare("lacking", map[string]string{k8s + "pulled:1": "Deployment/pulled", k8s + "retagged:2": "Deployment/retagged", k8s + "fresh:1": "Deployment/fresh"}, lacking)
+	c.compare("lacking", map[string]string{host + "pulled:1": "Deployment/pulled", host + "retagged:2": "Deployment/retagged", host + "fresh:1": "Deployment/fresh"}, lacking)
 
 	var suggestion builder.Suggestion
 	check(t, json.Unmarshal([]byte(c.Must("/opt/prebake suggest --json -l kubernetes.io/hostname=node /root/cluster.json")), &suggestion))
@@ -85,7 +80,7 @@ func (c cluster) judgeSuggestAndCoverage() {
 		size, err := strconv.Atoi(c.Must("crictl inspecti -o go-template --template '{{.status.size}}' " + image))
 		check(t, err)
 		switch {
-		case image == k8s+"fresh:1":
+		case image == host+"fresh:1":
 			want[image] = fmt.Sprintf("always, size %d, pulls 0", size)
 		case lacking[image] != "":
 			want[image] = fmt.Sprintf(", size %d, pulls 1", size)
@@ -98,19 +93,21 @@ func (c cluster) judgeSuggestAndCoverage() {
 		t.Errorf("from JSON:\n%s\nfrom YAML:\n%s", asJSON, asYAML)
 	}
 
-	c.judgeANodeWithoutABakedImage(testregistry.Digest(t, testnode.PauseImage(t, "pulled idle:1")))
+	c.judgeANodeWithoutABakedImage(host, testregistry.Digest(t, testnode.PauseImage(t, "pulled idle:1")))
 	c.Must(kubectl + "delete -f /root/workloads.yaml --wait=false")
 }
 
 // judgeANodeWithoutABakedImage makes the node lack idle:1, as a node from an older AMI would. The registry's tag has moved since the bake.
-func (c cluster) judgeANodeWithoutABakedImage(movedTo string) {
-	c.Must("systemctl stop prebake-guard; crictl rmi " + k8s + "idle:1")
-	c.WriteFile("/root/idle.yaml", "---\n"+workload("Deployment", "idle", "idle:1", ""))
+func (c cluster) judgeANodeWithoutABakedImage(host, movedTo string) {
+	c.Must("systemctl stop prebake-guard; crictl rmi " + host + "idle:1")
+	c.WriteFile("/root/idle.yaml", "---\n"+workload("Deployment", "idle", host+"idle:1", ""))
 	c.Must(kubectl + "apply -f /root/idle.yaml")
 	c.await(kubectl + "rollout status --timeout 20s deployment/idle")
 	c.dump()
 	coverage := c.coverage()
-	isOlderAMI := func(pull builder.ObservedPulls) bool { return pull.Image == k8s+"idle:1" && pull.Reason == "older_ami" }
+	isOlderAMI := func(pull builder.ObservedPulls) bool {
+		return pull.Image == host+"idle:1" && pull.Reason == "older_ami"
+	}
 	if !slices.ContainsFunc(coverage.Outcome.Pulled, isOlderAMI) || len(coverage.Drifted) != 1 || coverage.Drifted[0].Running != movedTo {
 		c.t.Errorf("want idle:1 pulled as on an older AMI, and running as %s; got %+v, %+v", movedTo, coverage.Outcome.Pulled, coverage.Drifted)
 	}
@@ -128,7 +125,7 @@ func workload(kind, name, image, containerKeys string) string {
 	}
 	return fmt.Sprintf(`{apiVersion: %s/v1, kind: %s, metadata: {name: %s}, spec: {%s, template: {metadata: {labels: {app: %[3]s}}, spec: {
   hostNetwork: true, automountServiceAccountToken: false, tolerations: [{operator: Exists}], restartPolicy: %[5]s,
-  containers: [{name: main, image: %q, %s}]}}}}`, group, kind, name, keys, restart, k8s+image, containerKeys)
+  containers: [{name: main, image: %q, %s}]}}}}`, group, kind, name, keys, restart, image, containerKeys)
 }
 
 func (c cluster) dump() {

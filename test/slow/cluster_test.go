@@ -43,14 +43,16 @@ func TestCluster(t *testing.T) {
 			pause = image
 		}
 	}
+	// The workloads have a registry of their own, which stays up while the control plane has none.
+	apps := c.Registry()
 	for _, name := range []string{"baked", "retagged", "idle"} {
-		registry.Push(name+":1", testnode.PauseImage(t, name))
+		apps.Push(name+":1", testnode.PauseImage(t, name))
 	}
 	c.WriteFile("/root/prebake.yaml", fmt.Sprintf(`version: 1
 pause: {source: %[1]q, name: %[1]q}
-images: [registry.k8s.io/baked:1, registry.k8s.io/retagged:1, registry.k8s.io/idle:1]
+images: [%[3]s/baked:1, %[3]s/retagged:1, %[3]s/idle:1]
 registries: [{host: registry.k8s.io, mirrors: [%[2]q]}]
-`, pause, registry.Host))
+`, pause, registry.Host, apps.Host))
 	t.Log(c.Must(listImages + " | /opt/prebake bake -f /root/prebake.yaml --images-from -"))
 	registry.Stop()
 	c.Reboot()
@@ -60,7 +62,8 @@ registries: [{host: registry.k8s.io, mirrors: [%[2]q]}]
 	c.Must(kubectl + "create configmap witness --from-literal said=before")
 	leaders := c.leaders()
 
-	c.judgeSuggestAndCoverage()
+	c.judgeSuggestAndCoverage(apps)
+	apps.Stop()
 
 	c.Shutdown()
 	c.Must("rm -r /var/lib/containerd")

@@ -100,7 +100,7 @@ images: [{source: ~/app:1, aliases: example.com/app:1}, {source: ~/gpu:1, platfo
 	g.stdin = ""
 	g.write("pod.yaml", g.in("containers: [{image: ~/app:1}]"))
 	g.run("coverage --against both.tar pod.yaml -", 1, "<stdin>: it is empty")
-	g.run("images pod.yaml -", 0, "<stdin>: skipped: it is empty")
+	g.run("images pod.yaml -", 1, "<stdin>: it is empty", g.in("~/app:1\n"))
 	for _, line := range []string{"images absent.yaml", "coverage --against both.tar absent.yaml", "lock -f absent.yaml", "diff absent.lock both.tar"} {
 		g.run(line+" --json", 1, `"not_found"`)
 	}
