@@ -72,6 +72,16 @@ func TestTheGuardLeavesADiskItsLastInodes(t *testing.T) {
 	r.equal("lines about the trouble", r.Must(showJournal+" | grep -c 'cannot restore'"), "1")
 }
 
+func TestWhatAKilledMendLeftDoesNotCountAgainstTheNext(t *testing.T) {
+	r := booted(t, "2.4")
+	r.Must("systemctl stop containerd; mount -t tmpfs -o size=64m tmpfs " + storeRoot + "; systemctl start containerd")
+	r.bake("--no-guard " + r.app)
+	r.Must("folder=$(dirname $(grep -lx app " + storeRoot + `/*/snapshots/*/fs/variant))
+		rm $folder/pause; mkdir $folder.prebake-new; fallocate -l 52m $folder.prebake-new/large`)
+	r.Must(prebake + " repair")
+	r.mustRunPod(r.app)
+}
+
 func TestAnImageOfARunningBuilderIsNoCrash(t *testing.T) {
 	r := booted(t, "2.4")
 	r.bake(r.app)

@@ -13,6 +13,7 @@ import (
 	"github.com/opencontainers/go-digest"
 
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/bundle"
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/containerd/fsck"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/containerd/store"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/distro"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/host"
@@ -163,7 +164,8 @@ func (r *restorer) checkRoom(ctx context.Context, work reconcile.Work) error {
 	if found.Image.Pause {
 		return nil
 	}
-	if err := r.Store.DropStaleLeases(ctx); err != nil { // they hold what a killed repair had written
+	// What a killed repair had written must not count against this one.
+	if err := errors.Join(r.Store.DropStaleLeases(ctx), fsck.SweepRefills(work.Observed)); err != nil {
 		return err
 	}
 	image := found.Image

@@ -119,6 +119,8 @@ func checkRoom(r *run, req *request, plan reconcile.Plan, seen *state.Node) erro
 	}
 	if likely > disks.store.Free {
 		r.warnf("the images likely need %s in %s, which has only %s free", space.Text(likely), r.Node.DataRoot, space.Text(disks.store.Free))
+	} else if r.isDry() && checkFullness(r, req, disks, n, n.store.Likely, n.store.Likely) != nil {
+		r.warnf("once unpacked, the images will likely fill the disk past %d%%, and the bake would then be refused", req.maxDisk())
 	}
 	warnOfSize(r, &req.next, disks.store, seen.Sizes)
 	return nil

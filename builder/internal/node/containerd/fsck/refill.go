@@ -21,6 +21,23 @@ import (
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/state"
 )
 
+// freshSuffix follows the path of a snapshot's folder in the path of the copy that [Refill] unpacks.
+const freshSuffix = ".prebake-new"
+
+// SweepRefills removes what a killed [Refill] left beside the observed snapshots. It leaves a Refill that is running alone.
+func SweepRefills(observed *state.Observed) (err error) {
+	for _, snapshot := range observed.Snapshots {
+		if _, statErr := os.Lstat(snapshot.Folder + freshSuffix); snapshot.Folder == "" || statErr != nil {
+			continue
+		}
+		lock := flock.New(filepath.Dir(snapshot.Folder), flock.SetFlag(os.O_RDONLY))
+		if isFree, _ := lock.TryLock(); isFree {
+			err = errors.Join(err, os.RemoveAll(snapshot.Folder+freshSuffix), lock.Close())
+		}
+	}
+	return err
+}
+
 // Refill makes the top folder of a location what containerd's extractor would make of the image's layers.
 // It unpacks them afresh beside the folder, and moves over only the entries that differ.
 // The snapshots beneath the top one must be sound.
@@ -37,7 +54,7 @@ func Refill(ctx context.Context, blobs bundle.Blobs, image state.Image, where Lo
 	}
 	defer lock.Close()
 
-	fresh := folder + ".prebake-new"
+	fresh := folder + freshSuffix
 	if err := errors.Join(os.RemoveAll(fresh), rootfs.MkdirAll(fresh, 0o755)); err != nil {
 		return err
 	}
