@@ -197,7 +197,7 @@ func (r *restorer) noteRestored(ctx context.Context, result Repaired) {
 	image := result.Found.Image
 	switch {
 	case result.Found.LacksOnlyPins():
-		r.Infof("pinned %s again", result.Title)
+		r.Infof("pinned %s again: %s", result.Title, result.Describe())
 		return
 	case r.fromArchive:
 		r.Infof("restored %s from %s: %s", result.Title, distro.PauseArchive, result.Describe())
