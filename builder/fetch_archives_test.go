@@ -112,6 +112,16 @@ func TestAnImageThatOnlyManifestJSONListsIsTaken(t *testing.T) {
 	r.wantImages(savedApp, savedOther)
 }
 
+func TestANamedImageThatTheArchiveLacksIsNotLeftOut(t *testing.T) {
+	r := newFetchRig(t)
+	a := testarchive.NewDocker(t, savedApp)
+	a.Saved = append(a.Saved, testarchive.Saved{Config: "lost.json", RepoTags: []string{"example.com/lost:1"}})
+	file := r.useArchive(a)
+	_ = r.refuse("example.com/lost:1", "lists what it lacks")
+	r.opts.Spec.Images[0].Source = "docker-archive:" + file + ":" + appName
+	r.wantImages(savedApp)
+}
+
 func TestAnImageWithNoNameIsNotDroppedInSilence(t *testing.T) {
 	r := newFetchRig(t)
 	a := testarchive.NewDocker(t, nameless(savedApp), nameless(savedOther))

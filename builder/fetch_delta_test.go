@@ -58,7 +58,7 @@ func TestADeltaAndItsBaseMakeThePlainBundle(t *testing.T) {
 		if asked := r.reg.Requests(testregistry.Digest(t, sharedLayer)); len(asked) > 0 {
 			t.Errorf("it downloaded what it leaves out: %v", asked)
 		}
-		want := BundleDelta{BaseFile: "base" + suffix, BaseSHA256: base.SHA256, LeftOutLayers: 2, LeftOutSize: 3<<20 + 1000}
+		want := BundleDelta{BaseFile: "base" + suffix, BaseSHA256: base.SHA256, LeftOutLayers: 2, LeftOutSize: 3<<20 + 1024}
 		if delta.Delta == nil || *delta.Delta != want {
 			t.Errorf("got %+v, want %+v", delta.Delta, want)
 		}

@@ -142,7 +142,7 @@ func TestACutDownloadResumes(t *testing.T) {
 	r.fault(layer, 2, answerCut)
 	r.fetch()
 	get := "GET /v2/pause/blobs/" + layer
-	if got, want := r.reg.Requests(layer), []string{get, get + " bytes=500-999", get + " bytes=750-999"}; !slices.Equal(got, want) {
+	if got, want := r.reg.Requests(layer), []string{get, get + " bytes=512-1023", get + " bytes=768-1023"}; !slices.Equal(got, want) {
 		t.Errorf("got %q, want %q", got, want)
 	}
 }

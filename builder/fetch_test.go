@@ -49,10 +49,10 @@ func TestFetchNames(t *testing.T) {
 		appNames = append(appNames, repository+":1", repository+appAt)
 	}
 	want := []BundleImage{{
-		Source: r.reg.Host + "/pause:3.10", Digest: pauseAt[1:], Pause: true, Pin: true, Unpack: true, Size: 1000,
+		Source: r.reg.Host + "/pause:3.10", Digest: pauseAt[1:], Pause: true, Pin: true, Unpack: true, Size: 1024,
 		Names: []string{r.reg.Host + "/pause:3.10", r.reg.Host + "/pause:same", r.reg.Host + "/pause" + pauseAt, spec.DefaultPauseName},
 	}, {
-		Source: r.reg.Host + "/eks/app:1", Digest: appAt[1:], Size: 1000,
+		Source: r.reg.Host + "/eks/app:1", Digest: appAt[1:], Size: 1024,
 		Names: append(appNames, "docker.io/library/app:v1", "docker.io/library/app"+appAt),
 	}}
 	fetched := r.fetch()
@@ -282,12 +282,12 @@ func TestFetchReportsProgressToTheEnd(t *testing.T) {
 	r.opts.Progress = func(p Progress) {
 		mu.Lock()
 		defer mu.Unlock()
-		if done = append(done, p.Done); p.Step != "downloading" || p.Total != 10*rigPart+1000 {
+		if done = append(done, p.Done); p.Step != "downloading" || p.Total != 10*rigPart+1024 {
 			t.Errorf("got %+v", p)
 		}
 	}
 	r.fetch()
-	if len(done) < 10 || !slices.IsSorted(done) || done[len(done)-1] != 10*rigPart+1000 {
+	if len(done) < 10 || !slices.IsSorted(done) || done[len(done)-1] != 10*rigPart+1024 {
 		t.Errorf("got %v", done)
 	}
 }

@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"log/slog"
 	"os"
-	"strings"
 	"testing"
 
 	"github.com/containerd/platforms"
@@ -57,19 +56,15 @@ func TestAConfigThatCRICannotReadIsRefused(t *testing.T) {
 	}
 }
 
-func TestALayerThatIsNoWholeTarGetsAWarning(t *testing.T) {
+func TestALayerThatIsNoWholeTarIsRefused(t *testing.T) {
 	r := newFetchRig(t)
 	whole := savedWith(t, nil, nil, "").Pack(testarchive.Packing{})
 	r.useArchive(savedWith(t, whole, testarchive.Gzip(t, whole), ""))
-	if r.fetch(); strings.Contains(r.log.String(), "no whole tar") {
-		t.Errorf("of a sound layer it says: %s", &r.log)
-	}
+	r.fetch()
 	for _, layer := range [][]byte{[]byte("no tar"), whole[:600], testarchive.Gzip(t, whole)} {
 		a := savedWith(t, layer, testarchive.Gzip(t, layer), "")
 		r.useArchive(a)
-		r.fetch()
-		r.wantWarning("is no whole tar")
-		r.check(r.inspectUnchecked(a))
-		r.wantWarning("is no whole tar")
+		_ = r.refuse("is no whole tar", "build the image again")
+		r.wantError(r.inspectUnchecked(a), "is no whole tar")
 	}
 }

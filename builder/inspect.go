@@ -87,12 +87,8 @@ func Inspect(ctx context.Context, path string, opts InspectOptions) (*BundleInfo
 	if err != nil {
 		return nil, fmt.Errorf("checking %q: %w", path, err)
 	}
-	notTars, err := f.Check(ctx, opts.meter("checking"))
-	if err != nil {
+	if err := f.Check(ctx, opts.meter("checking")); err != nil {
 		return nil, fmt.Errorf("checking %q: %w", path, err)
-	}
-	for _, flaw := range notTars {
-		opts.logger().Warn(flaw.Error())
 	}
 	info.SHA256, info.Size = f.Sum()
 	return info, nil

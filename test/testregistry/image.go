@@ -1,6 +1,8 @@
 package testregistry
 
 import (
+	"archive/tar"
+	"bytes"
 	"crypto/sha256"
 	"math/rand/v2"
 	"testing"
@@ -12,10 +14,21 @@ import (
 	"github.com/google/go-containerregistry/pkg/v1/types"
 )
 
-// Layer returns size bytes that depend only on seed. They are no tar, so they serve wherever nothing is unpacked.
+// Layer returns a plain tar with one file of random bytes that depend only on seed.
+// The layer has exactly size bytes if size is 2,048 or more. A smaller size is rounded up to what a tar needs.
 func Layer(seed string, size int) v1.Layer {
-	data := make([]byte, size)
-	_, _ = rand.NewChaCha8(sha256.Sum256([]byte(seed))).Read(data)
+	const block = 512
+	data := make([]byte, max(size, 2*block))
+	// Any remainder that is less than a block must come after the two empty blocks that end a tar.
+	content := len(data) - block
+	if content%block != 0 {
+		data = make([]byte, max(size, 4*block))
+		content = (len(data) - 3*block) / block * block
+	}
+	var header bytes.Buffer
+	_ = tar.NewWriter(&header).WriteHeader(&tar.Header{Name: "file", Mode: 0o644, Size: int64(content)})
+	copy(data, header.Bytes())
+	_, _ = rand.NewChaCha8(sha256.Sum256([]byte(seed))).Read(data[block : block+content])
 	return static.NewLayer(data, types.OCIUncompressedLayer)
 }
 

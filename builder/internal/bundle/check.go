@@ -35,13 +35,13 @@ func (r Resolved) WithDiffIDs() []Layer {
 }
 
 // Check reads every layer that the bundle carries, as [CheckLayers] does.
-func (b *Bundle) Check(ctx context.Context, progress func(done, total int64)) (notTars []error, err error) {
+func (b *Bundle) Check(ctx context.Context, progress func(done, total int64)) error {
 	var layers []Layer
 	for _, image := range b.Images {
 		for _, platform := range b.PlatformsOf(image) {
 			resolved, err := ResolveRunnable(ctx, b.Blobs, image.Target, platform)
 			if err != nil {
-				return nil, fmt.Errorf("image %q: %w", image.Source, err)
+				return fmt.Errorf("image %q: %w", image.Source, err)
 			}
 			for _, layer := range resolved.WithDiffIDs() {
 				if !b.LeavesOut(layer.Digest) {
@@ -50,13 +50,12 @@ func (b *Bundle) Check(ctx context.Context, progress func(done, total int64)) (n
 			}
 		}
 	}
-	notTars, err = CheckLayers(ctx, b.Blobs, layers, progress)
-	return notTars, errors.Join(err, b.checkExtras(ctx, layers))
+	return errors.Join(CheckLayers(ctx, b.Blobs, layers, progress), b.checkExtras(ctx, layers))
 }
 
-// CheckLayers holds each layer to its digest and to its diff ID, as a node will. The error names every one that fails.
-// Those that pass, but are no whole tar, are in notTars: the first release took them, and they can be pushed.
-func CheckLayers(ctx context.Context, blobs Blobs, layers []Layer, progress func(done, total int64)) (notTars []error, err error) {
+// CheckLayers verifies each layer's digest and diff ID, and that it is a whole tar, as a node will.
+// The error names every layer that fails.
+func CheckLayers(ctx context.Context, blobs Blobs, layers []Layer, progress func(done, total int64)) error {
 	var distinct []Layer
 	var total int64
 	seen := map[[2]digest.Digest]bool{}
@@ -79,15 +78,9 @@ func CheckLayers(ctx context.Context, blobs Blobs, layers []Layer, progress func
 		})
 	}
 	if err := group.Wait(); err != nil {
-		return nil, err
+		return err
 	}
-	for i, err := range errs {
-		if errors.Is(err, errNoWholeTar) {
-			notTars = append(notTars, err)
-			errs[i] = nil
-		}
-	}
-	return notTars, errors.Join(errs...)
+	return errors.Join(errs...)
 }
 
 func checkLayer(ctx context.Context, blobs Blobs, layer Layer) error {
@@ -109,12 +102,10 @@ func checkLayer(ctx context.Context, blobs Blobs, layer Layer) error {
 		return fmt.Errorf("%w: layer %s has the diff ID %s, and its image's config lists %s in its place: build or save the image again",
 			ErrDiffID, layer.Digest, found.diffID, layer.DiffID)
 	case found.tarErr != nil:
-		return fmt.Errorf("no node can unpack the image: layer %s %w (%w): build the image again", layer.Digest, errNoWholeTar, found.tarErr)
+		return fmt.Errorf("no node can unpack the image: layer %s is no whole tar (%w): build the image again", layer.Digest, found.tarErr)
 	}
 	return nil
 }
-
-var errNoWholeTar = errors.New("is no whole tar")
 
 // layerContent is what a layer proves to be, once decompressed.
 type layerContent struct {

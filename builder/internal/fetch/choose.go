@@ -17,7 +17,7 @@ import (
 // chooseImages returns the images of a source's origin that are for at least one of the source's platforms, and checks that they
 // really have those platforms. Like ctr, it skips an archive's images for other platforms, as long as each platform gets some
 // image.
-func (s *session) chooseImages(ctx context.Context, source *Source) ([]bundle.Image, error) {
+func (s *session) chooseImages(ctx context.Context, source *ResolvedSource) ([]bundle.Image, error) {
 	var chosen []bundle.Image
 	var mismatches []platformMismatch
 	served := map[string]bool{}
@@ -53,7 +53,7 @@ func (s *session) chooseImages(ctx context.Context, source *Source) ([]bundle.Im
 	return chosen, nil
 }
 
-func (s *session) warnOfMismatches(source *Source, mismatches []platformMismatch) {
+func (s *session) warnOfMismatches(source *ResolvedSource, mismatches []platformMismatch) {
 	for _, m := range mismatches {
 		s.Logger.Warn(fmt.Sprintf("in %s: leaving out %s: %v", source, title(m.image), m.err))
 	}
@@ -66,7 +66,7 @@ type platformMismatch struct {
 	err      error
 }
 
-func (s *session) checkPlatform(ctx context.Context, source *Source, image bundle.Image, platform ocispec.Platform) error {
+func (s *session) checkPlatform(ctx context.Context, source *ResolvedSource, image bundle.Image, platform ocispec.Platform) error {
 	resolved, err := bundle.Resolve(ctx, source.origin.blobs(), image.Target, platform)
 	if errors.Is(err, fs.ErrNotExist) && source.Local() {
 		return source.lacks("the manifest or config", platform, err)
@@ -78,7 +78,7 @@ func (s *session) checkPlatform(ctx context.Context, source *Source, image bundl
 }
 
 // withoutNameless leaves out an archive's images that have no name, as ctr does. If no image has a name, it keeps them all.
-func (s *session) withoutNameless(source *Source) []bundle.Image {
+func (s *session) withoutNameless(source *ResolvedSource) []bundle.Image {
 	all := source.origin.images
 	if source.Pause || len(source.entry.Aliases) > 0 {
 		return all
@@ -111,7 +111,7 @@ func title(image bundle.Image) string {
 }
 
 // about adds the image's name to err, if the source has several images.
-func (s *Source) about(image bundle.Image, err error) error {
+func (s *ResolvedSource) about(image bundle.Image, err error) error {
 	if len(s.origin.images) == 1 {
 		return err
 	}
@@ -119,7 +119,7 @@ func (s *Source) about(image bundle.Image, err error) error {
 }
 
 // lacks returns the error for an archive that lacks a part of an image, with advice.
-func (s *Source) lacks(part string, platform ocispec.Platform, err error) error {
+func (s *ResolvedSource) lacks(part string, platform ocispec.Platform, err error) error {
 	remedy := "pull the image for that platform, and save it again"
 	if b := s.origin.archive.Bundle; b != nil {
 		remedy = "it is a bundle for " + strings.Join(bundle.PlatformNames(b.Platforms), " and ")

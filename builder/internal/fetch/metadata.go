@@ -18,7 +18,7 @@ import (
 
 // gatherMetadata reads the indexes, manifests and configs of an image that the bundle will carry, many in parallel. The documents
 // of the wanted platforms were read earlier, so a document that is missing here belongs to another platform.
-func (s *session) gatherMetadata(ctx context.Context, source *Source, image bundle.Image) ([]ocispec.Descriptor, error) {
+func (s *session) gatherMetadata(ctx context.Context, source *ResolvedSource, image bundle.Image) ([]ocispec.Descriptor, error) {
 	var held []ocispec.Descriptor
 	absent := 0
 	seen := map[digest.Digest]bool{image.Target.Digest: true}

@@ -15,8 +15,9 @@ import (
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/spec"
 )
 
-// describe names the images. Entries with one digest that share a name, as two tags of a repository do, become one image.
-func describe(sources []*Source, s spec.Spec, wanted []ocispec.Platform) (bundle.Description, error) {
+// describe builds the bundle's description. Entries that have the same digest and share a name, as two tags of one repository do,
+// become one image.
+func describe(sources []*ResolvedSource, s spec.Spec, wanted []ocispec.Platform) (bundle.Description, error) {
 	pauseName := pauseNameOf(s)
 	var errs []error
 	owners := owners{}
@@ -40,12 +41,13 @@ func describe(sources []*Source, s spec.Spec, wanted []ocispec.Platform) (bundle
 	return description, description.Validate()
 }
 
-// owners holds the image that has each name.
+// owners maps each name to the image that has it.
 type owners map[string]*owner
 
 type owner struct {
 	bundle.Image
-	// listedAs is the spec's source that brought the image. For one from a bundle, that is not its Source.
+	// listedAs is the source in the spec that brought the image. For an image from a bundle, it differs from the image's own
+	// Source.
 	listedAs string
 }
 
@@ -81,7 +83,7 @@ func (o owners) images() []bundle.Image {
 	return images
 }
 
-// merge returns the one image that a and b are. Its source is that of pause, or else the one that sorts first.
+// merge combines two entries of the same image. The result has the source of the pause entry, or else the source that sorts first.
 func merge(a, b bundle.Image) bundle.Image {
 	source := min(a.Source, b.Source)
 	switch {
@@ -107,7 +109,7 @@ func sortedSet(names []string) []string {
 }
 
 // named returns the source's images with their settings, and with every name that a pod might use.
-func (s *Source) named(pauseName string) ([]bundle.Image, error) {
+func (s *ResolvedSource) named(pauseName string) ([]bundle.Image, error) {
 	mustBeOne := s.Pause || len(s.entry.Aliases) > 0
 	if count := len(namesByDigest(s.images)); mustBeOne && count > 1 {
 		return nil, fmt.Errorf("it holds %d images, and a pause source or one with aliases must be one: select it, as in oci-archive:FILE:NAME, from %.2000s",
@@ -133,7 +135,7 @@ func (s *Source) named(pauseName string) ([]bundle.Image, error) {
 	return images, nil
 }
 
-// choices lists what would select each of images.
+// choices lists a selector for each image, for an error message.
 func choices(images []bundle.Image) string {
 	var list []string
 	for _, held := range images {
@@ -146,7 +148,7 @@ func choices(images []bundle.Image) string {
 	return strings.Join(list, ", ")
 }
 
-func (s *Source) namesOf(held bundle.Image, pauseName string) ([]string, error) {
+func (s *ResolvedSource) namesOf(held bundle.Image, pauseName string) ([]string, error) {
 	own, err := parseNames(held.Names)
 	if err != nil {
 		return nil, err
@@ -155,7 +157,7 @@ func (s *Source) namesOf(held bundle.Image, pauseName string) ([]string, error) 
 	if err != nil {
 		return nil, err
 	}
-	// Every bundle has a pause name, and one that is the source of another has no say in that one's.
+	// When the source is itself a bundle, drop the pause alias that it recorded. The new bundle assigns its own.
 	ignoresPauseName := s.Local()
 	if s.Pause {
 		ignoresPauseName = s.origin.isBundle()
@@ -176,7 +178,8 @@ func (s *Source) namesOf(held bundle.Image, pauseName string) ([]string, error) 
 	return sortedSet(names), nil
 }
 
-// recordNames returns the records that let CRI find a name. It looks "repository:tag@digest" up without its tag.
+// recordNames returns the names of the image records that CRI needs to find name. CRI drops the tag when it looks up
+// "repository:tag@digest".
 func recordNames(name image.Source, target digest.Digest) []string {
 	names := []string{name.Repository + "@" + target.String()}
 	// An archive may hold one platform of an image under the digest of its index.

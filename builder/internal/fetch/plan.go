@@ -52,7 +52,7 @@ type Plan struct {
 	Description bundle.Description
 	// Sources start with the pause image, and then follow the order of the spec. They include sources that are for none of the
 	// wanted platforms.
-	Sources []*Source
+	Sources []*ResolvedSource
 
 	session *session
 	extras  []extra
@@ -153,12 +153,12 @@ func openCache(ctx context.Context, opts Options) (*cache.Cache, error) {
 
 // resolveAll resolves identical sources only once. The pause image is often in the list of images too, and its tag could move
 // between two requests.
-func (s *session) resolveAll(ctx context.Context, sources []*Source) error {
-	alike := map[string][]*Source{}
+func (s *session) resolveAll(ctx context.Context, sources []*ResolvedSource) error {
+	alike := map[string][]*ResolvedSource{}
 	for _, source := range sources {
 		alike[source.entry.Source] = append(alike[source.entry.Source], source)
 	}
-	return eachSource(ctx, sources, func(source *Source) error {
+	return eachSource(ctx, sources, func(source *ResolvedSource) error {
 		same := alike[source.entry.Source]
 		if same[0] != source {
 			return nil
@@ -168,7 +168,7 @@ func (s *session) resolveAll(ctx context.Context, sources []*Source) error {
 }
 
 // eachSource calls f for many sources at once, and returns all failures in order.
-func eachSource(ctx context.Context, sources []*Source, f func(*Source) error) error {
+func eachSource(ctx context.Context, sources []*ResolvedSource, f func(*ResolvedSource) error) error {
 	var group errgroup.Group
 	group.SetLimit(sourcesAtOnce)
 	errs := make([]error, len(sources))

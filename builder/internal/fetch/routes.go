@@ -30,7 +30,7 @@ func (r routes) Open(ctx context.Context, blob ocispec.Descriptor) (io.ReadClose
 func (p *Plan) routeMetadata(ctx context.Context) (routes, error) {
 	var mu sync.Mutex
 	blobs := routes{}
-	err := eachSource(ctx, p.Sources, func(source *Source) error {
+	err := eachSource(ctx, p.Sources, func(source *ResolvedSource) error {
 		for _, image := range source.images {
 			metadata, err := p.session.gatherMetadata(ctx, source, image)
 			if err != nil {
@@ -52,13 +52,13 @@ func (p *Plan) routeMetadata(ctx context.Context) (routes, error) {
 type layerOrigins struct {
 	local routes
 	// saved lists the layers of each local source, with the diff IDs that its images expect.
-	saved  map[*Source][]bundle.Layer
+	saved  map[*ResolvedSource][]bundle.Layer
 	remote map[digest.Digest]download.Layer
 }
 
 // findLayers returns the origins of the layers that description does not leave out.
 func (p *Plan) findLayers(ctx context.Context, description bundle.Description) (layerOrigins, error) {
-	origins := layerOrigins{local: routes{}, saved: map[*Source][]bundle.Layer{}, remote: map[digest.Digest]download.Layer{}}
+	origins := layerOrigins{local: routes{}, saved: map[*ResolvedSource][]bundle.Layer{}, remote: map[digest.Digest]download.Layer{}}
 	for _, source := range p.Sources {
 		for _, image := range source.images {
 			if err := origins.add(ctx, source, image, description); err != nil {
@@ -69,7 +69,7 @@ func (p *Plan) findLayers(ctx context.Context, description bundle.Description) (
 	return origins, origins.addExtras(ctx, p.extras, description)
 }
 
-func (o layerOrigins) add(ctx context.Context, source *Source, image bundle.Image, description bundle.Description) error {
+func (o layerOrigins) add(ctx context.Context, source *ResolvedSource, image bundle.Image, description bundle.Description) error {
 	blobs := source.origin.blobs()
 	for _, platform := range image.Platforms {
 		resolved, err := bundle.ResolveRunnable(ctx, blobs, image.Target, platform)

@@ -19,7 +19,7 @@ import (
 )
 
 // Source is one source of the spec, together with the images that it resolved to.
-type Source struct {
+type ResolvedSource struct {
 	image.Source
 	Pause bool
 	// Digest is the digest of the image's index or manifest. For a file with several images, it is computed from all of them.
@@ -87,13 +87,13 @@ func namesByDigest(images []bundle.Image) map[digest.Digest][]string {
 }
 
 // listSources returns the sources of a spec, not yet resolved.
-func listSources(s spec.Spec, wanted []ocispec.Platform) ([]*Source, error) {
-	var sources []*Source
+func listSources(s spec.Spec, wanted []ocispec.Platform) ([]*ResolvedSource, error) {
+	var sources []*ResolvedSource
 	if !s.Pause.Adopt {
-		sources = append(sources, &Source{Pause: true, entry: spec.Image{Source: s.Pause.Source, Aliases: s.Pause.Aliases, EKSRegions: s.Pause.EKSRegions}})
+		sources = append(sources, &ResolvedSource{Pause: true, entry: spec.Image{Source: s.Pause.Source, Aliases: s.Pause.Aliases, EKSRegions: s.Pause.EKSRegions}})
 	}
 	for _, entry := range s.Images {
-		sources = append(sources, &Source{entry: entry})
+		sources = append(sources, &ResolvedSource{entry: entry})
 	}
 	for _, source := range sources {
 		only, err := platforms.ParseAll(source.entry.Platforms)
@@ -120,7 +120,7 @@ func narrow(wanted, only []ocispec.Platform) []ocispec.Platform {
 }
 
 // resolve opens the origin that all of the sources share, and selects the images of each source.
-func (s *session) resolve(ctx context.Context, sources []*Source) error {
+func (s *session) resolve(ctx context.Context, sources []*ResolvedSource) error {
 	origin, err := s.openOrigin(ctx, sources[0])
 	if err != nil {
 		return err
@@ -141,7 +141,7 @@ func (s *session) resolve(ctx context.Context, sources []*Source) error {
 	return nil
 }
 
-func (s *session) openOrigin(ctx context.Context, source *Source) (origin, error) {
+func (s *session) openOrigin(ctx context.Context, source *ResolvedSource) (origin, error) {
 	locked := digest.Digest(s.Spec.LockedDigest(source.entry.Source))
 	if source.Local() {
 		return s.openArchive(ctx, source.Source, locked)

@@ -37,7 +37,7 @@ type Run struct {
 	plan     *Plan
 	download *download.Download
 	held     []*heldLayer
-	saved    map[*Source][]bundle.Layer
+	saved    map[*ResolvedSource][]bundle.Layer
 }
 
 // Start returns as soon as the manifests are there. Layers download in the order of the bundle's file:
@@ -62,12 +62,8 @@ func Start(ctx context.Context, opts StartOptions) (*Run, error) {
 // fail this check, and no registry has validated a local file.
 func (r *Run) CheckArchives(ctx context.Context) error {
 	for _, source := range r.plan.Sources {
-		notTars, err := bundle.CheckLayers(ctx, source.origin.blobs(), r.saved[source], func(_, _ int64) {})
-		if err != nil {
+		if err := bundle.CheckLayers(ctx, source.origin.blobs(), r.saved[source], func(_, _ int64) {}); err != nil {
 			return fmt.Errorf("fetching %q: %w", source.entry.Source, err)
-		}
-		for _, flaw := range notTars {
-			r.plan.session.Logger.Warn(fmt.Sprintf("in %s: %v", source.Origin(), flaw))
 		}
 	}
 	return nil

@@ -23,7 +23,7 @@ func wantsAllPlatforms(s spec.Spec) bool { return slices.Contains(s.Platforms, s
 func (p *Plan) chooseWhole(ctx context.Context) ([]ocispec.Platform, error) {
 	var mu sync.Mutex
 	var wanted []ocispec.Platform
-	err := eachSource(ctx, p.Sources, func(source *Source) error {
+	err := eachSource(ctx, p.Sources, func(source *ResolvedSource) error {
 		source.origin.images = p.session.withoutNameless(source)
 		offered, extras, err := source.readWhole(ctx)
 		mu.Lock()
@@ -44,14 +44,14 @@ func (p *Plan) chooseWhole(ctx context.Context) ([]ocispec.Platform, error) {
 		}
 	}
 	wanted = bundle.Description{Platforms: wanted}.Sorted().Platforms
-	return wanted, eachSource(ctx, p.Sources, func(source *Source) (err error) {
+	return wanted, eachSource(ctx, p.Sources, func(source *ResolvedSource) (err error) {
 		source.images, err = p.session.chooseWholeImages(ctx, source, wanted)
 		return err
 	})
 }
 
 // readWhole returns the platforms that a source offers, and the trees of its images.
-func (s *Source) readWhole(ctx context.Context) (offered []ocispec.Platform, extras []extra, err error) {
+func (s *ResolvedSource) readWhole(ctx context.Context) (offered []ocispec.Platform, extras []extra, err error) {
 	if len(s.entry.Platforms) > 0 {
 		offered, err = platforms.ParseAll(s.entry.Platforms)
 		return offered, nil, err
@@ -74,7 +74,7 @@ func (s *Source) readWhole(ctx context.Context) (offered []ocispec.Platform, ext
 	return offered, extras, nil
 }
 
-func (s *session) chooseWholeImages(ctx context.Context, source *Source, wanted []ocispec.Platform) ([]bundle.Image, error) {
+func (s *session) chooseWholeImages(ctx context.Context, source *ResolvedSource, wanted []ocispec.Platform) ([]bundle.Image, error) {
 	only, err := platforms.ParseAll(source.entry.Platforms)
 	if err != nil {
 		return nil, err

@@ -27,7 +27,8 @@ var errTooManyImages = fmt.Errorf("it has more images than the limit of %d", bun
 
 // entries returns the entries of index. It adds the images and names that only manifest.json has, and replaces a manifest that
 // contradicts itself.
-func (r *reader) entries(ctx context.Context, index ocispec.Index, saved []savedImage) ([]ocispec.Descriptor, error) {
+// If takesAll is set, a name whose image the archive lacks is an error.
+func (r *reader) entries(ctx context.Context, index ocispec.Index, saved []savedImage, takesAll bool) ([]ocispec.Descriptor, error) {
 	entries := slices.DeleteFunc(slices.Clone(index.Manifests), bundle.IsReferrer)
 	distinct := map[digest.Digest]ocispec.Descriptor{}
 	names := map[string]bool{}
@@ -52,6 +53,9 @@ func (r *reader) entries(ctx context.Context, index ocispec.Index, saved []saved
 		if !isListed || r.contradictsItself(ctx, entry) {
 			made, err := r.convert(ctx, image)
 			if errors.Is(err, fs.ErrNotExist) && len(distinct) > 0 {
+				if lost := otherNames(entry, image.RepoTags, names); takesAll && len(lost) > 0 {
+					return nil, fmt.Errorf("its image %s: %w: save the archive again, or select another image by its name", bundle.EntryName(lost[0]), err)
+				}
 				r.note("leaving out the image with the config %.200q: %v", image.Config, err)
 				continue
 			}

@@ -79,7 +79,7 @@ func read(ctx context.Context, files bundle.ListedFiles, src image.Source) (*Arc
 	}
 	r := newReader(files)
 	r.noteInvalidNames(index, saved)
-	entries, err := r.entries(ctx, index, saved)
+	entries, err := r.entries(ctx, index, saved, src.Select == "")
 	if err != nil {
 		return nil, err
 	}
