@@ -13,7 +13,7 @@ FIPS ?= 0
 GO_RUN = CGO_ENABLED=0 go run -trimpath
 RELEASE = $(GO_RUN) ./internal/release -version='$(VERSION)' -guests='$(GUESTS)' -fips='$(FIPS)'
 
-.PHONY: build install dist demo generate
+.PHONY: build install dist demo demo-picture generate
 
 build: ## Build the CLI and the plugin into bin/
 	@$(RELEASE) -out=bin build
@@ -26,6 +26,9 @@ dist: ## Write the release archives and their checksums into dist/
 
 demo: ## Bake a throwaway node with Packer, and start a pod on it with no registry
 	@test/demo/run
+
+demo-picture: ## Run the demo, and record it as the README's picture
+	picture=$$(test/demo/run | $(GO_RUN) ./test/demo/picture) && echo "$$picture" >docs/demo.svg
 
 generate: ## Bring generated code and reference pages up to date
 	tool=$$(test/tools/get packer-sdc) && PATH="$$tool:$$PATH" CGO_ENABLED=0 GOFLAGS="$$(go env GOFLAGS) -trimpath" go generate ./...

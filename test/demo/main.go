@@ -36,7 +36,7 @@ func demo(s *session, plugins string) {
 		s.Fatalf("the pod failed, but not for lack of the pause image: %v", err)
 	}
 	lines := strings.Split(strings.TrimSpace(err.Error()), "\n")
-	fmt.Printf("It fails, as every node does that cannot get its pause image:\n%s\n", lines[len(lines)-1])
+	fmt.Printf("It fails, because the node cannot get its pause image:\n%s\n", lines[len(lines)-1])
 
 	s.step("Starting a registry on loopback, with a stand-in pause image")
 	registry := node.Registry()
