@@ -79,3 +79,18 @@ func TestACacheThatStaysInUseIsLocked(t *testing.T) {
 	r.wantKind(err, failure.Locked)
 	r.check(done())
 }
+
+func TestAnOptionThatWouldBeIgnoredIsRefused(t *testing.T) {
+	r := newFetchRig(t)
+	for _, set := range []func(*FetchOptions){
+		func(o *FetchOptions) { o.Since = "base.tar" },
+		func(o *FetchOptions) { o.Referrers = true },
+	} {
+		opts := r.opts
+		set(&opts)
+		_, err := Lock(t.Context(), opts)
+		r.wantError(err, "leave them unset")
+		_, _, err = openRemote(t.Context(), opts, nil)
+		r.wantError(err, "leave them unset")
+	}
+}

@@ -31,7 +31,7 @@ type FetchOptions struct {
 	FirstByteTimeout time.Duration
 	AWS              AWSCredentials
 	// Since names a bundle or a node's receipt. [Fetch] then writes a delta, which leaves out the layers
-	// that this has: see [Join]. [Lock] and [Bake] have no use for it.
+	// that this has: see [Join]. [Lock] and [Bake] refuse it, and Referrers too.
 	Since string
 	// Referrers makes [Fetch] take along every signature, attestation and SBOM, for [Push] to pass on.
 	// Without it a bundle carries only the signatures that the spec's trust rules have accepted.

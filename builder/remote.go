@@ -2,6 +2,7 @@ package builder
 
 import (
 	"context"
+	"errors"
 
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/bundle"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/fetch"
@@ -43,9 +44,17 @@ func (o FetchOptions) cacheDir() (string, error) {
 	return cacheDirOr(o.CacheDir)
 }
 
+// settleWithoutFile is like [FetchOptions.settle], for work that writes no bundle. It refuses the options that shape one.
+func (o FetchOptions) settleWithoutFile() (fetch.Options, error) {
+	if o.Since != "" || o.Referrers {
+		return fetch.Options{}, errors.New("the options Since and Referrers are for a bundle, which only Fetch and FetchTo write: leave them unset")
+	}
+	return o.settle()
+}
+
 // resolveSpec finds what the sources mean, and downloads no layer. The caller must close the plan.
 func resolveSpec(ctx context.Context, opts FetchOptions) (*fetch.Plan, error) {
-	settled, err := opts.settle()
+	settled, err := opts.settleWithoutFile()
 	if err != nil {
 		return nil, err
 	}
@@ -55,7 +64,7 @@ func resolveSpec(ctx context.Context, opts FetchOptions) (*fetch.Plan, error) {
 // openRemote returns a bundle whose layers can be read while they arrive, or from held if that is not nil and has them.
 // done stops what is still running and releases the cache.
 func openRemote(ctx context.Context, opts FetchOptions, held bundle.Held) (b *bundle.Bundle, done func() error, err error) {
-	settled, err := opts.settle()
+	settled, err := opts.settleWithoutFile()
 	if err != nil {
 		return nil, nil, err
 	}

@@ -29,15 +29,6 @@ type Image struct {
 	Platforms []string `yaml:"platforms,omitempty"`
 }
 
-// Settle returns defaults with the settings that i states. Package builder calls it, once for each image.
-func (i Image) Settle(defaults image.Settings) image.Settings {
-	return image.Settings{
-		Pin:       *cmp.Or(i.Pin, &defaults.Pin),
-		Unpack:    *cmp.Or(i.Unpack, &defaults.Unpack),
-		ReadAhead: *cmp.Or(i.ReadAhead, &defaults.ReadAhead),
-	}
-}
-
 // imageKeys is one of "images" in a spec file.
 type imageKeys struct {
 	Source     input.Scalar             `yaml:"source"`
@@ -138,8 +129,8 @@ func (c checker) images(drafts []draftImage) []Image {
 
 // contradict reports whether a and b state different values for one setting.
 func contradict(a, b Image) bool {
-	defaults := image.DefaultSettings()
-	return a.Settle(b.Settle(defaults)) != b.Settle(a.Settle(defaults))
+	differ := func(a, b *bool) bool { return a != nil && b != nil && *a != *b }
+	return differ(a.Pin, b.Pin) || differ(a.Unpack, b.Unpack) || differ(a.ReadAhead, b.ReadAhead)
 }
 
 func mergeImages(first, next Image) Image {

@@ -129,10 +129,19 @@ func (s *ResolvedSource) named(pauseName string) ([]bundle.Image, error) {
 		if s.Pause {
 			held.Settings = image.DefaultSettings()
 		}
-		held.Settings = s.entry.Settle(held.Settings)
+		held.Settings = settingsOf(s.entry, held.Settings)
 		images = append(images, held)
 	}
 	return images, nil
+}
+
+// settingsOf returns defaults with the settings that a spec's entry states.
+func settingsOf(entry spec.Image, defaults image.Settings) image.Settings {
+	return image.Settings{
+		Pin:       *cmp.Or(entry.Pin, &defaults.Pin),
+		Unpack:    *cmp.Or(entry.Unpack, &defaults.Unpack),
+		ReadAhead: *cmp.Or(entry.ReadAhead, &defaults.ReadAhead),
+	}
 }
 
 // choices lists a selector for each image, for an error message.

@@ -1,6 +1,7 @@
 // Package surface_test holds each release's promise: what was written against it keeps working.
 //
-// testdata has a listing of each release's surface, one fact a line. Every line must still be true.
+// testdata has a listing of each release's surface, one fact a line. Every line must still be true, unless
+// testdata/withdrawn lists it, and then CHANGELOG.md must give the upgrade step.
 // Additions need no edit, and a listing is never edited. To list a new release, run at its commit:
 //
 //	go test ./cmd/internal/surface -record=testdata/v1.2.3.txt
@@ -53,12 +54,14 @@ func TestTheReleasedSurfaceStays(t *testing.T) {
 	if len(listings) == 0 {
 		t.Fatal("no release is listed")
 	}
+	withdrawn, err := os.ReadFile("testdata/withdrawn")
+	check(t, err)
 	for _, listing := range listings {
 		text, err := os.ReadFile(listing)
 		check(t, err)
 		for line := range strings.Lines(string(text)) {
 			line = strings.TrimSpace(line)
-			if _, holds := slices.BinarySearch(today, line); !holds {
+			if _, holds := slices.BinarySearch(today, line); !holds && !slices.Contains(strings.Split(string(withdrawn), "\n"), line) {
 				subject, _, _ := strings.Cut(line, ": ")
 				t.Errorf("%s promises\n  %s\nand today there is\n  %s", listing, line, strings.Join(today.about(subject), "\n  "))
 			}

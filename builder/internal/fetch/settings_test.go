@@ -1,4 +1,4 @@
-package spec
+package fetch
 
 import (
 	"fmt"
@@ -8,6 +8,7 @@ import (
 	"testing"
 
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/image"
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/spec"
 )
 
 // A setting that is added to image.Settings fails here until each place that must know it does.
@@ -20,12 +21,15 @@ func TestEachSettingOfAnImageIsCarried(t *testing.T) {
 		value.SetBool(!value.Bool())
 
 		text := fmt.Sprintf("images: ['a:1', {source: 'a:1', %s: %t}]", key, value.Bool())
-		got := mustLoad(t, Input{File: "-", Stdin: strings.NewReader(text)}).Images[0].Settle(defaults)
-		if got != want {
+		loaded, err := spec.Load(spec.Input{File: "-", Stdin: strings.NewReader(text)})
+		if err != nil {
+			t.Fatal(err)
+		}
+		if got := settingsOf(loaded.Images[0], defaults); got != want {
 			t.Errorf("%s: got %+v, want %+v", text, got, want)
 		}
 		text = fmt.Sprintf("images: [{source: 'a:1', %[1]s: true}, {source: 'a:1', %[1]s: false}]", key)
-		if _, err := Load(Input{File: "-", Stdin: strings.NewReader(text)}); err == nil {
+		if _, err := spec.Load(spec.Input{File: "-", Stdin: strings.NewReader(text)}); err == nil {
 			t.Errorf("%s: the contradiction is not refused", text)
 		}
 		if slices.Contains(want.Enabled(), key) != value.Bool() || !slices.Contains(want.Merge(defaults).Enabled(), key) {
