@@ -22,8 +22,9 @@ func Verify(ctx context.Context, opts VerifyOptions) (VerifyResult, error) {
 	return verifyResult(proof), err
 }
 
-// Diagnose says why a node, baked or not, cannot or soon will not start a pod. It changes nothing, and works
-// with containerd up or down. An unhealthy node is a result, not an error.
+// Diagnose says why a node, baked or not, cannot or soon will not start a pod. It works with containerd up or
+// down, and changes no image, file or service. If containerd runs, it starts a sandbox as [Verify] does, and the node
+// is healthy only if that works. An unhealthy node is a result, not an error.
 func Diagnose(ctx context.Context, opts DiagnoseOptions) (Diagnosis, error) {
 	target, err := newTarget(opts.Node, opts.Reporting)
 	if err != nil {
@@ -33,21 +34,22 @@ func Diagnose(ctx context.Context, opts DiagnoseOptions) (Diagnosis, error) {
 	if err != nil {
 		return Diagnosis{}, err
 	}
+	baked := found.Facts.Receipt.Baked
 	d := Diagnosis{
 		Healthy:     true,
-		Baked:       found.Receipt != nil,
-		Images:      len(found.Receipt.Merged()),
+		Baked:       baked != nil,
+		Images:      len(baked.Merged()),
 		WholeImages: found.Whole,
 		Repairs:     found.Notes.Repairs,
 		LastRepair:  found.Notes.LastRepair,
 		Findings:    []Finding{},
 	}
-	if n := found.Node; n != nil {
-		d.Flavor = Flavor(n.Kind.Name())
+	if n := found.Facts.Node; n != nil {
+		d.Flavor = Flavor(n.Flavor)
 		d.Containerd = n.Release.String()
 		d.Running = n.Running
 		d.SandboxImage = n.Config.SandboxImage.Value
-		d.Snapshotter = n.Snapshotter()
+		d.Snapshotter = n.Snapshotter
 	}
 	for _, f := range found.Findings {
 		finding := Finding{ID: f.ID, Severity: SeverityWarning, Evidence: f.Evidence, Fix: f.Fix}

@@ -69,7 +69,7 @@ func TestDoctorFindings(t *testing.T) {
 		{id: "cri-unavailable", severity: errorLevel, version: "1.7", evidence: "absent", provoke: `printf '[plugins."io.containerd.grpc.v1.cri".containerd]\ndefault_runtime_name = "absent"\n' >>/etc/containerd/config.toml; systemctl restart containerd`},
 		{id: "config-invalid", severity: errorLevel, provoke: "echo '[oops' >>/etc/containerd/config.toml", evidence: "config.toml:11"},
 		{id: "restart-pending", severity: warningLevel, provoke: "sleep 0.1; echo >>/etc/containerd/config.toml", fixes: true},
-		{id: "containerd-not-running", severity: warningLevel, provoke: "systemctl stop containerd", fixes: true},
+		{id: "containerd-not-running", severity: errorLevel, provoke: "systemctl stop containerd", fixes: true},
 		{id: "containerd-cannot-pin", severity: warningLevel, version: "1.6", provoke: "true", evidence: "1.6.20"},
 		{id: "store-unreadable", severity: errorLevel, provoke: "systemctl stop containerd; yes | head -c 99999 >/var/lib/containerd/io.containerd.metadata.v1.bolt/meta.db || true"},
 		{id: "root-mounted-over", severity: errorLevel, bake: " ", provoke: mountVolume + "; ! prebake repair", fixes: true},
@@ -138,7 +138,7 @@ func TestDoctorChangesNothing(t *testing.T) {
 		r.equal("the node", r.fingerprint(), before)
 
 		const files = "find /var/lib /etc /run/containerd -printf '%p %T@\n' | sort"
-		r.Must("systemctl stop containerd")
+		r.Must("systemctl -q disable --now containerd")
 		before = r.Must(files)
 		stopped := r.doctor()
 		r.equal("with containerd stopped", r.Must(files), before)

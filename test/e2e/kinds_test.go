@@ -26,7 +26,8 @@ func TestAL2WhoseTemplateWasCopiedEarlier(t *testing.T) {
 	r.Must("cp /etc/eks/containerd/containerd-config.toml " + testnode.ConfigFile) // and so may a later step
 	r.registry.Stop()
 	r.mustLaunch("")
-	r.Must("systemctl is-active kubelet; prebake doctor --strict")
+	r.WriteFile("/etc/cni/net.d/10-test.conf", `{"cniVersion": "0.3.1", "name": "test", "type": "loopback"}`) // as the CNI's pod would
+	r.Await("systemctl is-active kubelet; prebake doctor --strict")
 }
 
 func TestAL2WhoseKubeletWouldNotStartIsNotHealthy(t *testing.T) {

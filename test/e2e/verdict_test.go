@@ -167,7 +167,7 @@ func TestAnEmptyStoreIsHealthyOnlyWithAKeptCopy(t *testing.T) {
 	kept := func(name string) string {
 		return "/var/lib/prebake/blobs/sha256/" + value[v1.Hash](t)(testnode.PauseImage(t, name).ConfigName()).Hex
 	}
-	r.Must("systemctl stop containerd; rm -r " + storeRoot)
+	r.Must("systemctl -q disable --now containerd; rm -r " + storeRoot)
 	for _, name := range []string{"pause", "app"} {
 		r.Must(prebake + " doctor; mv " + kept(name) + " /root/blob")
 		r.unhealthy("")

@@ -40,8 +40,8 @@ func TestGeneratedImagesAreWholeExactlyIfCtrWouldUnpackThemSo(t *testing.T) {
 			continue
 		}
 		images = append(images, ref)
-		ours += "describe k8s.io overlayfs " + topSnapshot(t, image) + " 2>&1 || true\n"
-		theirs += "describe judge overlayfs " + topSnapshot(t, image) + " 2>&1 || true\n"
+		ours += "describe k8s.io overlayfs " + topSnapshot(t, image) + " 2>/dev/null || true\n"
+		theirs += "describe judge overlayfs " + topSnapshot(t, image) + " 2>/dev/null || true\n"
 	}
 	// A whiteout that hides nothing can show in a listing, with the time of unpacking.
 	describe := func(script string) string { return r.Must(describeTree + "{\n" + script + "} | grep -v ' c 0 '") }

@@ -18,11 +18,14 @@ func newDoctor() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "doctor",
 		Short: "Say why this node cannot, or soon will not, start a pod",
-		Long: `Look at a node, baked or not, with containerd up or down, and change nothing. Each finding has a stable id,
-a severity, the evidence and the fix. It exits 1 if any is an error; warnings alone exit 0.
+		Long: `Check a node, baked or not, with containerd up or down. Each finding has a stable id, a severity, the evidence
+and the fix. The command exits 1 if any finding is an error; warnings alone exit 0.
 
-It looks that every baked image's files and folders are there, and hashes the pause image. With --deep, and after
-an unclean shutdown, it hashes every blob and compares every unpacked file.`,
+If containerd runs, doctor starts a sandbox and removes it again, and the node is healthy only if that works.
+This is safe beside a running kubelet. Nothing else on the node is changed.
+
+It checks the files of every baked image, containerd's config, kubelet's unit, and the room on their disks. With --deep,
+and after an unclean shutdown, it also hashes every blob and compares every unpacked file with its layer.`,
 		Example: `  sudo prebake doctor
   sudo prebake doctor --deep --strict
   sudo prebake doctor --json | jq -r '.findings[].id'`,

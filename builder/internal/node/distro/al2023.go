@@ -61,6 +61,8 @@ func (al2023) Unwritten(root rootfs.Root, release config.Release) *BootConfig {
 		return nil
 	}
 	text := nodeadmConfigV2
+	// nodeadm chooses its template by containerd's version.
+	// https://github.com/awslabs/amazon-eks-ami/tree/main/nodeadm/internal/containerd
 	if release.AtLeast(2, 0, 0) {
 		text = nodeadmConfigV3
 	}

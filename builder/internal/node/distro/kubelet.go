@@ -42,6 +42,12 @@ func kubeletLines(root rootfs.Root) iter.Seq2[Place, string] {
 		"/var/snap/kubelet-eks/current/args",
 		"/var/snap/k8s/common/args/kubelet",
 	})
+	// The unit may run a wrapper script. kubelet's own program is far larger than any script.
+	if command, err := systemd.ReadCommand(root, kubeletUnit); err == nil && len(command.Args) > 0 {
+		if info, err := root.Stat(command.Args[0]); err == nil && info.Size() < 32<<10 {
+			files = append(files, command.Args[0])
+		}
+	}
 	return func(yield func(Place, string) bool) {
 		for _, file := range files {
 			data, _ := root.ReadFile(file)

@@ -1,5 +1,3 @@
-//go:build linux
-
 package doctor
 
 import (
@@ -10,21 +8,23 @@ import (
 	"strings"
 
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/distro"
-	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/host"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/rootfs"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/state"
 )
 
 const restart = "systemctl restart containerd"
 
+var plainWord = regexp.MustCompile(`^[A-Za-z0-9/._:@=-]+$`)
+
 // quote makes text one word of a shell command.
 func quote(text string) string {
-	if regexp.MustCompile(`^[A-Za-z0-9/._:@=-]+$`).MatchString(text) {
+	if plainWord.MatchString(text) {
 		return text
 	}
 	return "'" + strings.ReplaceAll(text, "'", `'\''`) + "'"
 }
 
+// flag returns a flag with its value, or "" if the value is empty.
 func flag(name, value string) string {
 	if value == "" {
 		return ""
@@ -32,116 +32,104 @@ func flag(name, value string) string {
 	return " --" + name + " " + quote(value)
 }
 
-// ifBooted returns text, unless the node is a tree, where a systemctl would act on another machine.
-func (d *doctor) ifBooted(text string) string {
-	if d.Root != rootfs.Host {
+// ifBooted returns text, unless the node is a mounted tree. There, systemctl would act on another machine.
+func (f Facts) ifBooted(text string) string {
+	if f.Root != rootfs.Host {
 		return ""
 	}
 	return text
 }
 
-// ourPath returns the path by which the user reaches one of the node's files.
-func (d *doctor) ourPath(name string) string {
-	path, err := d.Root.Path(name)
-	if err != nil || d.Root == rootfs.Host {
-		return name
-	}
-	return path
-}
-
-func (d *doctor) rootFlag() string {
-	if d.Root == rootfs.Host {
+func (f Facts) rootFlag() string {
+	if f.Root == rootfs.Host {
 		return ""
 	}
-	return flag("root", string(d.Root))
+	return flag("root", string(f.Root))
 }
 
-// command returns a prebake command for the same node as the one that is being looked at.
-func (d *doctor) command(name string) string {
-	return "prebake " + name + d.rootFlag() + flag("flavor", d.given.Flavor) + flag("config", d.given.Config) + flag("address", d.given.Address)
+// command returns a prebake command for the node that was checked.
+func (f Facts) command(name string) string {
+	return "prebake " + name + f.rootFlag() + flag("flavor", f.Given.Flavor) + flag("config", f.Given.Config) + flag("address", f.Given.Address)
 }
 
-// bakeFlags returns those that make a new bake of the node like the last.
-func (d *doctor) bakeFlags() string {
-	flags := d.rootFlag()
-	if detected, err := distro.Detect(d.Root); err != nil || detected.Name() != d.Node.Kind.Name() {
-		flags += flag("flavor", d.Node.Kind.Name())
+// bakeFlags returns the flags that make a new bake of the node like the last one.
+func (f Facts) bakeFlags() string {
+	flags := f.rootFlag()
+	if !f.Node.FlavorIsDetected {
+		flags += flag("flavor", f.Node.Flavor)
 	}
-	flags += flag("config", d.Config) + flag("address", d.Address)
-	r := d.out.Receipt
-	if r == nil {
+	flags += flag("config", f.Effective.Config) + flag("address", f.Effective.Address)
+	baked := f.Receipt.Baked
+	if baked == nil {
 		return flags
 	}
-	if r.DockershimSocket {
+	if baked.DockershimSocket {
 		flags += " --dockershim-socket"
 	}
-	if !r.Guard {
+	if !baked.Guard {
 		flags += " --no-guard"
 	}
-	for _, name := range r.Snapshotters {
+	for _, name := range baked.Snapshotters {
 		flags += flag("snapshotter", name)
 	}
 	return flags
 }
 
-// reinstall is the fix for what only a group's own bundle has.
-func (d *doctor) reinstall(group string) string {
-	return "prebake install" + d.bakeFlags() + flag("group", group) + " BUNDLE  # the one that this node was baked from"
+// reinstall is the fix for something that only a group's own bundle has.
+func (f Facts) reinstall(group string) string {
+	return "prebake install" + f.bakeFlags() + flag("group", group) + " BUNDLE  # the one that this node was baked from"
 }
 
-// reconfigure is the fix for containerd's config, which a bake cannot mend if every boot writes it anew.
-func (d *doctor) reconfigure() string {
-	return cmp.Or(d.Node.Kind.LastingFix(d.Root), d.rebake())
+// reconfigure is the fix for containerd's config. A bake cannot mend a config that every boot writes again.
+func (f Facts) reconfigure() string {
+	return cmp.Or(f.Node.LastingFix, f.rebake())
 }
 
-// onConfig is the fix for a --config, given now or to the bake, that should have named this file.
-func (d *doctor) onConfig(file string) string {
-	return d.withOptions(func(o *host.Options) { o.Config = file }, d.given.Config != "")
-}
-
-// withoutAddress is the fix for an --address that should have been left out.
-func (d *doctor) withoutAddress() string {
-	return d.withOptions(func(o *host.Options) { o.Address = "" }, d.given.Address != "")
-}
-
-// withOptions returns the command to run again with changed options: this doctor if they were given now, and else the bake.
-func (d *doctor) withOptions(change func(*host.Options), givenNow bool) string {
-	session := *d.Session
-	change(&session.Options)
-	mended := *d
-	mended.Session = &session
-	change(&mended.given)
-	if givenNow {
-		return mended.command("doctor")
+// onConfig is the fix for a --config that should have named this file. It repeats the command that had the flag.
+func (f Facts) onConfig(file string) string {
+	if f.Given.Config != "" {
+		f.Given.Config = file
+		return f.command("doctor")
 	}
-	return mended.rebake()
+	f.Effective.Config = file
+	return f.rebake()
 }
 
-// rename is reconfigure for a sandbox image that should have another name.
-func (d *doctor) rename() string {
-	return cmp.Or(d.Node.Kind.LastingFix(d.Root), d.bakeAs(distro.ArchivedPauseName))
-}
-
-// rebake is the fix for what a bake writes. It needs no registry if the node has a pause image.
-func (d *doctor) rebake() string {
-	r := d.out.Receipt
-	if r == nil || r.PauseName == distro.ArchivedPauseName || r.PauseName == d.Node.SandboxImage() {
-		return d.bakeAs("")
+// withoutAddress is the fix for an --address that should have been left out. It repeats the command that had the flag.
+func (f Facts) withoutAddress() string {
+	if f.Given.Address != "" {
+		f.Given.Address = ""
+		return f.command("doctor")
 	}
-	return d.bakeAs(r.PauseName)
+	f.Effective.Address = ""
+	return f.rebake()
 }
 
-// bakeAs is rebake with a name for the pause image, if that is not "".
-func (d *doctor) bakeAs(pauseName string) string {
-	r := d.out.Receipt
-	wouldBeReleased := func(entry state.Image) bool { return !entry.Pause && entry.Group == "" }
-	if r != nil && slices.ContainsFunc(r.Images, wouldBeReleased) {
-		return d.reinstall("")
+// rename is the fix for a sandbox image that should have another name.
+func (f Facts) rename() string {
+	return cmp.Or(f.Node.LastingFix, f.bakeAs(distro.ArchivedPauseName))
+}
+
+// rebake is the fix for anything that a bake writes. It needs no registry if the node has a pause image.
+func (f Facts) rebake() string {
+	baked := f.Receipt.Baked
+	if baked == nil || baked.PauseName == distro.ArchivedPauseName || baked.PauseName == f.Node.SandboxImage {
+		return f.bakeAs("")
 	}
-	flags := d.bakeFlags() + flag("pause-name", pauseName)
-	adoptable := r.Pause() != nil || d.Root.Exists(distro.PauseArchive)
-	if d.listed != nil {
-		_, present := d.listed.LookUp(d.Node.SandboxImage())
+	return f.bakeAs(baked.PauseName)
+}
+
+// bakeAs returns a bake that gives the pause image this name, or its default name if pauseName is empty.
+func (f Facts) bakeAs(pauseName string) string {
+	baked := f.Receipt.Baked
+	wouldBeReleased := func(image state.Image) bool { return !image.Pause && image.Group == "" }
+	if baked != nil && slices.ContainsFunc(baked.Images, wouldBeReleased) {
+		return f.reinstall("")
+	}
+	flags := f.bakeFlags() + flag("pause-name", pauseName)
+	adoptable := baked.Pause() != nil || f.Node.HasPauseArchive
+	if f.Listed != nil {
+		_, present := f.Listed.LookUp(f.Node.SandboxImage)
 		adoptable = adoptable || present
 	}
 	if adoptable {
@@ -150,39 +138,39 @@ func (d *doctor) bakeAs(pauseName string) string {
 	return "prebake bake" + flags
 }
 
-// repair is the fix for a baked image. It looks as closely as this check did.
-func (d *doctor) repair() string {
-	if d.deep {
-		return d.command("repair") + " --deep"
+// repair is the fix for a baked image. It checks as deeply as this check did.
+func (f Facts) repair() string {
+	if f.Deep {
+		return f.command("repair") + " --deep"
 	}
-	return d.command("repair")
+	return f.command("repair")
 }
 
-// canRestoreSandbox reports whether a repair has the configured sandbox image.
-func (d *doctor) canRestoreSandbox() bool {
-	name := state.NameForCRI(d.Node.SandboxImage())
-	if d.out.Receipt == nil {
-		return name == distro.ArchivedPauseName && d.Root.Exists(distro.PauseArchive)
+// canRestoreSandbox reports whether a repair has a copy of the configured sandbox image.
+func (f Facts) canRestoreSandbox() bool {
+	name := state.NameForCRI(f.Node.SandboxImage)
+	if f.Receipt.Baked == nil {
+		return name == distro.ArchivedPauseName && f.Node.HasPauseArchive
 	}
-	pause := d.out.Receipt.Pause()
+	pause := f.Receipt.Baked.Pause()
 	return pause != nil && slices.Contains(pause.Names, name)
 }
 
 // restoreSandbox is the fix for a sandbox image that is absent or damaged.
-func (d *doctor) restoreSandbox() string {
-	if d.canRestoreSandbox() {
-		return d.command("repair")
+func (f Facts) restoreSandbox() string {
+	if f.canRestoreSandbox() {
+		return f.command("repair")
 	}
-	if state.NameForCRI(d.Node.SandboxImage()) == distro.ArchivedPauseName {
-		return d.rebake()
+	if state.NameForCRI(f.Node.SandboxImage) == distro.ArchivedPauseName {
+		return f.rebake()
 	}
-	return d.reconfigure()
+	return f.reconfigure()
 }
 
-// pin is the fix for a name with no pin.
-func (d *doctor) pin(name string) string {
-	command := fmt.Sprintf("ctr -a %s -n %s images label %s %s=%s", quote(d.Node.Address), state.Namespace, quote(name), state.PinLabel, state.PinValue)
-	if d.Root != rootfs.Host {
+// pin is the fix for a name that has no pin.
+func (f Facts) pin(name string) string {
+	command := fmt.Sprintf("ctr -a %s -n %s images label %s %s=%s", quote(f.Node.Address), state.Namespace, quote(name), state.PinLabel, state.PinValue)
+	if f.Root != rootfs.Host {
 		return "on the booted node: " + command
 	}
 	return command

@@ -48,6 +48,8 @@ type Status struct {
 	Result      string
 	PID         int
 	NeedsReload bool
+	// Enabled means that every boot starts the unit.
+	Enabled bool
 }
 
 // Starting reports whether the unit's start has begun and not yet ended.
@@ -65,7 +67,7 @@ func (s Status) Failed() bool {
 
 // StatusOf asks the running systemd about a unit.
 func StatusOf(ctx context.Context, unit string) (Status, error) {
-	out, err := systemctl(ctx, "show", "--property=ActiveState,SubState,Result,MainPID,NeedDaemonReload", unit)
+	out, err := systemctl(ctx, "show", "--property=ActiveState,SubState,Result,MainPID,NeedDaemonReload,UnitFileState", unit)
 	if err != nil {
 		return Status{}, err
 	}
@@ -80,6 +82,7 @@ func StatusOf(ctx context.Context, unit string) (Status, error) {
 		Result:      properties["Result"],
 		PID:         pid,
 		NeedsReload: properties["NeedDaemonReload"] == "yes",
+		Enabled:     strings.HasPrefix(properties["UnitFileState"], "enabled"),
 	}, nil
 }
 

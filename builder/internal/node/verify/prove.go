@@ -7,7 +7,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"time"
 
 	"github.com/opencontainers/go-digest"
 
@@ -16,14 +15,6 @@ import (
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/receipt"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/reconcile"
 )
-
-// Runtime is CRI, as a proof uses it. *cri.Client is one.
-type Runtime interface {
-	// AwaitImage asks for an image until ok accepts the answer or patience runs out, and returns the last answer.
-	AwaitImage(ctx context.Context, name string, patience time.Duration, ok func(cri.Image) bool) (cri.Image, error)
-	// TrySandbox returns nil only if it saw the pause program run and stay. It leaves nothing behind.
-	TrySandbox(ctx context.Context, trial cri.Trial) error
-}
 
 // Request says what to prove.
 type Request struct {
@@ -34,11 +25,12 @@ type Request struct {
 	Baked digest.Digest
 	// Unloaded, if set, says why the daemon is not yet using the config.
 	Unloaded string
-	// Caveats are what the caller knows to stay unproved.
+	// Caveats lists what the caller already knows cannot be proved.
 	Caveats []string
 }
 
-// Prove checks the configured sandbox image, and as much more as the mode asks for. It logs what stays unproved.
+// Prove checks the configured sandbox image and, if the mode asks for it, starts a sandbox and creates containers.
+// It logs everything that it could not prove.
 func Prove(ctx context.Context, s *host.Session, request Request) (Proof, error) {
 	proof, err := prove(ctx, s, request)
 	proof.Unproved = append(proof.Unproved, request.Caveats...)
@@ -91,7 +83,7 @@ func prove(ctx context.Context, s *host.Session, request Request) (Proof, error)
 }
 
 // proveImage asks CRI for the sandbox image and its pin. baked is as in [Request].
-func proveImage(ctx context.Context, n *host.Node, runtime Runtime, baked digest.Digest) (Proof, error) {
+func proveImage(ctx context.Context, n *host.Node, runtime *cri.Client, baked digest.Digest) (Proof, error) {
 	setting := n.Config.SandboxImage
 	proof := Proof{Proved: None, SandboxImage: setting.Value}
 	if !n.ServesCRI() {

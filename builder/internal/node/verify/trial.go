@@ -7,25 +7,22 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/containerd/cri"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/host"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/receipt"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/reconcile"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/state"
 )
 
-// trySandbox starts a sandbox, and notes in proof from how many images it created a container in it.
+// trySandbox starts a sandbox. In the mode Containers it also creates a container from each baked image, and counts those in proof.
 func trySandbox(ctx context.Context, s *host.Session, request Request, proof *Proof) error {
-	var runtime Runtime = s.CRI
-	trial := cri.Trial{SystemdCgroup: s.Node.Config.SystemdCgroup}
 	if request.Mode != Containers {
-		return runtime.TrySandbox(ctx, trial)
+		return s.CRI.TrySandbox(ctx, nil)
 	}
 	if request.Receipt == nil {
 		return fmt.Errorf("there is no image to create a container from: %w", receipt.ErrNotBaked)
 	}
 
-	// CRI creates a container from a snapshot whose files are gone, so those are looked at too.
+	// CRI creates a container even from a snapshot whose files are gone, so the files are checked too.
 	desired := state.Want(request.Receipt.Merged(), s.Node.Snapshotter(), request.Receipt.Snapshotters)
 	observed, err := observe(ctx, s, desired, state.Counted)
 	if err == nil {
@@ -34,6 +31,7 @@ func trySandbox(ctx context.Context, s *host.Session, request Request, proof *Pr
 	if err != nil {
 		return err
 	}
+	var names []string
 	var packed []state.Image
 	for _, d := range reconcile.Compare(desired, observed) {
 		title := request.Receipt.Title(d.Image)
@@ -46,14 +44,14 @@ func trySandbox(ctx context.Context, s *host.Session, request Request, proof *Pr
 		case len(d.Held) == 0:
 			return fmt.Errorf("no container can start from %q, as no name leads to the baked image any more: bake this node again", title)
 		}
-		trial.Containers = append(trial.Containers, d.Held[0])
+		names = append(names, d.Held[0])
 		if observed.Holds[d.Image.ID()] == "" && !d.Image.Unpack {
 			packed = append(packed, d.Image)
 		}
 	}
-	err = runtime.TrySandbox(ctx, trial)
+	err = s.CRI.TrySandbox(ctx, names)
 	if err == nil {
-		proof.Containers = len(trial.Containers)
+		proof.Containers = len(names)
 	}
 	return errors.Join(err, packAgain(ctx, s, packed))
 }
@@ -71,7 +69,7 @@ func packAgain(ctx context.Context, s *host.Session, images []state.Image) error
 	return s.Store.Collect(ctx)
 }
 
-// checkSandboxFiles looks at the sandbox image's files, where no sandbox has shown them to work.
+// checkSandboxFiles compares the sandbox image's files with its layers. It is the best proof where no sandbox can start.
 func checkSandboxFiles(ctx context.Context, s *host.Session, proof *Proof) error {
 	listed, err := s.List(ctx)
 	if err != nil {

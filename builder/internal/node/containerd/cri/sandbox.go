@@ -8,6 +8,8 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"slices"
+	"strings"
 	"time"
 
 	"github.com/containerd/containerd/api/services/tasks/v1"
@@ -33,30 +35,43 @@ const (
 
 var (
 	errDied = errors.New("the sandbox started, but its process exited at once: the image's program is damaged, for another architecture, or not a pause program")
-	// ErrProcessUnseen means that a sandbox started, and that nothing shows what runs in it.
+	// ErrProcessUnseen means that a sandbox started and stayed ready, but that its process cannot be seen from here.
 	ErrProcessUnseen = errors.New("containerd's processes cannot be seen from this PID namespace")
 )
 
-// Trial says what [Store.TrySandbox] does.
-type Trial struct {
-	SystemdCgroup bool
-	// Containers are images from each of which a container is created in the sandbox. None is started.
-	Containers []string
-}
-
-// TrySandbox starts a sandbox on the host's network, sees that the pause program itself runs and stays,
-// and removes it.
-func (c *Client) TrySandbox(ctx context.Context, trial Trial) error {
-	// Every two seconds a running kubelet stops the pods that it does not know. A damaged program dies every time.
-	const tries = 4
-	err := c.inSandbox(ctx, trial)
+// TrySandbox starts a sandbox on the host's network, checks that the pause program runs and stays, and removes the sandbox.
+// It also creates a container in that sandbox from each of images, but starts none of those.
+func (c *Client) TrySandbox(ctx context.Context, images []string) error {
+	status, err := c.status(ctx)
+	if err != nil {
+		return err
+	}
+	running, err := configIn(status)
+	if err != nil {
+		return err
+	}
+	cgroupParent := ""
+	if running.defaultRuntime().Options.SystemdCgroup {
+		cgroupParent = "system.slice" // runc's systemd driver accepts only a slice
+	}
+	// Every two seconds, a running kubelet stops the sandboxes that it does not know. So one death proves nothing,
+	// but a damaged program dies every time.
+	const tries = 10
+	err = c.inSandbox(ctx, cgroupParent, images)
 	for try := 1; try < tries && (errors.Is(err, errDied) || containerd.MetForgottenFolder(err)); try++ {
-		err = c.inSandbox(ctx, trial)
+		err = c.inSandbox(ctx, cgroupParent, images)
 	}
 	return err
 }
 
-func (c *Client) inSandbox(ctx context.Context, trial Trial) (err error) {
+// LacksProgram reports whether a sandbox failed because containerd could not run its shim or its OCI runtime.
+// CRI passes such errors on as plain text.
+func LacksProgram(err error) bool {
+	phrases := []string{"binary not installed", "invalid custom binary path", "executable file not found in $PATH", "fork/exec "}
+	return slices.ContainsFunc(phrases, func(phrase string) bool { return strings.Contains(err.Error(), phrase) })
+}
+
+func (c *Client) inSandbox(ctx context.Context, cgroupParent string, images []string) (err error) {
 	config := &runtimeapi.PodSandboxConfig{
 		Metadata: &runtimeapi.PodSandboxMetadata{Name: "prebake-verify", Namespace: "prebake", Uid: rand.Text()},
 		Labels:   probeLabels(),
@@ -66,9 +81,7 @@ func (c *Client) inSandbox(ctx context.Context, trial Trial) (err error) {
 			NamespaceOptions: &runtimeapi.NamespaceOption{Network: runtimeapi.NamespaceMode_NODE},
 		}},
 	}
-	if trial.SystemdCgroup {
-		config.Linux.CgroupParent = "system.slice"
-	}
+	config.Linux.CgroupParent = cgroupParent
 	defer func() { err = errors.Join(err, c.removeProbes(ctx, config.Metadata.Uid)) }()
 
 	// Cancelling a start half way can leave a shim and mounts, so the start runs to its end.
@@ -83,15 +96,20 @@ func (c *Client) inSandbox(ctx context.Context, trial Trial) (err error) {
 		return err
 	}
 	if c.PID == 0 {
-		return ErrProcessUnseen
+		err = containerd.Sleep(ctx, settleTime)
+	} else {
+		err = awaitProgram(ctx, pid)
 	}
-	if err := awaitProgram(ctx, pid); err != nil {
+	if err != nil {
 		return err
 	}
 	if _, err := c.sandboxProcess(ctx, pod.PodSandboxId); err != nil {
 		return err
 	}
-	return c.createContainers(ctx, pod.PodSandboxId, config, trial.Containers)
+	if c.PID == 0 {
+		return ErrProcessUnseen
+	}
+	return c.createContainers(ctx, pod.PodSandboxId, config, images)
 }
 
 // sandboxProcess returns the process of a sandbox that CRI reports as ready.
@@ -148,7 +166,7 @@ func settled(p process.Process, age time.Duration) bool {
 	return age >= busyTime
 }
 
-// createContainers has CRI create a container from each image, which pulls nothing. They go with the sandbox.
+// createContainers has CRI create a container from each image, which pulls nothing. The containers are removed with the sandbox.
 func (c *Client) createContainers(ctx context.Context, sandbox string, config *runtimeapi.PodSandboxConfig, images []string) error {
 	for i, name := range images {
 		_, err := c.runtime.CreateContainer(ctx, &runtimeapi.CreateContainerRequest{
@@ -167,8 +185,8 @@ func (c *Client) createContainers(ctx context.Context, sandbox string, config *r
 			continue
 		}
 		if _, stopped := c.sandboxProcess(ctx, sandbox); errors.Is(stopped, errDied) && i > 0 {
-			// kubelet has stopped the sandbox. A long list would never fit between two of its rounds.
-			return c.TrySandbox(ctx, Trial{SystemdCgroup: config.Linux.CgroupParent != "", Containers: images[i:]})
+			// kubelet has stopped the sandbox. Go on in a new one, because a long list never fits between two of kubelet's rounds.
+			return c.TrySandbox(ctx, images[i:])
 		} else if stopped != nil {
 			return stopped
 		}

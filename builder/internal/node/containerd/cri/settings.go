@@ -28,8 +28,6 @@ type Settings struct {
 	DefaultRuntime Runtime
 	// RuntimeSnapshotters lists the snapshotters that any runtime names as its own, sorted.
 	RuntimeSnapshotters []string
-	// Faults are CRI's conditions that do not hold.
-	Faults []state.RuntimeFault
 }
 
 // Runtime is one entry of CRI's table of runtimes.
@@ -53,14 +51,34 @@ type statusConfig struct {
 	}
 }
 
-// Settings queries the running daemon. It first waits until CRI answers.
-func (c *Client) Settings(ctx context.Context) (Settings, error) {
+func configIn(status *runtimeapi.StatusResponse) (config statusConfig, err error) {
+	if err := json.Unmarshal([]byte(status.Info["config"]), &config); err != nil {
+		return config, fmt.Errorf("reading the config in CRI's status: %w", err)
+	}
+	return config, nil
+}
+
+func (c statusConfig) defaultRuntime() Runtime {
+	return c.Containerd.Runtimes[c.Containerd.DefaultRuntimeName]
+}
+
+// status waits until CRI answers, and returns its verbose status.
+func (c *Client) status(ctx context.Context) (*runtimeapi.StatusResponse, error) {
 	if err := c.Await(ctx); err != nil {
-		return Settings{}, err
+		return nil, err
 	}
 	status, err := c.runtime.Status(ctx, &runtimeapi.StatusRequest{Verbose: true})
 	if err != nil {
-		return Settings{}, fmt.Errorf("asking CRI for its status: %w", err)
+		return nil, fmt.Errorf("asking CRI for its status: %w", err)
+	}
+	return status, nil
+}
+
+// Settings queries the running daemon. It first waits until CRI answers.
+func (c *Client) Settings(ctx context.Context) (Settings, error) {
+	status, err := c.status(ctx)
+	if err != nil {
+		return Settings{}, err
 	}
 	disks, err := c.images.ImageFsInfo(ctx, &runtimeapi.ImageFsInfoRequest{})
 	if err != nil {
@@ -70,16 +88,15 @@ func (c *Client) Settings(ctx context.Context) (Settings, error) {
 }
 
 func parseSettings(status *runtimeapi.StatusResponse, disks *runtimeapi.ImageFsInfoResponse, snapshotters map[string]map[string]string) (Settings, error) {
-	var config statusConfig
-	if err := json.Unmarshal([]byte(status.Info["config"]), &config); err != nil {
-		return Settings{}, fmt.Errorf("reading the config in CRI's status: %w", err)
+	config, err := configIn(status)
+	if err != nil {
+		return Settings{}, err
 	}
 	settings := Settings{
 		Root:           config.ContainerdRootDir,
 		State:          path.Dir(config.StateDir),
 		Snapshotter:    config.Containerd.Snapshotter,
-		DefaultRuntime: config.Containerd.Runtimes[config.Containerd.DefaultRuntimeName],
-		Faults:         faultsIn(status),
+		DefaultRuntime: config.defaultRuntime(),
 	}
 	for _, runtime := range config.Containerd.Runtimes {
 		if runtime.Snapshotter != "" && !slices.Contains(settings.RuntimeSnapshotters, runtime.Snapshotter) {
@@ -104,7 +121,12 @@ func parseSettings(status *runtimeapi.StatusResponse, disks *runtimeapi.ImageFsI
 	return settings, nil
 }
 
-func faultsIn(status *runtimeapi.StatusResponse) []state.RuntimeFault {
+// Faults returns those of CRI's conditions that do not hold. It first waits until CRI answers.
+func (c *Client) Faults(ctx context.Context) ([]state.RuntimeFault, error) {
+	status, err := c.status(ctx)
+	if err != nil {
+		return nil, err
+	}
 	var faults []state.RuntimeFault
 	for _, condition := range status.GetStatus().GetConditions() {
 		if condition.Status {
@@ -117,5 +139,5 @@ func faultsIn(status *runtimeapi.StatusResponse) []state.RuntimeFault {
 		}
 		faults = append(faults, fault)
 	}
-	return faults
+	return faults, nil
 }

@@ -1,5 +1,3 @@
-//go:build linux
-
 package doctor
 
 import (
@@ -13,35 +11,6 @@ import (
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/space"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/state"
 )
-
-// State is how a baked image stands in containerd's store. Its text is what users see.
-type State string
-
-// The states. builder.ImageState describes each.
-const (
-	Whole      State = "whole"
-	Incomplete State = "incomplete"
-	Broken     State = "broken"
-	Absent     State = "absent"
-	Moved      State = "moved"
-	Unchecked  State = "unchecked"
-)
-
-func stateOf(d reconcile.Difference, observed *state.Observed) State {
-	switch {
-	case d.Has(reconcile.MovedName):
-		return Moved
-	case len(d.Held) == 0:
-		return Absent
-	case d.StopsContainers():
-		return Broken
-	case d.NeedsWork():
-		return Incomplete
-	case observed.Unseen != nil:
-		return Unchecked
-	}
-	return Whole
-}
 
 // Listed is one of the receipt's entries, as it was just seen.
 type Listed struct {
@@ -67,25 +36,25 @@ func List(ctx context.Context, t host.Target) ([]Listed, error) {
 }
 
 func list(ctx context.Context, s *host.Session, baked *receipt.Receipt) ([]Listed, error) {
-	l, err := takeLook(ctx, s, looking{receipt: baked, asksCRI: s.Node.Running && s.Node.ServesCRI()})
+	seen, err := observeImages(ctx, s, baked, nil, false, s.Node.Running && s.Node.ServesCRI())
 	if err != nil {
 		return nil, err
 	}
 	if s.Node.Running {
-		if err := errors.Join(s.CheckRoot(), l.observed.CRIError); err != nil {
+		if err := errors.Join(s.CheckRoot(), seen.Observed.CRIError); err != nil {
 			return nil, err
 		}
 	}
 	states := map[string]State{}
-	for _, difference := range reconcile.Compare(l.baked, l.observed) {
+	for _, difference := range reconcile.Compare(seen.Baked, seen.Observed) {
 		for _, name := range difference.Image.Names {
-			states[name] = stateOf(difference, l.observed)
+			states[name] = stateOf(difference, seen.Observed)
 		}
 	}
 	sizes := receipt.LoadSizes(s.Root)
 	var listed []Listed
 	for _, entry := range baked.Images {
-		listed = append(listed, Listed{Image: entry, Title: baked.Title(entry), State: states[entry.Names[0]], OnDisk: onDisk(ctx, s, entry, l.observed, sizes)})
+		listed = append(listed, Listed{Image: entry, Title: baked.Title(entry), State: states[entry.Names[0]], OnDisk: onDisk(ctx, s, entry, seen.Observed, sizes)})
 	}
 	return listed, nil
 }
