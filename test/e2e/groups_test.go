@@ -203,7 +203,7 @@ func TestListSaysHowEachImageStands(t *testing.T) {
 	if size := listed[len(listed)-1].SizeOnDisk; size < 8<<20 || size > 9<<20 {
 		t.Errorf("8 MiB of zeros take %d bytes", size)
 	}
-	r.contains(r.Must(prebake+" list"), "GROUP", result.Images[0].Digest, "8.4MB")
+	r.contains(r.Must(prebake+" list"), "GROUP", result.Images[0].Digest, "8.4 MB")
 
 	r.Must("crictl rmi " + gone + "; " + ctr + "images tag --force " + r.app + " " + moved + "; " + ctr + "images label " + loose + " io.cri-containerd.pinned=")
 	r.Must("find /var/lib/containerd -name zeros -delete")

@@ -33,7 +33,7 @@ func TestTheGuardReadsAheadOnceInEachBoot(t *testing.T) {
 	)
 	r.Must("rm -rf /var/log/journal; " + forget)
 	r.Boot()
-	r.awaitJournal("read 9.44MB ahead")
+	r.awaitJournal("read 9.4 MB ahead")
 	page := r.Must("getconf PAGESIZE")
 	r.equal("bytes in memory", r.Must(cached), fmt.Sprint("lower.data ", len(content), " other.data 0 upper.data ", page))
 

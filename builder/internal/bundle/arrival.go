@@ -12,11 +12,11 @@ import (
 
 // arrival is a tar whose members can be read while a stream is still being copied to its file.
 type arrival struct {
-	// tar's list of members is the copier's alone until the stream has ended.
+	// Until the stream has ended, only the goroutine that copies it may use tar's list of members.
 	tar *Tar
 
 	mu sync.Mutex
-	// changed is closed, and replaced, at each change of what follows.
+	// changed is closed and replaced whenever one of the fields below changes.
 	changed chan struct{}
 	members map[string]member
 	written int64
@@ -24,7 +24,7 @@ type arrival struct {
 	err     error
 }
 
-// startArrival copies r to an empty spool in the background, until r ends or the spool is closed.
+// startArrival copies r to an empty spool file in the background, until r ends or the file is closed.
 func startArrival(ctx context.Context, t *Tar, r io.Reader) *arrival {
 	a := &arrival{tar: t, changed: make(chan struct{}), members: map[string]member{}}
 	t.listed = func(name string, m member) {
@@ -57,8 +57,8 @@ func (a *arrival) update(change func()) {
 	a.changed = make(chan struct{})
 }
 
-// await returns when ready, which runs under the lock, is true, or the stream has ended.
-// If the stream has failed it returns that, so that nobody goes on working for it.
+// await waits until ready returns true or the stream has ended. It calls ready with the lock held. If the stream has failed, await
+// returns that error, so that no work continues on a broken stream.
 func (a *arrival) await(ctx context.Context, ready func() bool) error {
 	for {
 		a.mu.Lock()
@@ -82,7 +82,7 @@ func (a *arrival) wait(ctx context.Context) error {
 	return a.await(ctx, func() bool { return false })
 }
 
-// Open implements [Blobs]. That a blob is absent shows only at the end of the stream.
+// Open implements [Blobs]. For a blob that is missing, it must wait for the end of the stream.
 func (a *arrival) Open(ctx context.Context, blob ocispec.Descriptor) (io.ReadCloser, error) {
 	if err := CheckDescriptor(blob); err != nil {
 		return nil, err
@@ -105,12 +105,12 @@ func (a *arrival) openMember(ctx context.Context, name string) (io.ReadCloser, e
 		return nil, err
 	}
 	if !listed {
-		return a.tar.OpenFile(name) // it may be a link
+		return a.tar.OpenFile(name) // The member may be a link.
 	}
 	return section{io.NewSectionReader(arrivedBytes{ctx: ctx, arrival: a}, m.offset, m.size)}, nil
 }
 
-// arrivedBytes reads the file, and waits for what is not there yet.
+// arrivedBytes reads the spool file, and waits for bytes that have not arrived yet.
 type arrivedBytes struct {
 	ctx     context.Context
 	arrival *arrival

@@ -12,18 +12,18 @@ import (
 	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
 )
 
-// Attachment is a signature, an attestation or an SBOM: a manifest that says something about another.
-// Nothing here is signed, so it tells a reader where to look, and never what to believe.
+// Attachment is a signature, an attestation or an SBOM: a manifest that makes a statement about another manifest. These fields are
+// not signed. They tell a reader where to look, and must not be trusted.
 type Attachment struct {
 	// Subject is the index or manifest that it is attached to.
 	Subject digest.Digest `json:"subject"`
-	// Manifest is the attachment's own.
+	// Manifest describes the attachment's own manifest.
 	Manifest ocispec.Descriptor `json:"manifest"`
 	// Tag is the tag under which cosign keeps it, such as "sha256-HEX.sig". A referrer has none.
 	Tag string `json:"tag,omitempty"`
 }
 
-// SortAttachments returns a copy in the one order that files have, with each attachment once.
+// SortAttachments returns a sorted copy without duplicates. Bundles always list attachments in this order.
 func SortAttachments(list []Attachment) []Attachment {
 	compare := func(a, b Attachment) int {
 		return cmp.Or(cmp.Compare(a.Subject, b.Subject), cmp.Compare(a.Tag, b.Tag), cmp.Compare(a.Manifest.Digest, b.Manifest.Digest))
@@ -32,7 +32,7 @@ func SortAttachments(list []Attachment) []Attachment {
 	return slices.CompactFunc(sorted, func(a, b Attachment) bool { return compare(a, b) == 0 })
 }
 
-// MaxAttachments bounds what may be attached to one image.
+// MaxAttachments limits the number of attachments of one image.
 const MaxAttachments = 1000
 
 // ErrTooManyAttachments marks an image that is over [MaxAttachments].
@@ -45,8 +45,8 @@ const (
 	SBOMSuffix        = ".sbom"
 )
 
-// SubjectTag returns the tag of what is attached to subject. With no suffix it is that of the list of referrers,
-// in a registry that lacks the API for them.
+// SubjectTag returns the tag under which cosign keeps attachments of subject. With an empty suffix, it returns the fallback tag,
+// which lists the referrers in a registry that has no referrers API.
 func SubjectTag(subject digest.Digest, suffix string) string {
 	return fmt.Sprintf("%s-%.64s%s", subject.Algorithm(), subject.Encoded(), suffix)
 }
@@ -59,7 +59,7 @@ func ParseSubjectTag(tag string) (subject digest.Digest, suffix string, ok bool)
 	return subject, suffix, known && subject.Validate() == nil
 }
 
-// AttachedTo returns those of list that are attached to subject.
+// AttachedTo returns the attachments in list whose subject is subject.
 func AttachedTo(list []Attachment, subject digest.Digest) []Attachment {
 	return slices.DeleteFunc(slices.Clone(list), func(a Attachment) bool { return a.Subject != subject })
 }
@@ -75,7 +75,7 @@ func validateAttachments(list []Attachment) error {
 		if !IsIndexOrManifest(a.Manifest.MediaType) {
 			return fmt.Errorf("the attachment %s is of type %.200q, not a manifest", a.Manifest.Digest, a.Manifest.MediaType)
 		}
-		// `push` writes this tag, so it must not be one that an image could have.
+		// `push` writes to this tag, so a bundle must not be able to name the tag of an image here.
 		suffix := path.Ext(a.Tag)
 		isCosignTag := slices.Contains([]string{SignatureSuffix, AttestationSuffix, SBOMSuffix}, suffix) && a.Tag == SubjectTag(a.Subject, suffix)
 		if a.Tag != "" && !isCosignTag {

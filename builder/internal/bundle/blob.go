@@ -15,13 +15,13 @@ import (
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/failure"
 )
 
-// ErrCorrupt marks bytes that are not what their digest, size or checksum says.
+// ErrCorrupt marks bytes that do not match their digest, size or checksum.
 var ErrCorrupt = failure.DamagedBundle.Mark(errors.New("corrupt"))
 
-// ErrWrongSize is the [ErrCorrupt] of a blob that has another size than it is listed with.
+// ErrWrongSize is an [ErrCorrupt] for a blob whose size differs from the size in its descriptor.
 var ErrWrongSize = fmt.Errorf("%w", ErrCorrupt)
 
-// ErrTooLarge marks an index, a manifest or a config that is listed with more bytes than are read of one.
+// ErrTooLarge marks an index, a manifest or a config whose descriptor states a size over the limit for its kind.
 var ErrTooLarge = errors.New("over the limit")
 
 // Bare returns desc without its annotations, platform and the like.
@@ -29,7 +29,7 @@ func Bare(desc ocispec.Descriptor) ocispec.Descriptor {
 	return ocispec.Descriptor{MediaType: desc.MediaType, Digest: desc.Digest, Size: desc.Size}
 }
 
-// Probe returns nil if blobs holds a blob. It reads none of it.
+// Probe returns nil if blobs has the blob. It does not read the blob.
 func Probe(ctx context.Context, blobs Blobs, blob ocispec.Descriptor) error {
 	r, err := blobs.Open(ctx, blob)
 	if err != nil {
@@ -56,7 +56,7 @@ func ReadBlob(ctx context.Context, blobs Blobs, desc ocispec.Descriptor) ([]byte
 		limit = MaxManifestSize
 	}
 	if desc.Size > limit {
-		// Its size is no matter if it is not there.
+		// If the blob is missing, report that and not its size.
 		if err := Probe(ctx, blobs, desc); err != nil {
 			return nil, err
 		}
@@ -70,8 +70,20 @@ func ReadBlob(ctx context.Context, blobs Blobs, desc ocispec.Descriptor) ([]byte
 	return io.ReadAll(r)
 }
 
-// OpenVerified opens a blob. If its size or digest is wrong, the reader ends in an error that wraps
-// [ErrCorrupt], and holds back the last bytes, so that a caller who stops at desc.Size sees it too.
+// CheckBlob reads a blob to its end, and so verifies its size and its digest.
+func CheckBlob(ctx context.Context, blobs Blobs, blob ocispec.Descriptor) error {
+	r, err := OpenVerified(ctx, blobs, blob)
+	if err != nil {
+		return err
+	}
+	defer r.Close()
+	// The wrapper hides io.Discard's own ReadFrom, which reads only 8 KiB at a time.
+	_, err = io.CopyBuffer(struct{ io.Writer }{io.Discard}, r, make([]byte, min(max(blob.Size, 1), 256<<10)))
+	return err
+}
+
+// OpenVerified opens a blob. If the blob's size or digest is wrong, the reader fails with an error that wraps [ErrCorrupt]. It
+// withholds the last bytes in that case, so a caller that reads only desc.Size bytes gets the error too.
 func OpenVerified(ctx context.Context, blobs Blobs, desc ocispec.Descriptor) (io.ReadCloser, error) {
 	if err := CheckDescriptor(desc); err != nil {
 		return nil, err
@@ -86,9 +98,10 @@ func OpenVerified(ctx context.Context, blobs Blobs, desc ocispec.Descriptor) (io
 	return &verifier{ctx: ctx, r: r, desc: desc, left: desc.Size, digester: desc.Digest.Algorithm().Digester()}, nil
 }
 
-// Checked is a blob's reader that itself keeps the contract of [OpenVerified], which then saves hashing it twice.
+// Checked is implemented by a reader that already verifies its blob as [OpenVerified] does. OpenVerified then does not hash the
+// blob a second time.
 type Checked interface {
-	// Checks returns the digest that the bytes are held to.
+	// Checks returns the digest that the reader verifies.
 	Checks() digest.Digest
 }
 
@@ -120,7 +133,7 @@ func (v *verifier) Read(p []byte) (int, error) {
 	return n, nil
 }
 
-// read gives the last bytes only together with the verdict on the whole.
+// read returns the blob's last bytes only after it has verified the whole blob.
 func (v *verifier) read(p []byte) (int, error) {
 	if err := v.ctx.Err(); err != nil {
 		return 0, err
@@ -161,7 +174,7 @@ func (v *verifier) verdict() error {
 // Dir is a folder that holds blobs as an OCI layout does.
 type Dir string
 
-// Path returns the file of a blob. It lies inside d even if the digest is not valid.
+// Path returns the file of a blob. The path is inside d even if the digest is not valid.
 func (d Dir) Path(dgst digest.Digest) string {
 	return filepath.Join(string(d), filepath.FromSlash(memberName(dgst)))
 }

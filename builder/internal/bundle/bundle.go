@@ -24,7 +24,7 @@ type Description struct {
 	PauseName string
 	// PauseChoice is nil unless the file has to state whether its pause image was chosen: see [Description.ChoosesPause].
 	PauseChoice *bool
-	// Platforms are those whose layers the bundle holds.
+	// Platforms are the platforms whose layers the bundle holds.
 	Platforms []ocispec.Platform
 	Images    []Image
 	// Delta is nil for a whole bundle.
@@ -37,26 +37,28 @@ type Image struct {
 	Source string
 	// Target is the registry's own index or manifest.
 	Target ocispec.Descriptor
-	// Names are all the records to create, normalised as containerd does it, and sorted.
-	// Those of the pause image include PauseName.
+	// Names are the names of all image records to create, sorted, and normalised as containerd normalises them. The names of the
+	// pause image include PauseName.
 	Names []string
 	Pause bool
-	// Platforms are set if the image is for only some of the bundle's. Other nodes pass it over: see [Image.IsFor].
+	// Platforms is set if the image is for only some of the bundle's platforms. Nodes of other platforms skip the image: see
+	// [Image.IsFor].
 	Platforms []ocispec.Platform
 	image.Settings
-	// Whole is whether the bundle has all that Target lists, whatever the platform.
+	// Whole is set if the bundle has everything that Target lists, for every platform.
 	Whole bool
-	// Attachments are the signatures, attestations and SBOMs that the bundle carries of it, sorted.
+	// Attachments are the image's signatures, attestations and SBOMs that the bundle carries, sorted.
 	Attachments []Attachment
-	// RecordedSigners are those whom the bundle's maker says it verified. Anyone could have written that.
+	// RecordedSigners are the signers that the bundle's maker claims to have verified. The claim is not signed, so do not trust
+	// it.
 	RecordedSigners []image.Signer
-	// Signers are those whose signatures this run has verified. A file never gives any.
+	// Signers are the signers whose signatures this run has verified. They are never read from a file.
 	Signers []image.Signer
 }
 
-// Blobs opens blobs by digest, from several goroutines at once.
+// Blobs opens blobs by digest. Several goroutines may use it at once.
 type Blobs interface {
-	// Open may be called more than once for a blob, and its reader may block while the bytes arrive.
-	// The caller checks the digest. A blob that is not held gives an error that wraps fs.ErrNotExist.
+	// Open may be called more than once for a blob. The reader may block while the bytes arrive. The caller must verify the
+	// digest. For a missing blob, the error wraps fs.ErrNotExist.
 	Open(ctx context.Context, blob ocispec.Descriptor) (io.ReadCloser, error)
 }

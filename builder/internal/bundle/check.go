@@ -10,16 +10,15 @@ import (
 	"runtime"
 	"sync/atomic"
 
-	"github.com/klauspost/compress/zstd"
 	"github.com/opencontainers/go-digest"
 	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
 	"golang.org/x/sync/errgroup"
 )
 
-// ErrDiffID marks a layer that is whole, but is not the one that its image's config lists in its place.
+// ErrDiffID marks a layer that matches its own digest, but not the diff ID that its image's config lists for it.
 var ErrDiffID = errors.New("no node can unpack the image")
 
-// Layer is a layer, and the digest that its image's config gives it once decompressed.
+// Layer is a layer together with its diff ID: the digest that the image's config states for the decompressed layer.
 type Layer struct {
 	ocispec.Descriptor
 	DiffID digest.Digest
@@ -91,7 +90,7 @@ func checkLayer(ctx context.Context, blobs Blobs, layer Layer) error {
 	defer blob.Close()
 	r := bufio.NewReaderSize(blob, 256<<10)
 	found, unpackErr := examineLayer(ctx, r, layer)
-	// Damage to the bytes comes first, since it explains the rest. blob repeats an error that it has given.
+	// Report damaged bytes first, because they would explain any other error. If blob has already failed, it fails again here.
 	if _, err := io.Copy(io.Discard, r); err != nil {
 		return err
 	}
@@ -107,19 +106,19 @@ func checkLayer(ctx context.Context, blobs Blobs, layer Layer) error {
 	return nil
 }
 
-// layerContent is what a layer proves to be, once decompressed.
+// layerContent is the result of reading a decompressed layer.
 type layerContent struct {
 	diffID digest.Digest
 	tarErr error
 }
 
-// examineLayer goes by content, as containerd does, since media types are often wrong.
+// examineLayer computes a layer's diff ID, and checks that the layer is a whole tar.
 func examineLayer(ctx context.Context, r *bufio.Reader, layer Layer) (layerContent, error) {
-	magic, _ := r.Peek(MagicSize) // a read error shows again at the next read
+	magic, _ := r.Peek(MagicSize) // A read error shows again at the next read.
 	if Compression(magic) == "" && layer.Digest.Algorithm() == layer.DiffID.Algorithm() {
 		return layerContent{diffID: layer.Digest, tarErr: readToTarEnd(r)}, nil
 	}
-	plain, err := decompressLayer(r, zstd.WithDecoderConcurrency(1))
+	plain, err := DecompressLayer(r)
 	if err != nil {
 		return layerContent{}, err
 	}

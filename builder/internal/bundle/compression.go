@@ -17,7 +17,7 @@ import (
 // MagicSize is how many bytes [Compression] and [IsCompressed] need.
 const MagicSize = 10
 
-// Compression returns "gzip", "zstd" or "", going by the first bytes of a layer.
+// Compression returns "gzip", "zstd" or "", based on the first bytes of a layer.
 func Compression(magic []byte) string {
 	switch compression.DetectCompression(magic) {
 	case compression.Gzip:
@@ -28,14 +28,14 @@ func Compression(magic []byte) string {
 	return ""
 }
 
-// IsCompressed reports whether an archive is. Beside the compressions of a layer, `docker load` takes xz and bzip2.
+// IsCompressed reports whether an archive is compressed. `docker load` accepts xz and bzip2 as well as gzip and zstd.
 func IsCompressed(magic []byte) bool {
 	return Compression(magic) != "" || isXZ(magic) || isBzip2(magic)
 }
 
 func isXZ(magic []byte) bool { return bytes.HasPrefix(magic, []byte("\xfd7zXZ\x00")) }
 
-// isBzip2 looks at the first block's mark too, since a plain tar starts with a name.
+// isBzip2 also checks the marker of the first block, because a plain tar starts with a file name, which could be "BZh".
 func isBzip2(magic []byte) bool {
 	return bytes.HasPrefix(magic, []byte("BZh")) && bytes.Index(magic, []byte("1AY&SY")) == 4
 }
@@ -59,7 +59,7 @@ func decompress(r *bufio.Reader) (io.ReadCloser, error) {
 }
 
 func newDecompressor(r *bufio.Reader) (io.ReadCloser, error) {
-	magic, _ := r.Peek(MagicSize) // a read error shows again at the next read
+	magic, _ := r.Peek(MagicSize) // A read error shows again at the next read.
 	switch {
 	case isXZ(magic):
 		plain, err := xz.NewReader(r, maxWindow)
@@ -70,8 +70,14 @@ func newDecompressor(r *bufio.Reader) (io.ReadCloser, error) {
 	return decompressLayer(r, zstd.WithDecoderMaxWindow(maxWindow))
 }
 
+// DecompressLayer returns a layer's tar stream. Like containerd, it detects the compression from the content,
+// because media types are often wrong.
+func DecompressLayer(blob io.Reader) (io.ReadCloser, error) {
+	return decompressLayer(bufio.NewReaderSize(blob, 128<<10), zstd.WithDecoderConcurrency(1))
+}
+
 func decompressLayer(r *bufio.Reader, zstdOption zstd.DOption) (io.ReadCloser, error) {
-	magic, _ := r.Peek(MagicSize) // a read error shows again at the next read
+	magic, _ := r.Peek(MagicSize) // A read error shows again at the next read.
 	switch Compression(magic) {
 	case "gzip":
 		return gzip.NewReader(r)

@@ -13,8 +13,8 @@ import (
 
 var errTooManyManifests = fmt.Errorf("it has more manifests than the limit of %d", MaxManifests)
 
-// Metadata returns target and the indexes, manifests and configs of every platform below it, each once,
-// parents first. Those that blobs does not hold are left out: [Resolve] says whether one is needed.
+// Metadata returns target and all indexes, manifests and configs below it, for every platform. Each is listed once, after its
+// parent. Documents that blobs lacks are left out. Use [Resolve] to find out whether a platform has all that it needs.
 func Metadata(ctx context.Context, blobs Blobs, target ocispec.Descriptor) ([]ocispec.Descriptor, error) {
 	w := walker{blobs: blobs, seen: map[digest.Digest]bool{}}
 	err := w.visit(ctx, target, 0)
@@ -73,12 +73,12 @@ func Children(ctx context.Context, blobs Blobs, desc ocispec.Descriptor) ([]ocis
 	return nil, err
 }
 
-// Contents returns every blob of the bundle once, in the order of its file: all metadata, then the
-// layers of attachments, then those of its platforms, image by image and from the lowest up. So the reader
-// of a stream has every signature before any image's layer. It reads no layer.
-// Both include those of whole indexes. The layers include those that a delta leaves out: see [Description.Carried].
+// Contents returns every blob of the bundle once, in the order of the bundle's file. The metadata comes first, then the layers of
+// attachments, then each image's layers from the lowest up. So the reader of a stream has every signature before any layer of an
+// image. The result includes the other platforms of whole indexes, and the layers that a delta leaves out: see
+// [Description.Carried]. Contents reads no layer.
 func (b *Bundle) Contents(ctx context.Context) (metadata, layers []ocispec.Descriptor, err error) {
-	seen := sizes{}
+	seen := blobSet{}
 	images := b.Sorted().Images
 	for _, image := range images {
 		attached, err := b.attachedLayers(ctx, image, seen)
@@ -98,8 +98,8 @@ func (b *Bundle) Contents(ctx context.Context) (metadata, layers []ocispec.Descr
 	return metadata, layers, nil
 }
 
-// contentsOf returns those blobs of an image that have not been seen.
-func (b *Bundle) contentsOf(ctx context.Context, image Image, seen sizes) (metadata, layers []ocispec.Descriptor, err error) {
+// contentsOf returns the blobs of an image that are not yet in seen, and adds them to seen.
+func (b *Bundle) contentsOf(ctx context.Context, image Image, seen blobSet) (metadata, layers []ocispec.Descriptor, err error) {
 	layers, err = b.Layers(ctx, image)
 	if err != nil {
 		return nil, nil, err
@@ -130,10 +130,10 @@ func (b *Bundle) Layers(ctx context.Context, image Image) ([]ocispec.Descriptor,
 		}
 		layers = append(layers, resolved.Layers...)
 	}
-	return sizes{}.add(layers)
+	return blobSet{}.add(layers)
 }
 
-// TotalSize returns the bytes of blobs together.
+// TotalSize returns the sum of the blobs' sizes.
 func TotalSize(blobs []ocispec.Descriptor) int64 {
 	var total int64
 	for _, blob := range blobs {
@@ -142,11 +142,11 @@ func TotalSize(blobs []ocispec.Descriptor) int64 {
 	return total
 }
 
-// sizes is a set of blobs.
-type sizes map[digest.Digest]int64
+// blobSet is a set of blobs. It holds the size of each, to detect a blob that is listed with two sizes.
+type blobSet map[digest.Digest]int64
 
-// add returns those of blobs that are new to the set.
-func (s sizes) add(blobs []ocispec.Descriptor) ([]ocispec.Descriptor, error) {
+// add adds the blobs to the set, and returns those that were not in it before.
+func (s blobSet) add(blobs []ocispec.Descriptor) ([]ocispec.Descriptor, error) {
 	var added []ocispec.Descriptor
 	for _, blob := range blobs {
 		size, seen := s[blob.Digest]

@@ -12,10 +12,10 @@ import (
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/failure"
 )
 
-// Delta says which layers a bundle leaves out, because its base has them. All else is as in a whole bundle.
+// Delta lists the layers that a bundle leaves out because its base has them. Everything else is the same as in a whole bundle.
 type Delta struct {
 	Base Base
-	// Layers are those that are left out, sorted. Opening one gives an error that wraps fs.ErrNotExist.
+	// Layers are the layers that are left out, sorted. Opening one of them gives an error that wraps fs.ErrNotExist.
 	Layers []digest.Digest
 }
 
@@ -27,12 +27,12 @@ func NewDelta(base Base, layers []digest.Digest) *Delta {
 	return &Delta{Base: base, Layers: slices.Sorted(slices.Values(layers))}
 }
 
-// Base is how a person recognises the bundle or receipt that a delta was made against.
-// Nothing is checked against it: whatever has the layers will do.
+// Base names the bundle or receipt that a delta was made against, for messages only. It is never verified, because any source that
+// has the layers can complete the delta.
 type Base struct {
-	// File is its name, without the folder.
+	// File is the base's file name, without its folder.
 	File string
-	// SHA256 is its checksum in hex.
+	// SHA256 is the base's checksum in hex.
 	SHA256 string
 }
 
@@ -41,11 +41,11 @@ func (b Base) String() string {
 	return fmt.Sprintf("%.200q (SHA-256 %s)", b.File, b.SHA256)
 }
 
-// Held are the blobs that the receiver of a bundle has already. Opening one that proves unsound gives an error
-// that wraps fs.ErrNotExist.
+// Held gives access to the blobs that the receiver of a bundle already has. Opening a blob that turns out to be damaged gives an
+// error that wraps fs.ErrNotExist.
 type Held interface {
 	Blobs
-	// Lists reports whether there is a file for a blob. It reads none.
+	// Lists reports whether a file for the blob exists. It does not read the file.
 	Lists(ctx context.Context, blob ocispec.Descriptor) bool
 }
 
@@ -58,7 +58,7 @@ func (d Description) LeavesOut(layer digest.Digest) bool {
 	return found
 }
 
-// Carried returns those of layers that the bundle does not leave out.
+// Carried returns the layers that the bundle does not leave out.
 func (d Description) Carried(layers []ocispec.Descriptor) []ocispec.Descriptor {
 	return slices.DeleteFunc(slices.Clone(layers), func(layer ocispec.Descriptor) bool { return d.LeavesOut(layer.Digest) })
 }
@@ -97,7 +97,8 @@ func Join(ctx context.Context, delta *Bundle, bases []Blobs) (*Bundle, error) {
 	return whole, nil
 }
 
-// joined takes nothing but the left-out layers from the bases. A manifest that only a base has would change the bytes.
+// joined reads only the left-out layers from the bases. If it also served a manifest that only a base has, the joined bundle's
+// bytes would differ from those of a plain fetch.
 type joined struct {
 	delta Blobs
 	bases map[digest.Digest]Blobs

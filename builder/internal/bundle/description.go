@@ -43,13 +43,13 @@ func (d Description) PlatformsOf(image Image) []ocispec.Platform {
 	return d.Platforms
 }
 
-// IsFor reports whether a node of this OS and architecture is to install the image.
+// IsFor reports whether a node with this OS and architecture should install the image.
 func (i Image) IsFor(node ocispec.Platform) bool {
 	fits := func(p ocispec.Platform) bool { return p.OS == node.OS && p.Architecture == node.Architecture }
 	return len(i.Platforms) == 0 || slices.ContainsFunc(i.Platforms, fits)
 }
 
-// Sorted returns a copy in the one order that files have: pause first, then by name.
+// Sorted returns a copy in the order that a bundle's file always has: the pause image first, and then by name.
 func (d Description) Sorted() Description {
 	d.Platforms = sortedPlatforms(d.Platforms)
 	d.Images = slices.Clone(d.Images)

@@ -4,7 +4,6 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
-	"io"
 	"io/fs"
 	"slices"
 
@@ -16,18 +15,18 @@ import (
 // They have no entry in index.json, so `ctr images import` makes no image of them, and a reader that
 // does not know them loses nothing that it could use.
 
-// These are on an image's first entry in index.json, and hold JSON.
+// These annotations are on an image's first entry in index.json. Their values are JSON.
 const (
 	keyWhole       = imagePrefix + "whole"
 	keyAttachments = imagePrefix + "attachments"
 	keySigners     = imagePrefix + "signers"
 )
 
-// Tree is all that lies below an index or a manifest.
+// Tree is an index or a manifest, with everything that it refers to.
 type Tree struct {
 	// Metadata starts with the root, and has parents first.
 	Metadata []ocispec.Descriptor
-	// Layers need not be tars. Foreign ones, which lie outside the registry, are left out.
+	// Layers need not be tars. Foreign layers, which are stored outside the registry, are left out.
 	Layers []ocispec.Descriptor
 }
 
@@ -66,7 +65,7 @@ func ReadTree(ctx context.Context, blobs Blobs, root ocispec.Descriptor) (Tree, 
 
 func isForeign(layer ocispec.Descriptor) bool { return len(layer.URLs) > 0 }
 
-// extras returns the trees of an image's extras as one, in which a blob may repeat.
+// extras returns all of an image's extras as one tree. A blob may be listed more than once.
 func (b *Bundle) extras(ctx context.Context, image Image) (Tree, error) {
 	var roots []ocispec.Descriptor
 	if image.Whole {
@@ -87,8 +86,8 @@ func (b *Bundle) extras(ctx context.Context, image Image) (Tree, error) {
 	return all, nil
 }
 
-// attachedLayers returns those layers of an image's attachments that have not been seen.
-func (b *Bundle) attachedLayers(ctx context.Context, image Image, seen sizes) ([]ocispec.Descriptor, error) {
+// attachedLayers returns the layers of an image's attachments that are not yet in seen, and adds them to seen.
+func (b *Bundle) attachedLayers(ctx context.Context, image Image, seen blobSet) ([]ocispec.Descriptor, error) {
 	attached, err := b.extras(ctx, Image{Attachments: image.Attachments})
 	if err != nil {
 		return nil, err
@@ -96,9 +95,9 @@ func (b *Bundle) attachedLayers(ctx context.Context, image Image, seen sizes) ([
 	return seen.add(attached.Layers)
 }
 
-// checkExtras holds each layer that only extras have to its digest.
+// checkExtras verifies the digest of each layer of the extras, except for the layers in checked.
 func (b *Bundle) checkExtras(ctx context.Context, checked []Layer) error {
-	seen := sizes{}
+	seen := blobSet{}
 	for _, layer := range checked {
 		seen[layer.Digest] = layer.Size
 	}
@@ -110,7 +109,7 @@ func (b *Bundle) checkExtras(ctx context.Context, checked []Layer) error {
 	return nil
 }
 
-func (b *Bundle) checkExtrasOf(ctx context.Context, image Image, seen sizes) error {
+func (b *Bundle) checkExtrasOf(ctx context.Context, image Image, seen blobSet) error {
 	extras, err := b.extras(ctx, image)
 	if err != nil {
 		return err
@@ -120,24 +119,14 @@ func (b *Bundle) checkExtrasOf(ctx context.Context, image Image, seen sizes) err
 		return err
 	}
 	for _, layer := range layers {
-		if err := checkDigest(ctx, b.Blobs, layer); err != nil {
+		if err := CheckBlob(ctx, b.Blobs, layer); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-func checkDigest(ctx context.Context, blobs Blobs, blob ocispec.Descriptor) error {
-	r, err := OpenVerified(ctx, blobs, blob)
-	if err != nil {
-		return err
-	}
-	defer r.Close()
-	_, err = io.Copy(io.Discard, r)
-	return err
-}
-
-// annotateExtras adds nothing for an image that has none.
+// annotateExtras records the image's extras in annotations. It adds nothing for an image without extras.
 func (i Image) annotateExtras(annotations map[string]string) error {
 	if i.Whole {
 		annotations[keyWhole] = "true"

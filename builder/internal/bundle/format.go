@@ -6,14 +6,14 @@ import (
 	"slices"
 )
 
-// Feature is something that a reader must know, or else it would misread a bundle or a receipt.
-// A file lists the features that it requires, so that formats grow without a new version for each.
+// Feature names a part of the format that a reader must understand, or else it would misread a bundle or a receipt. A file lists
+// the features that it requires, so that a format can grow without a new version each time.
 type Feature string
 
 const (
-	// versionPlain requires no feature. Its readers know no such list.
+	// versionPlain is the version of a file that requires no feature. Readers of this version do not know about features.
 	versionPlain = 1
-	// versionWithFeatures lists features. Readers of version 1 refuse it as too new.
+	// versionWithFeatures is the version of a file that lists features. Readers of version 1 refuse such a file as too new.
 	versionWithFeatures = 2
 )
 

@@ -30,7 +30,7 @@ const (
 	keyBaseSHA256 = "prebake.bundle.base.sha256"
 	keyBaseLayers = "prebake.bundle.base.layers"
 
-	// imagePrefix is also followed by the JSON key of each of [image.Settings].
+	// Each field of [image.Settings] is stored under imagePrefix followed by the field's JSON key.
 	imagePrefix       = "prebake.image."
 	keyImage          = imagePrefix + "number"
 	keySource         = imagePrefix + "source"
@@ -54,7 +54,7 @@ func (d Description) index() (ocispec.Index, error) {
 		}
 		first := len(index.Manifests)
 		for _, name := range image.Names {
-			// An entry has no platform: ctr would filter on it.
+			// The entry gets no platform, because ctr would skip an entry for another platform.
 			entry := Bare(image.Target)
 			entry.Annotations = maps.Clone(annotations)
 			entry.Annotations[keyName] = name
@@ -101,7 +101,7 @@ func (i Image) annotations(number int) (map[string]string, error) {
 	if len(i.Platforms) > 0 {
 		annotations[keyImagePlatforms] = joinList(PlatformNames(i.Platforms))
 	}
-	// A setting is written as its JSON. A new one needs omitzero, or it changes the bytes of every bundle.
+	// Each setting is written as JSON. A new setting needs omitzero, or it would change the bytes of every bundle.
 	data, err := json.Marshal(i.Settings)
 	if err != nil {
 		return nil, err
@@ -116,7 +116,7 @@ func (i Image) annotations(number int) (map[string]string, error) {
 	return annotations, nil
 }
 
-// checksum covers index.json, the one member that no digest does. It shows damage, not forgery.
+// checksum returns the checksum of index.json, which is the only member that no digest covers. It detects damage, but not forgery.
 func checksum(index ocispec.Index) string {
 	sum := digest.Canonical.Digester()
 	add := func(annotations map[string]string) {
@@ -170,7 +170,7 @@ func Describe(index ocispec.Index) (Description, error) {
 	return d, d.Validate()
 }
 
-// checkVersion comes before the checksum, which a later version may work out in another way.
+// checkVersion must run before the checksum is verified, because a later version may compute the checksum differently.
 func checkVersion(annotations map[string]string) error {
 	version, err := strconv.Atoi(annotations[keyVersion])
 	if err != nil || version < versionPlain {
@@ -179,7 +179,8 @@ func checkVersion(annotations map[string]string) error {
 	return CheckFormat(version, splitList[Feature](annotations[keyRequires]), knownFeatures)
 }
 
-// describeImages gathers entries into images. Those of one image follow each other, and have its number.
+// describeImages groups the entries of index.json into images. The entries of one image are adjacent, and have the same image
+// number.
 func describeImages(entries []ocispec.Descriptor) ([]Image, error) {
 	var images []Image
 	for _, entry := range entries {

@@ -10,7 +10,7 @@ import (
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/failure"
 )
 
-// OpenInput opens a file that a user named. It fails once ctx ends, also while a named pipe has no writer yet.
+// OpenInput opens a file that a user named. It fails as soon as ctx ends, even while it waits for a named pipe to get a writer.
 func OpenInput(ctx context.Context, path string) (*os.File, error) {
 	var f *os.File
 	opened := make(chan error)
@@ -34,8 +34,8 @@ func OpenInput(ctx context.Context, path string) (*os.File, error) {
 	}
 }
 
-// Interruptible returns r as a reader that fails once ctx ends, also while it waits on a silent pipe.
-// It reads ahead. A read of r that is under way when it is closed is left to end by itself.
+// Interruptible wraps r in a reader that fails as soon as ctx ends, even while it waits on a silent pipe. It reads ahead. Closing
+// it does not interrupt a read of r that is in progress.
 func Interruptible(ctx context.Context, r io.Reader) io.ReadCloser {
 	out, in := io.Pipe()
 	stop := context.AfterFunc(ctx, func() { in.CloseWithError(ctx.Err()) })

@@ -5,7 +5,8 @@ import (
 	"fmt"
 )
 
-// unmarshal decodes a document of up to limit values. Its size alone is no bound, since two bytes can become a descriptor.
+// unmarshal decodes a document that has at most limit JSON values. A limit on its size alone would not bound memory, because the
+// two bytes "{}" decode into a whole descriptor.
 func unmarshal[T any](data []byte, limit int) (T, error) {
 	var v T
 	if countValues(data) > limit {
@@ -15,7 +16,7 @@ func unmarshal[T any](data []byte, limit int) (T, error) {
 	return v, err
 }
 
-// countValues counts the members of all objects and lists, and one for each that is empty.
+// countValues counts the members of all objects and lists. An empty object or list counts as one.
 func countValues(data []byte) int {
 	count := 0
 	inString := false

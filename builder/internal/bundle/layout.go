@@ -93,14 +93,15 @@ func ReadList[T any](files Files, name string) (T, error) {
 	return list, nil
 }
 
-// IsReferrer reports whether an entry of an index.json is listed as attached to another, and so is no image.
+// IsReferrer reports whether containerd has marked an entry of index.json as attached to another entry. Such an entry is not an
+// image.
 func IsReferrer(entry ocispec.Descriptor) bool {
 	_, attached := entry.Annotations["io.containerd.manifest.subject"]
 	return attached
 }
 
-// LayoutImages returns the images that the index.json of any OCI layout lists. Entries with one digest
-// are one image. Names come from the annotations; a bare tag is no name, so an image may have none.
+// LayoutImages returns the images that the index.json of any OCI layout lists. Entries with the same digest become one image.
+// Names come from the annotations. A bare tag is not a name, so an image may have no name.
 func LayoutImages(index ocispec.Index, source string) ([]Image, error) {
 	var images []Image
 	position := map[digest.Digest]int{}
@@ -137,7 +138,7 @@ func StatedName(entry ocispec.Descriptor) string {
 	if ref := entry.Annotations[ocispec.AnnotationRefName]; name == "" && strings.ContainsAny(ref, "/:@") {
 		name = ref
 	}
-	// CRI's record of an image ID would parse as the repository "sha256".
+	// CRI also names each image by its ID, "sha256:HEX". That would be parsed as the repository "sha256" with a tag.
 	if digest.Digest(name).Validate() == nil {
 		return ""
 	}

@@ -27,7 +27,7 @@ const (
 	maxMembers         = 200_000
 	maxMemberName      = 512
 
-	// A compressed archive may expand by maxExpansion, and by expansionSlack bytes more on any stretch.
+	// In any part of a compressed archive, the output may be maxExpansion times the input, plus expansionSlack bytes.
 	maxExpansion   = 100
 	expansionSlack = 256 << 20
 	// maxWindow bounds what zstd and xz keep in memory.

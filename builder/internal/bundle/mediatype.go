@@ -51,10 +51,10 @@ func isLayer(mediaType string) bool {
 	return false
 }
 
-// ErrArtifact marks what was never meant to run, such as a signature or a chart.
+// ErrArtifact marks an artifact that is not meant to run, such as a signature or a Helm chart.
 var ErrArtifact = errors.New("not a container image")
 
-// NotAnImage says what something of mediaType is, and what to do about it.
+// NotAnImage returns an error that says what kind of thing mediaType is, and what the user can do about it.
 func NotAnImage(mediaType string) error {
 	switch {
 	case strings.HasPrefix(mediaType, "application/vnd.docker.distribution.manifest.v1"):

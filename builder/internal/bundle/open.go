@@ -21,7 +21,7 @@ type OpenOptions struct {
 	SpoolDir string
 	// SHA256 is the checksum that the file must have, if set.
 	SHA256 string
-	// Sum works the checksum out even if SHA256 is not set.
+	// Sum makes Open compute the checksum even if SHA256 is not set.
 	Sum bool
 }
 
@@ -34,7 +34,7 @@ type File struct {
 // Sum returns the file's checksum in hex, if the options asked for it, and its size.
 func (f *File) Sum() (sha256 string, size int64) { return f.tar.sum, f.tar.size }
 
-// Close ends the use of the bundle's blobs.
+// Close closes the file. The bundle's blobs must not be used afterwards.
 func (f *File) Close() error { return f.tar.Close() }
 
 // Open opens a bundle that [Write] wrote, and that may since have been compressed. It checks the description
@@ -47,8 +47,8 @@ func Open(ctx context.Context, path string, opts OpenOptions) (*File, error) {
 	return newFile(ctx, path, t, describeBundle)
 }
 
-// OpenReader is like [Open] for a stream, which errors call name. It copies all of r to a file in
-// opts.SpoolDir before it returns, so memory does not grow with the bundle, and a cut stream is refused.
+// OpenReader is like [Open], but reads a stream. name is used in errors. It copies all of r to a file in opts.SpoolDir before it
+// returns, so memory use does not grow with the bundle, and a truncated stream is refused.
 func OpenReader(ctx context.Context, name string, r io.Reader, opts OpenOptions) (*File, error) {
 	t, err := openStream(ctx, r, opts)
 	if err != nil {
@@ -57,8 +57,8 @@ func OpenReader(ctx context.Context, name string, r io.Reader, opts OpenOptions)
 	return newFile(ctx, name, t, describeBundle)
 }
 
-// OpenArchive is like [Open], but takes other tools' OCI archives too. Their images are those of
-// [LayoutImages], and their platforms those for which every image is complete, which may be none.
+// OpenArchive is like [Open], but also accepts the OCI archives of other tools. [LayoutImages] gives their images. Their platforms
+// are those for which every image is complete, and there may be none.
 func OpenArchive(ctx context.Context, path string, opts OpenOptions) (*File, error) {
 	t, err := OpenTar(ctx, path, opts)
 	if err != nil {
@@ -72,7 +72,7 @@ func OpenArchive(ctx context.Context, path string, opts OpenOptions) (*File, err
 	})
 }
 
-// newFile takes t over, and closes it if it cannot be described.
+// newFile takes ownership of t. It closes t if it returns an error.
 func newFile(ctx context.Context, name string, t *Tar, describe func(context.Context, *Tar, ocispec.Index) (Description, error)) (*File, error) {
 	fail := func(err error) (*File, error) {
 		return nil, errors.Join(fmt.Errorf("opening %q: %w", name, err), t.Close())
@@ -91,7 +91,7 @@ func newFile(ctx context.Context, name string, t *Tar, describe func(context.Con
 const convertRemedy = "make one from it with `prebake fetch -o BUNDLE %s:FILE`"
 
 func readIndexFile(t *Tar) (ocispec.Index, error) {
-	// A stream's reader has gone by the first.
+	// A stream's reader has already acted on the first index.json, so a second one must not be accepted.
 	if t.twoIndexes {
 		return ocispec.Index{}, fmt.Errorf("member %q is there twice", ocispec.ImageIndexFile)
 	}
@@ -128,7 +128,8 @@ func describeBundle(ctx context.Context, t *Tar, index ocispec.Index) (Descripti
 	return description, t.holds(description.Carried(layers))
 }
 
-// describeArchive tries the platforms that the first image names, in its indexes or its configs.
+// describeArchive describes another tool's archive. The candidates for its platforms are those that the first image names, in its
+// indexes or its configs.
 func describeArchive(ctx context.Context, t *Tar, index ocispec.Index, source string) (Description, error) {
 	images, err := LayoutImages(index, source)
 	if err != nil || len(images) == 0 {

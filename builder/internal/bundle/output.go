@@ -18,7 +18,7 @@ import (
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/outfile"
 )
 
-// Output is a bundle's file that has yet to be written. It appears whole or not at all.
+// Output is a bundle's file while it is being written. The file gets its name only when it is complete.
 type Output struct {
 	file     *outfile.File
 	compress bool
@@ -45,8 +45,8 @@ func Create(path string, inputs ...string) (*Output, error) {
 	return out, nil
 }
 
-// Reserve returns the places of some of b's layers, which are in the order of its file. The caller then puts them
-// there, and Save only reads them. A compressed file or a pipe has no such places, so the map is empty.
+// Reserve returns the positions in the file of some of b's layers, which must be given in the file's order. The caller writes the
+// layers there, and Save then only reads them. For a compressed file or a pipe the map is empty.
 func (o *Output) Reserve(ctx context.Context, b *Bundle, layers []ocispec.Descriptor) (map[digest.Digest]*outfile.Stretch, error) {
 	places := map[digest.Digest]*outfile.Stretch{}
 	if o.compress || !o.file.CanReserve() {
@@ -81,7 +81,7 @@ func (o *Output) Save(ctx context.Context, b *Bundle) (sum string, size int64, e
 	return hex.EncodeToString(hash.Sum(nil)), o.file.Size(), nil
 }
 
-// Reset starts the file again after a failed Save, for another. It fails for a pipe.
+// Reset empties the file after a failed Save, so that Save can be called again. It fails for a pipe.
 func (o *Output) Reset() error { return o.file.Reset() }
 
 // Discard removes the file, unless it was saved.
@@ -96,7 +96,7 @@ func writePlain(ctx context.Context, w io.Writer, b *Bundle) error {
 }
 
 func writeCompressed(ctx context.Context, w io.Writer, b *Bundle) error {
-	// Fixed settings, so that the bytes do not depend on the machine.
+	// The settings are fixed, so that the bytes do not depend on the machine.
 	zw, err := zstd.NewWriter(w, zstd.WithEncoderLevel(zstd.SpeedDefault), zstd.WithEncoderConcurrency(2))
 	if err != nil {
 		return err

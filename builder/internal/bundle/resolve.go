@@ -28,16 +28,16 @@ type Resolved struct {
 	DiffIDs []digest.Digest
 	// Entrypoint is the config's Entrypoint followed by its Cmd.
 	Entrypoint []string
-	// Unstated is whether it is a single manifest that names no architecture. containerd runs that anywhere.
+	// Unstated is set for a single manifest that names no architecture. containerd runs such an image on any node.
 	Unstated bool
 }
 
-// Resolve picks the manifest that containerd on platform would pick, but refuses one of another
-// architecture. It reads only the indexes on the way, that manifest and its config.
+// Resolve picks the manifest that containerd would pick on platform, but refuses a manifest for another architecture. It reads
+// only the indexes that lead to that manifest, the manifest, and its config.
 func Resolve(ctx context.Context, blobs Blobs, target ocispec.Descriptor, platform ocispec.Platform) (Resolved, error) {
 	platform = platforms.Normalize(platform)
 	var r Resolved
-	var stated bool // whether the manifest's parent says what it is for
+	var stated bool // stated is set if the manifest's parent index names its platform.
 	desc := target
 	for IsIndex(desc.MediaType) {
 		if len(r.Indexes) == MaxIndexDepth {
@@ -58,7 +58,7 @@ func Resolve(ctx context.Context, blobs Blobs, target ocispec.Descriptor, platfo
 	if err != nil {
 		return Resolved{}, err
 	}
-	// Cross-built images often carry the builder's architecture in their config, so an index is believed first.
+	// A cross-built image often has the builder's architecture in its config, so the platform in an index takes precedence.
 	osFits := config.OS == "" || config.OS == platform.OS
 	r.Unstated = len(r.Indexes) == 0 && config.Architecture == "" && osFits
 	if !stated && !r.Unstated && !runsOn(config.Platform, platform) {
@@ -72,7 +72,7 @@ func Resolve(ctx context.Context, blobs Blobs, target ocispec.Descriptor, platfo
 	return r, nil
 }
 
-// ResolveRunnable is like [Resolve], but refuses a config that CRI cannot decode. It would never list that image.
+// ResolveRunnable is like [Resolve], but refuses a config that CRI cannot decode, because CRI would never list such an image.
 func ResolveRunnable(ctx context.Context, blobs Blobs, target ocispec.Descriptor, platform ocispec.Platform) (Resolved, error) {
 	r, err := Resolve(ctx, blobs, target, platform)
 	if err != nil {
@@ -90,8 +90,8 @@ func ResolveRunnable(ctx context.Context, blobs Blobs, target ocispec.Descriptor
 
 var errTooDeep = fmt.Errorf("its indexes are nested deeper than the limit of %d", MaxIndexDepth)
 
-// Pick returns the entry of an index that containerd on platform would: the best match wins,
-// and an entry without a platform is the last resort. One of another architecture is refused.
+// Pick returns the entry of an index that containerd would pick on platform. The best match wins, and an entry without a platform
+// is the last resort. An entry for another architecture is refused.
 func Pick(entries []ocispec.Descriptor, platform ocispec.Platform) (ocispec.Descriptor, error) {
 	matcher := platforms.Only(platform)
 	var best, unstated *ocispec.Descriptor
@@ -127,8 +127,8 @@ func listedPlatforms(entries []ocispec.Descriptor) []string {
 	return names
 }
 
-// PlatformOf returns what a manifest is for, as its descriptor says or else its config.
-// It reports false for an index, an attestation, and an image that cannot be read or does not say.
+// PlatformOf returns the platform in a manifest's descriptor, or else the platform in its config. It returns false for an index,
+// for an attestation, and for an image that cannot be read or names no platform.
 func PlatformOf(ctx context.Context, blobs Blobs, desc ocispec.Descriptor) (ocispec.Platform, bool) {
 	_, config, err := readImage(ctx, blobs, desc)
 	if err != nil {
@@ -159,7 +159,7 @@ func wrongPlatform(want ocispec.Platform, held []string) error {
 	return fmt.Errorf("%w %s: it holds %s", ErrPlatform, platforms.Format(want), strings.Join(held, ", "))
 }
 
-// imageConfig is the part of a config that is used. A fault in the rest is for [ResolveRunnable] to refuse.
+// imageConfig holds the fields of a config that prebake uses. [ResolveRunnable] checks the other fields.
 type imageConfig struct {
 	ocispec.Platform
 	Config struct{ Entrypoint, Cmd []string } `json:"config"`

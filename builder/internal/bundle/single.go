@@ -13,8 +13,8 @@ import (
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/image"
 )
 
-// WriteSingle writes one platform of one image as an OCI layout in a tar, checking each blob. Like `docker save`
-// it adds a manifest.json, which is all that some scanners read of a tar.
+// WriteSingle writes one platform of one image as an OCI layout in a tar, and verifies each blob. Like `docker save` it adds a
+// manifest.json, because some scanners read only that file.
 func WriteSingle(ctx context.Context, w io.Writer, blobs Blobs, variant Variant, name image.Source) error {
 	index, err := json.Marshal(singleIndex(variant, name))
 	if err != nil {
@@ -34,7 +34,7 @@ func WriteSingle(ctx context.Context, w io.Writer, blobs Blobs, variant Variant,
 	if err := writeFile(tw, "manifest.json", saved); err != nil {
 		return err
 	}
-	distinct, err := sizes{}.add(slices.Concat([]ocispec.Descriptor{variant.Manifest, variant.Config}, variant.Layers))
+	distinct, err := blobSet{}.add(slices.Concat([]ocispec.Descriptor{variant.Manifest, variant.Config}, variant.Layers))
 	if err != nil {
 		return err
 	}

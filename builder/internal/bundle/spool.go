@@ -18,8 +18,8 @@ import (
 
 var errBomb = fmt.Errorf("it expands to over %d times its size, as a decompression bomb does: if you trust it, decompress it and pass the plain tar", maxExpansion)
 
-// OpenTar opens a tar file, plain or compressed, whatever its name. A plain one is read in place.
-// A compressed one, or a pipe, is first copied to a file in opts.SpoolDir that has no name.
+// OpenTar opens a plain or compressed tar file, whatever its extension. A plain tar is read in place. A compressed tar, or a pipe,
+// is first copied to an unlinked file in opts.SpoolDir.
 func OpenTar(ctx context.Context, path string, opts OpenOptions) (*Tar, error) {
 	f, err := OpenInput(ctx, path)
 	if err != nil {
@@ -42,7 +42,7 @@ func openTar(ctx context.Context, f *os.File, opts OpenOptions) (*Tar, error) {
 	case !info.Mode().IsRegular():
 		return openStream(ctx, f, opts)
 	}
-	// The checksum comes first, so that no parser sees a file that was not asked for.
+	// Verify the checksum first, so that no parser sees a file other than the one that the user asked for.
 	sum, err := checkSum(ctx, io.NewSectionReader(f, 0, info.Size()), opts)
 	if err != nil {
 		return nil, err
@@ -56,7 +56,7 @@ func openTar(ctx context.Context, f *os.File, opts OpenOptions) (*Tar, error) {
 	return t, nil
 }
 
-// checkSum returns the checksum of r, if opts ask for it, and holds it to the one that they want.
+// checkSum computes the checksum of r if opts ask for one, and compares it with opts.SHA256 if that is set.
 func checkSum(ctx context.Context, r io.Reader, opts OpenOptions) (string, error) {
 	want, err := ParseSHA256(opts.SHA256)
 	if err != nil {
@@ -75,13 +75,13 @@ func checkSum(ctx context.Context, r io.Reader, opts OpenOptions) (string, error
 
 func listOrSpool(ctx context.Context, f *os.File, size int64, spoolDir string) (*Tar, error) {
 	var magic [MagicSize]byte
-	n, _ := f.ReadAt(magic[:], 0) // a short file fails below, as not a tar
+	n, _ := f.ReadAt(magic[:], 0) // A file that is too short fails below, as not a tar.
 	if IsCompressed(magic[:n]) {
 		return spool(ctx, f, expansionSlack+maxExpansion*size, spoolDir)
 	}
 	r := io.NewSectionReader(f, 0, size)
 	position := func() int64 {
-		at, _ := r.Seek(0, io.SeekCurrent) // cannot fail on a section
+		at, _ := r.Seek(0, io.SeekCurrent) // This cannot fail on a section reader.
 		return at
 	}
 	t := &Tar{file: f}
@@ -143,7 +143,7 @@ func spool(ctx context.Context, src io.Reader, memberLimit int64, dir string) (*
 	return t, nil
 }
 
-// newSpool returns an empty tar in a file of dir that has no name.
+// newSpool returns an empty Tar that is backed by an unlinked file in dir.
 func newSpool(dir string) (*Tar, error) {
 	f, err := os.CreateTemp(dir, ".prebake-spool-*")
 	if err != nil {
@@ -156,7 +156,7 @@ func newSpool(dir string) (*Tar, error) {
 	return t, nil
 }
 
-// fill decompresses src to file, which writes to t's own, and lists the members as they pass.
+// fill decompresses src into file, which must write to t's own file. It lists the members as they pass.
 func (t *Tar) fill(ctx context.Context, file io.Writer, src io.Reader, memberLimit int64) error {
 	in := &meter{ctx: ctx, r: src}
 	plain, err := decompress(bufio.NewReaderSize(in, 256<<10))
@@ -176,7 +176,8 @@ func (t *Tar) fill(ctx context.Context, file io.Writer, src io.Reader, memberLim
 	return failure.MarkFullDisk(w.Flush())
 }
 
-// meter counts what is read, and stops when ctx ends. The zstd decoder reads from a goroutine of its own.
+// meter counts the bytes that are read, and fails when ctx ends. The count is atomic, because the zstd decoder reads from its own
+// goroutine.
 type meter struct {
 	ctx  context.Context
 	r    io.Reader
@@ -192,7 +193,8 @@ func (m *meter) Read(p []byte) (int, error) {
 	return n, err
 }
 
-// expansion stops a bomb wherever in the stream it lies: input earns credit, up to a cap, and output spends it.
+// expansion stops a decompression bomb anywhere in the stream. Each byte of input earns credit, up to a cap, and each byte of
+// output spends credit.
 type expansion struct {
 	r                io.Reader
 	in               *meter

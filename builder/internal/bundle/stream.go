@@ -16,7 +16,7 @@ type Stream struct {
 	Bundle
 	name string
 	tar  *Tar
-	// arrival is nil if all has arrived, and was checked.
+	// arrival is nil if the whole stream has already arrived and been checked.
 	arrival *arrival
 }
 
@@ -40,7 +40,7 @@ func OpenStream(ctx context.Context, name string, r io.Reader, opts OpenOptions)
 	s := &Stream{name: name, tar: t, arrival: startArrival(ctx, t, r)}
 	s.Bundle, err = describeArrival(ctx, s.arrival)
 	if err != nil {
-		// The checks of a whole file have the better words.
+		// Prefer the error from checking the whole file, because its message is clearer.
 		if whole := s.Wait(ctx); whole != nil {
 			return nil, errors.Join(whole, s.Close())
 		}
@@ -49,7 +49,7 @@ func OpenStream(ctx context.Context, name string, r io.Reader, opts OpenOptions)
 	return s, nil
 }
 
-// Wait returns when the stream has ended. It returns an error unless that was a whole bundle, as [Open] judges one.
+// Wait returns when the stream has ended. It returns an error unless the stream was a whole bundle that [Open] would accept.
 func (s *Stream) Wait(ctx context.Context) error {
 	if s.arrival == nil {
 		return nil
@@ -72,7 +72,8 @@ func (s *Stream) checkWhole(ctx context.Context) error {
 	return err
 }
 
-// Close ends the use of the bundle's blobs. A read of the stream that is under way is left to end by itself.
+// Close closes the spool file. The bundle's blobs must not be used afterwards. A read of the stream that is in progress is not
+// interrupted.
 func (s *Stream) Close() error { return s.tar.Close() }
 
 func describeArrival(ctx context.Context, a *arrival) (Bundle, error) {
@@ -97,7 +98,7 @@ func describeArrival(ctx context.Context, a *arrival) (Bundle, error) {
 	return b, nil
 }
 
-// arrivingFiles is an arrival as [Files].
+// arrivingFiles adapts an arrival to [Files].
 type arrivingFiles struct {
 	*arrival
 	ctx context.Context
@@ -105,10 +106,10 @@ type arrivingFiles struct {
 
 func (f arrivingFiles) OpenFile(name string) (io.ReadCloser, error) { return f.openMember(f.ctx, name) }
 
-// arrivingBlobs knows from the description whether a layer will come, so opening one never waits.
+// arrivingBlobs serves the blobs of a stream. The description says which layers will arrive, so opening a layer never waits.
 type arrivingBlobs struct {
 	arrival *arrival
-	// carried has every layer.
+	// carried has an entry for every layer.
 	carried map[digest.Digest]bool
 }
 
@@ -123,7 +124,7 @@ func (b arrivingBlobs) Open(ctx context.Context, blob ocispec.Descriptor) (io.Re
 	return io.NopCloser(&comingLayer{ctx: ctx, arrival: b.arrival, layer: blob}), nil
 }
 
-// comingLayer waits for its member at the first read.
+// comingLayer is a layer that may not have arrived yet. Its first read waits for the layer's member.
 type comingLayer struct {
 	ctx     context.Context
 	arrival *arrival

@@ -17,20 +17,21 @@ import (
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/failure"
 )
 
-// Tar gives the members of a tar file in any order, to several goroutines at once. Nothing is extracted.
+// Tar reads the members of a tar file in any order, without extracting them. Several goroutines may use it at once.
 type Tar struct {
 	file    *os.File
 	members map[string]member
-	// sum and size are those of the file as it was given.
+	// sum and size are the checksum and the size of the original file, before any decompression.
 	sum  string
 	size int64
-	// ended is whether the end-of-archive marker is there.
+	// ended is set if the tar has its end-of-archive marker.
 	ended bool
-	// twoIndexes is whether index.json is there more than once. Of any such member the last counts, as with ctr and Docker.
+	// twoIndexes is set if the tar has more than one index.json. For any repeated member the last one counts, as with ctr and
+	// Docker.
 	twoIndexes bool
 	// leftover is a spool file that could not be unlinked while open.
 	leftover string
-	// listed, if set, is told of each member before its content is read.
+	// listed, if set, is called for each member before the member's content is read.
 	listed func(name string, m member)
 }
 
@@ -45,7 +46,7 @@ var (
 	errNotTar    = failure.DamagedBundle.Mark(errors.New("it is not a tar archive, plain or compressed, or it is truncated"))
 )
 
-// scan lists the members of the tar that r reads. position tells how far r has come.
+// scan lists the members of the tar that r reads. position must return how many bytes r has read.
 func (t *Tar) scan(ctx context.Context, r io.Reader, position func() int64, limit int64) error {
 	t.members = map[string]member{}
 	tr := tar.NewReader(r)

@@ -31,7 +31,7 @@ func (b *Bundle) Variants(ctx context.Context, image Image) ([]Variant, error) {
 	if err != nil {
 		return nil, err
 	}
-	// A whole index may have platforms that the bundle is not for, because pause lacks them.
+	// A whole index may have more platforms than the bundle, whose platforms are limited to those of the pause image.
 	for _, platform := range offered {
 		resolved, err := Resolve(ctx, b.Blobs, image.Target, platform)
 		if err != nil {
@@ -50,7 +50,7 @@ func Offered(ctx context.Context, blobs Blobs, target ocispec.Descriptor) ([]oci
 	if err != nil {
 		return nil, err
 	}
-	// An index may list one manifest for several platforms, and metadata has it once.
+	// An index may list one manifest for several platforms, but metadata has that manifest only once.
 	held := map[digest.Digest]bool{}
 	entries := []ocispec.Descriptor{target}
 	for _, desc := range metadata {

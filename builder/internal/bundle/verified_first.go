@@ -33,12 +33,7 @@ func (v *verifiedFirst) verify(ctx context.Context, blob ocispec.Descriptor) err
 	if _, done := v.verified.Load(blob.Digest); done {
 		return nil
 	}
-	r, err := OpenVerified(ctx, v.blobs, blob)
-	if err != nil {
-		return err
-	}
-	defer r.Close()
-	if _, err := io.Copy(io.Discard, r); err != nil {
+	if err := CheckBlob(ctx, v.blobs, blob); err != nil {
 		return err
 	}
 	v.verified.Store(blob.Digest, true)

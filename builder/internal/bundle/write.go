@@ -35,7 +35,7 @@ func Write(ctx context.Context, w io.Writer, b *Bundle) error {
 	return tw.Close()
 }
 
-// topFile is a member that is no blob.
+// topFile is a member that is not a blob, such as index.json.
 type topFile struct {
 	name string
 	data []byte
@@ -86,7 +86,7 @@ func (b *Bundle) offsets(ctx context.Context) (map[string]int64, error) {
 	offsets := map[string]int64{}
 	var end int64
 	for _, hdr := range headers {
-		var encoded bytes.Buffer // a long name takes more than one block
+		var encoded bytes.Buffer // A long name makes a header take more than one block.
 		if err := tar.NewWriter(&encoded).WriteHeader(hdr); err != nil {
 			return nil, err
 		}

@@ -13,6 +13,7 @@ import (
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/failure"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/fetch/download"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/outfile"
+	"github.com/packerpluginprebake/packer-plugin-prebake/internal/bytesize"
 )
 
 // StartOptions are the options of [Start].
@@ -160,7 +161,7 @@ func (r *Run) announce() {
 	}
 	rest := "nothing to download"
 	if missing := r.download.Missing(); missing > 0 {
-		rest = fmt.Sprintf("%.1f MB to download", max(float64(missing)/1e6, 0.1))
+		rest = bytesize.Format(missing) + " to download"
 	}
 	session.Logger.Info(fmt.Sprintf("resolved %s for %s%s, with %s",
 		countImages(len(r.Bundle.Images)), strings.Join(bundle.PlatformNames(r.Bundle.Platforms), " and "), locked, rest))

@@ -12,11 +12,11 @@ import (
 	"github.com/notaryproject/notation-plugin-framework-go/plugin"
 )
 
-// awsSignerProfile is the signed attribute that says whose signature it is. AWS Signer's certificates name only AWS.
+// awsSignerProfile is the signed attribute that identifies the signer. AWS Signer's certificates name only AWS, not its customer.
 const awsSignerProfile = "com.amazonaws.signer.signingProfileVersion"
 
-// plugins offers Notation AWS Signer's own plugin, which is compiled in, so that a node needs no copy of it.
-// It runs no other: a signature names its plugin, which would be started before anyone knows whose signature it is.
+// plugins gives Notation the AWS Signer plugin, which is compiled in, so that a node needs no copy of it. No other plugin is run.
+// A signature names its own plugin, so that program would start before the signature had been verified.
 type plugins struct{ revocation *Revocation }
 
 func (p plugins) Get(_ context.Context, name string) (plugin.Plugin, error) {
@@ -28,10 +28,11 @@ func (p plugins) Get(_ context.Context, name string) (plugin.Plugin, error) {
 
 func (plugins) List(context.Context) ([]string, error) { return []string{awssigner.Name}, nil }
 
-// signerAPI is what the plugin calls AWS with.
+// signerAPI is the client through which the plugin calls AWS.
 type signerAPI struct{ revocation *Revocation }
 
-// GetRevocationStatus asks in the region of the signing profile. The signature's certificate has been checked by then.
+// GetRevocationStatus calls AWS in the region of the signing profile. The signature's certificate has already been verified at
+// this point.
 func (s signerAPI) GetRevocationStatus(ctx context.Context, in *signer.GetRevocationStatusInput, opts ...func(*signer.Options)) (*signer.GetRevocationStatusOutput, error) {
 	if s.revocation == nil {
 		return nil, errors.ErrUnsupported

@@ -11,8 +11,8 @@ import (
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/bundle"
 )
 
-// VerifyBundle holds every image of b to the policy, by the signatures that b carries, and returns b with
-// each image's Signers. What b records of its signers plays no part. The error names every image that is refused.
+// VerifyBundle verifies every image of b against the policy, using the signatures that b carries. It returns b with each image's
+// Signers set. The signers that b itself records are ignored. The error names every image that is refused.
 func (p *Policy) VerifyBundle(ctx context.Context, b *bundle.Bundle) (*bundle.Bundle, error) {
 	verified := *b
 	verified.Images = slices.Clone(b.Images)

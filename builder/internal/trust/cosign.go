@@ -21,11 +21,12 @@ const (
 
 	bundleMediaTypePrefix = "application/vnd.dev.sigstore.bundle"
 	signaturePredicate    = "https://sigstore.dev/cosign/sign/v1"
-	// predicateKey is the referrer's own word for what it holds. Nobody signs that, so no verdict rests on it.
+	// predicateKey is an annotation in which a referrer states what it holds. The annotation is not signed, so it never decides
+	// whether an image passes.
 	predicateKey = "dev.sigstore.bundle.predicateType"
 )
 
-// cosignFormats is the part of [verifier] that keys and keyless share.
+// cosignFormats implements the part of [verifier] that is the same for keys and for keyless signatures.
 type cosignFormats struct{}
 
 func (cosignFormats) reads(mediaType string) bool {
@@ -34,7 +35,7 @@ func (cosignFormats) reads(mediaType string) bool {
 
 func (s signature) underTag() bool { return s.layer.MediaType == payloadMediaType }
 
-// annotated returns the raw signature of a payload.
+// annotated returns the raw signature from the annotations of a payload's layer.
 func (s signature) annotated() ([]byte, error) {
 	raw, err := base64.StdEncoding.DecodeString(s.layer.Annotations[signatureKey])
 	if err != nil || len(raw) == 0 {
@@ -51,7 +52,8 @@ func (s signature) sigstoreBundle() (*sigstorebundle.Bundle, error) {
 	return parsed, nil
 }
 
-// checkPayload checks that a payload, whose signature is good, is about this image and calls itself a signature.
+// checkPayload checks that a payload names this image, and that its type is a signature. The caller must already have verified the
+// payload's signature.
 func checkPayload(data []byte, target digest.Digest) error {
 	var payload struct {
 		Critical struct {
@@ -73,8 +75,8 @@ func checkPayload(data []byte, target digest.Digest) error {
 	return nil
 }
 
-// checkStatement is [checkPayload] for a Sigstore bundle. An attestation has the same form and may be by the
-// same signer, but says something else, such as that a scan failed.
+// checkStatement is like [checkPayload], for a Sigstore bundle. An attestation has the same form and may have the same signer, but
+// it makes another statement, such as that a scan failed. So it must not pass as a signature.
 func checkStatement(result *verify.VerificationResult, target digest.Digest) error {
 	statement := result.Statement
 	if statement == nil {

@@ -82,8 +82,8 @@ func (r *rule) treatsAlike(a, b string) bool {
 	return !isNotation || n.statementName(a) == n.statementName(b)
 }
 
-// repositories returns where an image is from, and the other repositories that it has names in.
-// An image from a file is from wherever its names say.
+// repositories returns the repositories that an image comes from, and the repositories of its aliases. An image from a file counts
+// as coming from every repository that it has a name in.
 func repositories(entry bundle.Image) (own, aliases []string) {
 	var named []string
 	for _, name := range entry.Names {

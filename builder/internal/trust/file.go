@@ -9,11 +9,11 @@ import (
 // maxFileSize bounds a key, a trust policy and a trusted root. Sigstore's own root has about 7 kB.
 const maxFileSize = 4 << 20
 
-// readText returns a file as UTF-8, whichever way an editor or a shell saved it.
+// readText returns a file's text as UTF-8, whichever encoding an editor or a shell saved it in.
 func readText(name string) ([]byte, error) {
 	file, err := input.Read(name, nil, maxFileSize)
 	if problem, ok := errors.AsType[input.Problem](err); ok {
-		return nil, problem.Err // the caller names the file
+		return nil, problem.Err // The caller adds the file's name.
 	}
 	return []byte(file.Text), err
 }

@@ -14,8 +14,8 @@ import (
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/spec"
 )
 
-// keyless accepts cosign's signatures by a short-lived certificate. The certificate and the log's
-// receipt travel with the signature, so it needs only the trusted root.
+// keyless accepts cosign's signatures that were made with a short-lived certificate. The certificate and the log's receipt are
+// stored with the signature, so verifying needs only the trusted root, and no network.
 type keyless struct {
 	cosignFormats
 	root     *root.TrustedRoot

@@ -20,8 +20,8 @@ const (
 	timestampKey   = "dev.sigstore.cosign/rfc3161timestamp"
 )
 
-// bundleFromAnnotations repacks a signature under a .sig tag as a Sigstore bundle, the only form that sigstore-go takes.
-// Version 0.1 is the one that is content with the log's signed promise, which is all that the annotations hold.
+// bundleFromAnnotations converts a signature under a .sig tag into a Sigstore bundle, the only form that sigstore-go accepts. It
+// uses bundle version 0.1, because later versions need an inclusion proof, and the annotations hold only the log's signed promise.
 func bundleFromAnnotations(candidate signature) (*sigstorebundle.Bundle, error) {
 	annotations := candidate.layer.Annotations
 	raw, err := candidate.annotated()

@@ -21,13 +21,13 @@ import (
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/image"
 )
 
-// keyring accepts cosign's signatures by any of its keys. It does not ask for an entry in the transparency log.
+// keyring accepts cosign's signatures that were made with any of its keys. It does not require an entry in the transparency log.
 type keyring struct {
 	cosignFormats
 	keys []key
 }
 
-// key is a public key, with one way of signing with it.
+// key is a public key together with one signature algorithm.
 type key struct {
 	fingerprint digest.Digest
 	verifier    sigstore.Verifier
@@ -64,8 +64,8 @@ func readKeys(file string) ([]key, error) {
 	return keys, nil
 }
 
-// parseKey returns a key once for each way that cosign has of using it: cosign 2 hashes with SHA-256
-// whatever the key, and cosign 3 chooses by the key.
+// parseKey returns the key once for each hash that cosign may have used with it. cosign 2 always uses SHA-256, and cosign 3
+// chooses the hash by the type of the key.
 func parseKey(block *pem.Block) ([]key, error) {
 	if strings.Contains(block.Type, "PRIVATE") {
 		return nil, errors.New("it is a private key: give the public one, cosign.pub")

@@ -11,8 +11,8 @@ import (
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/image"
 )
 
-// NeededLayers returns the layers that b must carry to be held to a policy by itself.
-// An attestation in a Sigstore bundle has a signature's media type, but can be megabytes, and passes no rule.
+// NeededLayers returns the layers of signatures, which b must carry so that it can be verified on its own. Attestations are left
+// out. In a Sigstore bundle they have a signature's media type, but they can be megabytes large, and they satisfy no rule.
 func NeededLayers(ctx context.Context, b *bundle.Bundle) (map[digest.Digest]bool, error) {
 	needed := map[digest.Digest]bool{}
 	for _, entry := range b.Images {

@@ -27,7 +27,7 @@ import (
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/spec"
 )
 
-// otherImageMessage is all that notation-go says of a good signature of another image.
+// otherImageMessage is notation-go's message for a valid signature of another image. The library has no error type for that.
 const otherImageMessage = "content descriptor mismatch"
 
 // notary accepts the Notation signatures that a trust policy and a trust store accept.
@@ -46,7 +46,7 @@ func loadNotation(stated spec.Notation, o Options) (*notary, error) {
 		return nil, fmt.Errorf("reading the trust store %q: %w: name the folder that holds x509/TYPE/NAME", stated.TrustStore, err)
 	}
 	store := truststore.NewX509TrustStore(storeFolder{dir.NewSysFS(stated.TrustStore)})
-	opts := notationverifier.VerifierOptions{RevocationCodeSigningValidator: notAsked{}, RevocationTimestampingValidator: notAsked{}}
+	opts := notationverifier.VerifierOptions{RevocationCodeSigningValidator: offlineRevocation{}, RevocationTimestampingValidator: offlineRevocation{}}
 	if o.Revocation == nil {
 		skipRevocation(policy)
 	} else {
@@ -101,7 +101,7 @@ func (n *notary) verify(ctx context.Context, s subject, candidate signature) (im
 	info := outcome.EnvelopeContent.SignerInfo
 	leaf := info.CertificateChain[0]
 	signer := image.Signer{Method: image.Notation, Identity: leaf.Subject.String(), Issuer: leaf.Issuer.String()}
-	// Only the plugin holds the profile to the trust policy.
+	// Only the plugin checks the signing profile against the trust policy.
 	_, noPlugin := info.ExtendedAttribute(notationverifier.HeaderVerificationPlugin)
 	if profile, err := info.ExtendedAttribute(awsSignerProfile); err == nil && noPlugin == nil {
 		signer.Identity = fmt.Sprint(profile.Value)
@@ -119,7 +119,7 @@ func (n *notary) statementName(repository string) string {
 	return statement.Name
 }
 
-// checkEnforced refuses the levels at which Notation passes an image whoever signed it.
+// checkEnforced refuses the verification levels at which Notation accepts an image no matter who signed it.
 func (n *notary) checkEnforced(reference string) error {
 	statement, err := n.policy.GetApplicableTrustPolicy(reference)
 	if err != nil {
@@ -136,7 +136,7 @@ func (n *notary) checkEnforced(reference string) error {
 	return nil
 }
 
-// storeFolder is a trust store under any name. notation-go looks in a folder called truststore.
+// storeFolder lets a trust store's folder have any name. notation-go expects the folder to be called "truststore".
 type storeFolder struct{ dir.SysFS }
 
 func (f storeFolder) SysPath(items ...string) (string, error) {
@@ -164,12 +164,13 @@ func askForRevocations(client *http.Client) (notationverifier.VerifierOptions, e
 	return opts, err
 }
 
-// skipRevocation also keeps a plugin, such as AWS Signer's, from calling its service.
+// skipRevocation turns off revocation checks in a policy. That also keeps a plugin, such as AWS Signer's, from calling its
+// service.
 func skipRevocation(policy *trustpolicy.Document) {
 	for i := range policy.TrustPolicies {
 		verification := &policy.TrustPolicies[i].SignatureVerification
 		if verification.VerificationLevel == trustpolicy.LevelSkip.Name {
-			continue // it allows no override
+			continue // This level allows no override.
 		}
 		override := map[trustpolicy.ValidationType]trustpolicy.ValidationAction{}
 		maps.Copy(override, verification.Override)
@@ -178,10 +179,11 @@ func skipRevocation(policy *trustpolicy.Document) {
 	}
 }
 
-// notAsked stands in for the network where a policy cannot skip it: for a timestamp's certificates.
-type notAsked struct{}
+// offlineRevocation replaces the revocation check of a timestamp's certificates, which a trust policy cannot turn off. It makes no
+// request.
+type offlineRevocation struct{}
 
-func (notAsked) ValidateContext(_ context.Context, opts revocation.ValidateContextOptions) ([]*result.CertRevocationResult, error) {
+func (offlineRevocation) ValidateContext(_ context.Context, opts revocation.ValidateContextOptions) ([]*result.CertRevocationResult, error) {
 	results := make([]*result.CertRevocationResult, len(opts.CertChain))
 	for i := range results {
 		results[i] = &result.CertRevocationResult{Result: result.ResultNonRevokable}

@@ -1,6 +1,5 @@
-// Package trust decides whether an image was signed by someone whom a policy trusts.
-// It serves the side that fetches and the node alike, and has no network of its own:
-// signatures come from a [SignatureStore].
+// Package trust decides whether an image was signed by a signer that a policy trusts. It is used both while fetching and on the
+// node. It does not download signatures itself: they come from a [SignatureStore].
 package trust
 
 import (
@@ -19,14 +18,14 @@ import (
 
 // Options are the options of [Load].
 type Options struct {
-	// Revocation is nil where there is no network. Nobody is then asked.
+	// Revocation is nil where there is no network. Revocation is then not checked.
 	Revocation *Revocation
 	Logger     *slog.Logger
 }
 
 func (o Options) logger() *slog.Logger { return cmp.Or(o.Logger, slog.New(slog.DiscardHandler)) }
 
-// Revocation is the way to ask whether a Notation signature or its certificates were revoked.
+// Revocation holds the clients that check whether a Notation signature or its certificates were revoked.
 type Revocation struct {
 	HTTP *http.Client
 	// AWS returns the settings with which to call AWS Signer.
@@ -47,7 +46,7 @@ type rule struct {
 	signatureRepository string
 }
 
-// Load reads the files that rules name. The rules must be valid, as package spec leaves them.
+// Load reads the files that the rules name. The rules must already have been validated by package spec.
 func Load(rules []spec.TrustRule, opts Options) (*Policy, error) {
 	policy := &Policy{logger: opts.logger()}
 	var errs []error

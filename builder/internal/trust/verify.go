@@ -29,20 +29,20 @@ type SignatureStore interface {
 type Verdict struct {
 	// Signers has one entry for each rule that asked for a signature.
 	Signers []image.Signer
-	// Used are the attachments that hold their signatures.
+	// Used are the attachments that hold the accepted signatures.
 	Used []bundle.Attachment
 }
 
 // verifier checks signatures of one kind.
 type verifier interface {
-	// reads reports whether a layer of this media type may hold a signature of its kind.
+	// reads reports whether a layer of this media type may hold a signature that this verifier understands.
 	reads(mediaType string) bool
-	// verify returns who signed the subject, or why the signature does not count.
+	// verify returns the signer of the subject, or the reason why the signature is not accepted.
 	verify(ctx context.Context, subject subject, candidate signature) (image.Signer, error)
 }
 
-// subject is what must have been signed: the index or manifest that the image's names lead to.
-// All else is reached from it by digest.
+// subject is the index or manifest that the image's names point to, which is what must have been signed. Every other part of the
+// image is reached from it by digest.
 type subject struct {
 	repository string
 	target     ocispec.Descriptor
@@ -93,7 +93,7 @@ func (p *Policy) verify(ctx context.Context, store SignatureStore, entry bundle.
 		}
 		signer.Rule = d.rule.pattern.String()
 		signer.Signature = used.Manifest.Digest
-		if !slices.Contains(verdict.Signers, signer) { // two files may have the same rule
+		if !slices.Contains(verdict.Signers, signer) { // Two files may have the same rule.
 			verdict.Signers = append(verdict.Signers, signer)
 			verdict.Used = append(verdict.Used, used)
 		}
@@ -101,7 +101,8 @@ func (p *Policy) verify(ctx context.Context, store SignatureStore, entry bundle.
 	return verdict, nil
 }
 
-// checkDigestNames keeps a signed image from standing in for one that a pod asks for by digest.
+// checkDigestNames refuses an image that has a name with another image's digest. A pod that asks for that digest would otherwise
+// get this image.
 func checkDigestNames(entry bundle.Image) error {
 	for _, name := range entry.Names {
 		_, named, byDigest := strings.Cut(name, "@")

@@ -7,6 +7,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder"
+	"github.com/packerpluginprebake/packer-plugin-prebake/internal/bytesize"
 )
 
 func newCache() *cobra.Command {
@@ -37,7 +38,7 @@ func newPrune() *cobra.Command {
 				return err
 			}
 			return report(cmd, result, func(w io.Writer, r *builder.PruneResult) {
-				fmt.Fprintf(w, "Removed %s from %s, and kept %s.\n", byteCount(r.RemovedBytes), r.CacheDir, byteCount(r.KeptBytes))
+				fmt.Fprintf(w, "Removed %s from %s, and kept %s.\n", bytesize.Format(r.RemovedBytes), r.CacheDir, bytesize.Format(r.KeptBytes))
 			})
 		},
 	}

@@ -9,6 +9,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder"
+	"github.com/packerpluginprebake/packer-plugin-prebake/internal/bytesize"
 )
 
 func newDiff() *cobra.Command {
@@ -61,7 +62,7 @@ func printDiff(w io.Writer, d *builder.Difference) {
 	}
 	fmt.Fprintf(w, "Images: %s.", strings.Join(counts, ", "))
 	if d.NewBytes != nil {
-		fmt.Fprintf(w, " New layers: %s.", byteCount(*d.NewBytes))
+		fmt.Fprintf(w, " New layers: %s.", bytesize.Format(*d.NewBytes))
 	}
 	fmt.Fprint(w, "\n\n")
 	for _, group := range groups {
@@ -81,9 +82,9 @@ func printImageChange(w io.Writer, verb string, c builder.ImageChange) {
 	}
 	fmt.Fprintf(w, "- %s %s", verb, subject)
 	if c.NewBytes != nil {
-		fmt.Fprintf(w, ": %s new of %s", byteCount(*c.NewBytes), byteCount(*c.Size))
+		fmt.Fprintf(w, ": %s new of %s", bytesize.Format(*c.NewBytes), bytesize.Format(*c.Size))
 	} else if c.Size != nil {
-		fmt.Fprintf(w, ": %s", byteCount(*c.Size))
+		fmt.Fprintf(w, ": %s", bytesize.Format(*c.Size))
 	}
 	fmt.Fprintln(w)
 	if c.From != c.To && c.From != "" {

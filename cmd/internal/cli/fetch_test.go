@@ -119,7 +119,7 @@ func TestProgressInCIIsAFewLines(t *testing.T) {
 			now = now.Add(step)
 			p.update(builder.Progress{Step: "downloading", Done: done * 2e6, Total: 2e9})
 		}
-		if len(lines) != want || want > 0 && lines[want-1] != "downloading: 2.00 GB of 2.00 GB" {
+		if len(lines) != want || want > 0 && lines[want-1] != "downloading: 2.0 GB of 2.0 GB" {
 			t.Errorf("got %q", lines)
 		}
 	}

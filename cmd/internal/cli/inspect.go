@@ -8,6 +8,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder"
+	"github.com/packerpluginprebake/packer-plugin-prebake/internal/bytesize"
 )
 
 func newInspect() *cobra.Command {
@@ -44,15 +45,15 @@ func newInspect() *cobra.Command {
 }
 
 func printBundle(w io.Writer, info *builder.BundleInfo) {
-	fmt.Fprintf(w, "file       %s (%s)\nsha256     %s\nplatforms  %s\n", info.File, byteCount(info.Size), info.SHA256, strings.Join(info.Platforms, ", "))
+	fmt.Fprintf(w, "file       %s (%s)\nsha256     %s\nplatforms  %s\n", info.File, bytesize.Format(info.Size), info.SHA256, strings.Join(info.Platforms, ", "))
 	if delta := info.Delta; delta != nil {
-		fmt.Fprintf(w, "delta      leaves out %s of layers\nbase       %q, sha256 %s\n", byteCount(delta.LeftOutSize), delta.BaseFile, delta.BaseSHA256)
+		fmt.Fprintf(w, "delta      leaves out %s of layers\nbase       %q, sha256 %s\n", bytesize.Format(delta.LeftOutSize), delta.BaseFile, delta.BaseSHA256)
 	}
 	if len(info.Images) == 0 || !info.Images[0].Pause {
 		fmt.Fprintf(w, "pause      the node's own, as %s\n", info.PauseName)
 	}
 	for _, image := range info.Images {
-		traits := []string{byteCount(image.Size)}
+		traits := []string{bytesize.Format(image.Size)}
 		if image.Pause {
 			traits = append(traits, "pause")
 		}

@@ -5,10 +5,10 @@ import (
 	"io"
 	"text/tabwriter"
 
-	"github.com/docker/go-units"
 	"github.com/spf13/cobra"
 
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder"
+	"github.com/packerpluginprebake/packer-plugin-prebake/internal/bytesize"
 )
 
 func newList() *cobra.Command {
@@ -45,7 +45,7 @@ func printList(w io.Writer, r builder.ListResult) {
 	table := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)
 	fmt.Fprintln(table, "GROUP\tNAME\tDIGEST\tSIZE\tSTATE")
 	for _, image := range r.Images {
-		size := units.HumanSizeWithPrecision(float64(image.SizeOnDisk), 3)
+		size := bytesize.Format(image.SizeOnDisk)
 		fmt.Fprintf(table, "%s\t%s\t%s\t%s\t%s\n", image.Group, image.Name, image.Digest, size, image.State)
 	}
 	_ = table.Flush() // Run notices a failed write

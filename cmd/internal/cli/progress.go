@@ -13,6 +13,7 @@ import (
 	"golang.org/x/term"
 
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder"
+	"github.com/packerpluginprebake/packer-plugin-prebake/internal/bytesize"
 )
 
 // newReporting shows logs and progress on stderr. Call stop before printing the result.
@@ -66,7 +67,7 @@ func (b *progressBars) update(p builder.Progress) {
 	if bar == nil {
 		bar = b.screen.AddBar(p.Total,
 			mpb.PrependDecorators(decor.Name(p.Step, decor.WCSyncSpaceR)),
-			mpb.AppendDecorators(decor.Any(func(s decor.Statistics) string { return byteCount(s.Current) + " of " + byteCount(s.Total) })))
+			mpb.AppendDecorators(decor.Any(func(s decor.Statistics) string { return bytesize.Format(s.Current) + " of " + bytesize.Format(s.Total) })))
 		b.bars[p.Step] = bar
 	}
 	bar.SetCurrent(max(p.Done, bar.Current()))
@@ -115,18 +116,6 @@ func (l *progressLines) update(p builder.Progress) {
 	endsAShownStep := tenth == 10 && last.tenth > 0
 	if isDue || endsAShownStep {
 		*last = lineState{at: l.now(), tenth: tenth}
-		l.print(fmt.Sprintf("%s: %s of %s", p.Step, byteCount(p.Done), byteCount(p.Total)))
+		l.print(fmt.Sprintf("%s: %s of %s", p.Step, bytesize.Format(p.Done), bytesize.Format(p.Total)))
 	}
-}
-
-func byteCount(n int64) string {
-	switch {
-	case n >= 1e9:
-		return fmt.Sprintf("%.2f GB", float64(n)/1e9)
-	case n >= 1e6:
-		return fmt.Sprintf("%.1f MB", float64(n)/1e6)
-	case n >= 1e3:
-		return fmt.Sprintf("%.0f kB", float64(n)/1e3)
-	}
-	return fmt.Sprintf("%d B", n)
 }

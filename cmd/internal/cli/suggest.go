@@ -13,6 +13,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder"
+	"github.com/packerpluginprebake/packer-plugin-prebake/internal/bytesize"
 )
 
 func newSuggest() *cobra.Command {
@@ -97,7 +98,7 @@ func printSuggestion(w io.Writer, s *builder.Suggestion) {
 			unknown++
 		}
 	}
-	size := byteCount(total) + " compressed"
+	size := bytesize.Format(total) + " compressed"
 	if unknown > 0 && total == 0 {
 		size = "of unknown size"
 	} else if unknown > 0 {
@@ -127,9 +128,9 @@ func printSuggestion(w io.Writer, s *builder.Suggestion) {
 func evidenceFor(image builder.SuggestedImage, nodes int) string {
 	size := "size unknown"
 	if image.Size > 0 {
-		size = byteCount(image.Size)
+		size = bytesize.Format(image.Size)
 	} else if image.MaxSize > 0 {
-		size += " but at most " + byteCount(image.MaxSize)
+		size += " but at most " + bytesize.Format(image.MaxSize)
 	}
 	pulls := "no pull time"
 	if image.Pulls > 0 {

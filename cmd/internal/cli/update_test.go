@@ -11,6 +11,7 @@ import (
 
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/spec"
+	"github.com/packerpluginprebake/packer-plugin-prebake/internal/bytesize"
 	"github.com/packerpluginprebake/packer-plugin-prebake/test/testarchive"
 	"github.com/packerpluginprebake/packer-plugin-prebake/test/testregistry"
 )
@@ -180,8 +181,8 @@ func TestDiffOfAnyMix(t *testing.T) {
 
 	g.run("diff --exit-code new.lock new.tar", 0, "No image has changed.")
 	g.run("diff --exit-code old.tar new.tar", 1,
-		"Images: 1 added, 1 removed, 1 moved, 1 changed. New layers: "+byteCount(newBytes),
-		g.in("- moved `~/app:1`: "+byteCount(newBytes)+" new of "),
+		"Images: 1 added, 1 removed, 1 moved, 1 changed. New layers: "+bytesize.Format(newBytes),
+		g.in("- moved `~/app:1`: "+bytesize.Format(newBytes)+" new of "),
 		"  - was `"+testregistry.Digest(t, before)+"`\n  - now `"+testregistry.Digest(t, after)+"`\n",
 		"  - gained `name example.com/same:1`\n  - lost `pin`\n")
 	g.run("diff --json old.lock absent", 1, `"kind": "not_found"`)

@@ -3,7 +3,6 @@ package download
 import (
 	"context"
 	"errors"
-	"io"
 	"io/fs"
 	"sync"
 
@@ -92,17 +91,7 @@ func (t *transfer) fetchUntilRight(ctx context.Context) error {
 // useCached completes the transfer if the cache has the blob, and its digest is right.
 func (t *transfer) useCached(ctx context.Context) error {
 	cache := t.download.opts.Cache
-	r, err := bundle.OpenVerified(ctx, cache, t.Descriptor)
-	if err != nil {
-		return err
-	}
-	defer r.Close()
-	buf := buffers.Get().(*[bufferSize]byte)
-	defer buffers.Put(buf)
-	for err == nil {
-		_, err = r.Read(buf[:])
-	}
-	if !errors.Is(err, io.EOF) {
+	if err := bundle.CheckBlob(ctx, cache, t.Descriptor); err != nil {
 		return err
 	}
 	cache.Touch(t.Digest)

@@ -11,8 +11,8 @@ import (
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/host"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/readahead"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/receipt"
-	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/space"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/state"
+	"github.com/packerpluginprebake/packer-plugin-prebake/internal/bytesize"
 )
 
 // readAheadMarker keeps a restart of containerd from causing all those reads again. It is gone after a reboot.
@@ -32,7 +32,7 @@ func readAhead(ctx context.Context, s *host.Session, baked *receipt.Receipt) {
 		return
 	}
 	if err == nil {
-		s.Infof("read %s ahead in %s", space.Text(bytes), time.Since(start).Round(time.Millisecond))
+		s.Infof("read %s ahead in %s", bytesize.Format(bytes), time.Since(start).Round(time.Millisecond))
 		_, err = s.Root.WriteFile(readAheadMarker, nil, 0o644)
 	}
 	if err != nil {

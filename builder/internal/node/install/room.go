@@ -12,6 +12,7 @@ import (
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/reconcile"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/space"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/state"
+	"github.com/packerpluginprebake/packer-plugin-prebake/internal/bytesize"
 )
 
 const (
@@ -106,19 +107,19 @@ func checkRoom(r *run, req *request, plan reconcile.Plan, seen *state.Node) erro
 	} else {
 		if n.kept+download > disks.kept.Free {
 			return req.tooSmall(disks.kept, n.kept+download, "set pin: false on large images", "the kept copy needs %s%s in %s, which has %s free",
-				space.Text(n.kept+download), counting(download), receipt.Dir, space.Text(disks.kept.Free))
+				bytesize.Format(n.kept+download), counting(download), receipt.Dir, bytesize.Format(disks.kept.Free))
 		}
 		download = 0
 	}
 	if least > disks.store.Free {
 		return req.tooSmall(disks.store, likely, "bake fewer images", "the images need at least %s%s, and likely %s, in %s, which has %s free",
-			space.Text(least), counting(download), space.Text(likely), r.Node.DataRoot, space.Text(disks.store.Free))
+			bytesize.Format(least), counting(download), bytesize.Format(likely), r.Node.DataRoot, bytesize.Format(disks.store.Free))
 	}
 	if err := checkFullness(r, req, disks, n, n.store.Least, n.store.Likely+n.unshared); err != nil {
 		return err
 	}
 	if likely > disks.store.Free {
-		r.warnf("the images likely need %s in %s, which has only %s free", space.Text(likely), r.Node.DataRoot, space.Text(disks.store.Free))
+		r.warnf("the images likely need %s in %s, which has only %s free", bytesize.Format(likely), r.Node.DataRoot, bytesize.Format(disks.store.Free))
 	} else if r.isDry() && checkFullness(r, req, disks, n, n.store.Likely, n.store.Likely) != nil {
 		r.warnf("once unpacked, the images will likely fill the disk past %d%%, and the bake would then be refused", req.maxDisk())
 	}
@@ -130,7 +131,7 @@ func counting(download int64) string {
 	if download == 0 {
 		return ""
 	}
-	return fmt.Sprintf(" (%s of it for the download)", space.Text(download))
+	return fmt.Sprintf(" (%s of it for the download)", bytesize.Format(download))
 }
 
 // checkFullnessAfterStaging repeats [checkFullness] once the true size of the unpacked layers can be measured.
@@ -178,10 +179,10 @@ func (o Options) tooSmall(disk space.Disk, bytes int64, remedy, format string, a
 func warnOfSize(r *run, next *receipt.Receipt, store space.Disk, sizes state.Sizes) {
 	if pinned := space.Whole(next.Guarded(), sizes).Likely; float64(pinned) > largeShare*float64(store.Size) {
 		r.warnf("pinned images take about %s of the %s that %s has, and kubelet can never collect them: give nodes a larger volume, or set pin: false",
-			space.Text(pinned), space.Text(store.Size), r.Node.DataRoot)
+			bytesize.Format(pinned), bytesize.Format(store.Size), r.Node.DataRoot)
 	}
 	if all := space.Whole(next.Merged(), sizes).Likely; all > largeImages {
-		r.warnf("the images take about %s, and an AMI loads lazily from EBS, so a first start can be slower than a pull: measure it, and consider read_ahead, an initialization rate or fast snapshot restore", space.Text(all))
+		r.warnf("the images take about %s, and an AMI loads lazily from EBS, so a first start can be slower than a pull: measure it, and consider read_ahead, an initialization rate or fast snapshot restore", bytesize.Format(all))
 	}
 
 	// The boot may turn on a snapshotter that this bake leaves empty.
@@ -196,5 +197,5 @@ func warnOfSize(r *run, next *receipt.Receipt, store space.Disk, sizes state.Siz
 		unpacker = "prebake repair"
 	}
 	r.warnf("a node with %s must unpack these images again, which takes about %s more of its disk, and their pods go to the registry until %s has done that: for such nodes pass --snapshotter %s",
-		setting, space.Text(usage.Likely-usage.Blobs), unpacker, snapshotter)
+		setting, bytesize.Format(usage.Likely-usage.Blobs), unpacker, snapshotter)
 }

@@ -12,7 +12,6 @@ import (
 	"path/filepath"
 	"strings"
 
-	"github.com/docker/go-units"
 	"github.com/opencontainers/go-digest"
 	"golang.org/x/sys/unix"
 
@@ -21,6 +20,7 @@ import (
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/containerd/layer"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/rootfs"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/state"
+	"github.com/packerpluginprebake/packer-plugin-prebake/internal/bytesize"
 )
 
 const (
@@ -81,7 +81,7 @@ func (d Disk) SizeFor(bytes int64, percent int) int64 {
 func (d Disk) CheckReserve(bytes, inodes int64, place string) error {
 	switch {
 	case bytes > 0 && float64(d.Free-bytes) < Reserve*float64(d.Size):
-		return failure.DiskFull.Mark(fmt.Errorf("it needs about %s, which would leave less than %.0f%% of %s free: free some space", Text(bytes), 100*Reserve, place))
+		return failure.DiskFull.Mark(fmt.Errorf("it needs about %s, which would leave less than %.0f%% of %s free: free some space", bytesize.Format(bytes), 100*Reserve, place))
 	case inodes > 0 && d.Inodes > 0 && float64(d.FreeInodes-inodes) < InodeReserve*float64(d.Inodes):
 		return failure.DiskFull.Mark(fmt.Errorf("it needs about %d inodes, which would leave less than %.0f%% of those of %s free: delete some files", inodes, 100*InodeReserve, place))
 	}
@@ -99,11 +99,6 @@ func Used(dir string) int64 {
 		return nil
 	})
 	return used
-}
-
-// Text returns a number of bytes as people read it.
-func Text(bytes int64) string {
-	return units.HumanSizeWithPrecision(float64(bytes), 3)
 }
 
 // Usage is what images take in containerd's root. Least and Likely include Blobs, and are equal if every size is known.

@@ -13,7 +13,6 @@ import (
 	"sync"
 	"sync/atomic"
 
-	"github.com/containerd/containerd/v2/pkg/archive/compression"
 	"github.com/opencontainers/go-digest"
 	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
 	"golang.org/x/sync/errgroup"
@@ -127,7 +126,7 @@ func (s *layerSizes) guess(ctx context.Context, layer ocispec.Descriptor) (int64
 // The trailer has 32 bits, which a large layer overflows, and counts only the last member, of which eStargz has many.
 func gzipLength(file io.ReaderAt, size int64) (int64, bool) {
 	var magic, trailer [4]byte
-	if _, err := file.ReadAt(magic[:], 0); err != nil || compression.DetectCompression(magic[:]) != compression.Gzip {
+	if _, err := file.ReadAt(magic[:], 0); err != nil || bundle.Compression(magic[:]) != "gzip" {
 		return 0, false
 	}
 	if n, _ := file.ReadAt(trailer[:], size-4); n < len(trailer) {

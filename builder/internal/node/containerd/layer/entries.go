@@ -21,7 +21,7 @@ func Read(ctx context.Context, blobs bundle.Blobs, layer ocispec.Descriptor, use
 		return err
 	}
 	defer blob.Close()
-	stream, err := inflate(blob)
+	stream, err := bundle.DecompressLayer(blob)
 	if err != nil {
 		return err
 	}

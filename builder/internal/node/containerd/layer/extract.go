@@ -39,7 +39,7 @@ func Extract(ctx context.Context, from bundle.Blobs, desc ocispec.Descriptor, al
 		return "", err
 	}
 	defer blob.Close()
-	layer, err := inflate(blob)
+	layer, err := bundle.DecompressLayer(blob)
 	if err != nil {
 		return "", err
 	}

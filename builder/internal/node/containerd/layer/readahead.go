@@ -3,32 +3,8 @@
 package layer
 
 import (
-	"bufio"
 	"io"
-
-	"github.com/containerd/containerd/v2/pkg/archive/compression"
-	"github.com/klauspost/compress/gzip"
-	"github.com/klauspost/compress/zstd"
 )
-
-// inflate returns a layer's tar stream. Like containerd, it detects the compression from the content, because media
-// types are often wrong.
-func inflate(blob io.Reader) (io.ReadCloser, error) {
-	r := bufio.NewReaderSize(blob, 128<<10)
-	magic, _ := r.Peek(10) // an error shows again at the next read
-	switch compression.DetectCompression(magic) {
-	case compression.Gzip:
-		return gzip.NewReader(r)
-	case compression.Zstd:
-		d, err := zstd.NewReader(r, zstd.WithDecoderConcurrency(1))
-		if err != nil {
-			return nil, err
-		}
-		return d.IOReadCloser(), nil
-	default:
-		return io.NopCloser(r), nil
-	}
-}
 
 // aheadReader reads its source on another goroutine, so that inflating overlaps writing files.
 type aheadReader struct {
