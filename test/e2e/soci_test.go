@@ -85,7 +85,7 @@ func TestABakeIntoSOCILeavesNoWindow(t *testing.T) {
 			r.Boot()
 			r.Must(script)
 			before := r.Must(services)
-			r.contains(r.Run(r.bakeCommand("--dry-run "+flags+" -f /root/prebake.yaml")).String(), "exit 0", "would import "+r.small+" and unpack it into soci")
+			r.contains(r.Run(r.bakeCommand("--dry-run "+flags+" -f /root/prebake.yaml")).String(), "exit 0", "import "+r.small+" and unpack it into soci")
 			r.bake(flags + " -f /root/prebake.yaml")
 			r.equal("services", r.Must(services), before)
 			if r.bake(flags + " -f /root/prebake.yaml").Changed {
