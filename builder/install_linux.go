@@ -134,7 +134,7 @@ func installSource(ctx context.Context, opts InstallOptions, open install.Opener
 		Released:      releasedImages(out.Released),
 		Edits:         fileEdits(out.Changes),
 		Guard:         out.Receipt.Guard,
-		Changed:       len(out.Steps) > 0,
+		Changed:       out.Changed(),
 		Plan:          reconcile.Describe(out.Steps),
 		ReplacedPause: replacedImage(out.ReplacedPause),
 		Restarted:     out.Restarted,

@@ -30,11 +30,18 @@ type Outcome struct {
 	// ReplacedPause is the sandbox image that the node had before, if that was another image.
 	ReplacedPause *state.Pin
 	Changes       []config.Change
-	// Steps is empty if the node was already as asked.
-	Steps     []reconcile.Step
-	Restarted bool
-	Proof     verify.Proof
-	Warnings  []string
+	Steps         []reconcile.Step
+	Restarted     bool
+	Proof         verify.Proof
+	Warnings      []string
+}
+
+// Changed reports false if the node was already as asked. Borrowing the store only to look at it is no change.
+func (o Outcome) Changed() bool {
+	return slices.ContainsFunc(o.Steps, func(step reconcile.Step) bool {
+		_, borrows := step.(reconcile.BorrowStore)
+		return !borrows
+	})
 }
 
 // Install makes the node have a bundle's images and use its pause image. The node starts pods wherever the install is
