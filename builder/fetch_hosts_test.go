@@ -63,6 +63,37 @@ func TestAPathAfterV2BelongsToTheScopeOfAToken(t *testing.T) {
 	}
 }
 
+func TestAHeaderFromAHostsFileStaysWithItsHost(t *testing.T) {
+	const secret = "open-sesame"
+	r := newFetchRig(t)
+	// The mirror redirects to another registry, which has a token server of its own.
+	other := testregistry.New(t)
+	other.Intercept(testregistry.Before(func(w http.ResponseWriter, call testregistry.Call) bool {
+		if call.Header.Get("X-Api-Key") != "" {
+			t.Errorf("%s got the mirror's header", call.URL.Path)
+		}
+		w.Header().Set("WWW-Authenticate", fmt.Sprintf(`Bearer realm="http://%s/token"`, call.Host))
+		if call.URL.Path == "/token" {
+			fmt.Fprint(w, `{"token": "guest"}`)
+			return true
+		}
+		return call.Header.Get("Authorization") == "" && testregistry.Refuse(w, http.StatusUnauthorized, "UNAUTHORIZED")
+	})(r.reg.Store))
+	mirror := testregistry.New(t)
+	mirror.Intercept(func(w http.ResponseWriter, req *http.Request) {
+		http.Redirect(w, req, "http://"+other.Host+req.URL.Path, http.StatusTemporaryRedirect)
+	})
+	hosts := fmt.Sprintf("server = \"http://%s\"\nheader = {x-api-key = %q}\n", mirror.Host, secret)
+	r.writeHostsFile(r.reg.Host, "hosts.toml", hosts)
+	r.fetch()
+
+	mirror.Intercept(func(w http.ResponseWriter, req *http.Request) {
+		testregistry.Refuse(w, http.StatusForbidden, "not "+req.Header.Get("X-Api-Key"))
+	})
+	r.writeHostsFile(r.reg.Host, "hosts.toml", hosts)
+	r.wantNoLeak(r.refuse("403", "not ***"), secret)
+}
+
 func TestCertificatesFromContainerdsFolder(t *testing.T) {
 	const host = "registry.example.com"
 	r := newFetchRig(t)

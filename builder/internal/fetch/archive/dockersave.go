@@ -16,7 +16,8 @@ import (
 )
 
 // savedImage is an image in the manifest.json that `docker save` writes. Since Docker 25 there is also an index.json, but some
-// releases have left images out of it, or listed layers in the wrong order.
+// releases have left images out of it, or listed layers in the wrong order: https://github.com/moby/moby/issues/51389,
+// https://github.com/moby/moby/pull/47160
 type savedImage struct {
 	Config   string
 	RepoTags []string

@@ -71,7 +71,7 @@ func (e *endpoint) authorize(ctx context.Context, old grant, from int, scope str
 		if err != nil {
 			return old, err
 		}
-		header, err := e.host.header(ctx, *c, creds, scopes)
+		header, err := e.host.header(ctx, *c, creds, scopes, e.host.extraHeader)
 		var denied deniedError
 		if errors.As(err, &denied) {
 			if l.fallsBack && !last {
@@ -91,13 +91,13 @@ func (e *endpoint) authorize(ctx context.Context, old grant, from int, scope str
 	}
 }
 
-// header turns credentials into the Authorization that c asks for.
-func (h *host) header(ctx context.Context, c challenge, creds authn.AuthConfig, scopes []string) (string, error) {
+// header turns credentials into the Authorization that c asks for. extra is sent to the token server.
+func (h *host) header(ctx context.Context, c challenge, creds authn.AuthConfig, scopes []string, extra http.Header) (string, error) {
 	switch {
 	case creds.RegistryToken != "":
 		return "Bearer " + creds.RegistryToken, nil
 	case c.realm != "":
-		token, err := h.exchange(ctx, c, creds, scopes)
+		token, err := h.exchange(ctx, c, creds, scopes, extra)
 		return "Bearer " + token, err
 	case creds.Username+creds.Password != "":
 		return "Basic " + base64.StdEncoding.EncodeToString([]byte(creds.Username+":"+creds.Password)), nil
@@ -105,7 +105,7 @@ func (h *host) header(ctx context.Context, c challenge, creds authn.AuthConfig, 
 	return "", nil
 }
 
-func (h *host) exchange(ctx context.Context, c challenge, creds authn.AuthConfig, scopes []string) (string, error) {
+func (h *host) exchange(ctx context.Context, c challenge, creds authn.AuthConfig, scopes []string, extra http.Header) (string, error) {
 	realm, err := url.Parse(c.realm)
 	if err != nil {
 		return "", fmt.Errorf("%s names a token server that is not a URL", h.name)
@@ -127,7 +127,7 @@ func (h *host) exchange(ctx context.Context, c challenge, creds authn.AuthConfig
 	if creds != (authn.AuthConfig{}) {
 		authenticator = authn.FromConfig(creds)
 	}
-	server := &tokenServer{host: h}
+	server := &tokenServer{host: h, extraHeader: extra}
 	token, err := transport.Exchange(ctx, registry, authenticator, server, scopes, &transport.Challenge{
 		Scheme: "bearer", Insecure: realm.Scheme == "http", Parameters: map[string]string{"realm": c.realm, "service": c.service},
 	})
@@ -146,14 +146,15 @@ func (h *host) exchange(ctx context.Context, c challenge, creds authn.AuthConfig
 // tokenServer is the transport of a token exchange. It records a failure itself,
 // because go-containerregistry's error lacks Retry-After and quotes the whole body, which may hold a secret.
 type tokenServer struct {
-	host      *host
-	requested bool
-	failure   error
+	host        *host
+	extraHeader http.Header
+	requested   bool
+	failure     error
 }
 
 func (s *tokenServer) RoundTrip(req *http.Request) (*http.Response, error) {
 	req = req.Clone(req.Context())
-	s.host.addExtraHeader(req.Header)
+	addMissingHeaders(req.Header, s.extraHeader)
 	resp, err := s.host.RoundTrip(req)
 	s.requested = true
 	s.failure = err

@@ -130,9 +130,9 @@ func addCertificates(config *tls.Config, settings spec.Registry) error {
 	return nil
 }
 
-// addExtraHeader adds the headers from hosts.toml that the request does not already have.
-func (h *host) addExtraHeader(header http.Header) {
-	for name, values := range h.extraHeader {
+// addMissingHeaders adds the headers in extra that header does not already have.
+func addMissingHeaders(header, extra http.Header) {
+	for name, values := range extra {
 		if header.Get(name) == "" {
 			header[http.CanonicalHeaderKey(name)] = values
 		}

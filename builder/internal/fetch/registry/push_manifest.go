@@ -70,7 +70,8 @@ func (p *pusher) pushManifest(ctx context.Context, e *endpoint, pushed pushedMan
 	if err := group.Wait(); err != nil {
 		return err
 	}
-	// CNCF Distribution answers 500 to the foreign layers of a Windows image. A retry would not help.
+	// CNCF Distribution answers 500 to the foreign layers of a Windows image, and a retry would not help:
+	// https://github.com/distribution/distribution/issues/2795
 	hasForeignLayers := slices.ContainsFunc(lacking, func(layer ocispec.Descriptor) bool { return len(layer.URLs) > 0 })
 	err = p.putByDigest(ctx, e, pushed, hasForeignLayers)
 	if len(lacking) > 0 && isRejection(err) {
@@ -144,8 +145,8 @@ func (p *pusher) putByDigest(ctx context.Context, e *endpoint, manifest pushedMa
 	})
 }
 
-// isRejection reports whether the registry objects to a manifest's content. Registries use different statuses for that.
-// ECR uses 405.
+// isRejection reports whether the registry objects to a manifest's content. Registries use different statuses for that. ECR uses
+// 405: https://github.com/opcr-io/policy/issues/149
 func isRejection(err error) bool {
 	switch statusOf(err) {
 	case http.StatusBadRequest, http.StatusNotFound, http.StatusMethodNotAllowed, http.StatusPreconditionFailed,

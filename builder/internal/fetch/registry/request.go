@@ -164,7 +164,7 @@ func (e *endpoint) follow(ctx context.Context, r request, authorization string) 
 		wantsToken := resp.StatusCode == http.StatusUnauthorized && c != nil && c.realm != ""
 		if wantsToken && !h.owns(u) && guest == "" {
 			drain(resp)
-			guest, err = h.header(ctx, *c, authn.AuthConfig{}, strings.Fields(c.scope))
+			guest, err = h.header(ctx, *c, authn.AuthConfig{}, strings.Fields(c.scope), nil)
 			if err != nil {
 				return nil, err
 			}
@@ -194,7 +194,7 @@ func (h *host) send(ctx context.Context, r request, u *url.URL, authorization st
 		req.Header.Set("Authorization", authorization)
 	}
 	if h.owns(u) {
-		h.addExtraHeader(req.Header)
+		addMissingHeaders(req.Header, h.extraHeader)
 	}
 	if r.size > 0 {
 		body, err := r.body()

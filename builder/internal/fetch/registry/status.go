@@ -36,7 +36,8 @@ func (e *statusError) Error() string {
 	return s
 }
 
-// badToken reports whether the registry rejected the credentials. ECR Public answers 400 with the code DENIED for that.
+// badToken reports whether the registry rejected the credentials. ECR Public answers 400 for that, and not 401:
+// https://github.com/aws/containers-roadmap/issues/2835
 func (e *statusError) badToken() bool {
 	if e.code == http.StatusBadRequest {
 		return e.reason == "DENIED"
@@ -99,6 +100,12 @@ func secrets(req *http.Request) []string {
 	_, token, _ := strings.Cut(req.Header.Get("Authorization"), " ")
 	_, password, _ := req.BasicAuth()
 	all := []string{token, password}
+	for name, values := range req.Header {
+		// Any other header comes from hosts.toml, and may be a key.
+		if !slices.Contains([]string{"Accept", "Authorization", "Content-Range", "Content-Type", "Range", "User-Agent"}, name) {
+			all = append(all, values...)
+		}
+	}
 	for _, values := range req.URL.Query() {
 		all = append(all, slices.DeleteFunc(values, func(v string) bool { return len(v) < 16 })...)
 	}
@@ -112,7 +119,8 @@ func printable(r rune) rune {
 	return ' '
 }
 
-// spentQuota matches what Docker Hub and ECR Public say when waiting a few minutes will not help.
+// spentQuota matches the messages of Docker Hub and ECR Public for a quota that will not recover in a few minutes:
+// https://docs.docker.com/docker-hub/usage/pulls/
 var spentQuota = regexp.MustCompile(`(?i)pull rate limit|data limit exceeded`)
 
 // isQuotaSpent reports whether a 429 is for a quota of hours or of a month, and not for a short-term limit.
