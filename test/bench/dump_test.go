@@ -27,7 +27,7 @@ func BenchmarkDump(b *testing.B) {
 	if err := os.WriteFile(filepath.Join(dir, "prebake.lock"), []byte(lock), 0o644); err != nil {
 		b.Fatal(err)
 	}
-	fmt.Print("\n| Nodes | Pods | Dump | Command | Time | Peak memory |\n|---|---|---|---|---|---|\n")
+	fmt.Print("\n| Nodes | Pods | Dump | Command | CPU | Peak memory |\n|---|---|---|---|---|---|\n")
 	for _, nodes := range []int{700, 5000} {
 		size := writeDump(b, filepath.Join(dir, "cluster.json"), nodes)
 		for _, c := range []struct{ command, want string }{
@@ -37,13 +37,13 @@ func BenchmarkDump(b *testing.B) {
 		} {
 			cmd := exec.Command(testnode.CLI(b), append(strings.Fields(c.command), "cluster.json")...)
 			cmd.Dir = dir
-			start := time.Now()
 			out, err := cmd.Output() // coverage exits 1, as most images are lacking
 			if !bytes.Contains(out, []byte(c.want)) {
 				b.Fatalf("%s: %v\n%.500s", c.command, err, out)
 			}
+			cpu := cmd.ProcessState.UserTime() + cmd.ProcessState.SystemTime()
 			peak := float64(cmd.ProcessState.SysUsage().(*syscall.Rusage).Maxrss) * 1024 / 1e6
-			fmt.Printf("| %d | %d | %.0f MB | `%s` | %.1f s | %.0f MB |\n", nodes, nodes*podsPerNode, float64(size)/1e6, cmd.Args[1], time.Since(start).Seconds(), peak)
+			fmt.Printf("| %d | %d | %.0f MB | `%s` | %.1f s | %.0f MB |\n", nodes, nodes*podsPerNode, float64(size)/1e6, cmd.Args[1], cpu.Seconds(), peak)
 		}
 	}
 }

@@ -41,6 +41,18 @@ func TestOnlyWhatANewNodeNeedsIsFound(t *testing.T) {
 	}
 }
 
+func TestTheReplicasOfAWorkloadCountOnceUnlessTheyDiffer(t *testing.T) {
+	var pods []string
+	for i, agent := range []string{"a/agent:1", "a/agent:1", "a/agent:2", "a/agent:2"} {
+		pods = append(pods, fmt.Sprintf(`{"kind": "Pod", "metadata": {"name": "db-%d", "ownerReferences": [{"kind": "StatefulSet", "name": "db"}]},
+			"spec": {"containers": [{"image": "db:1", "env": [{"name": "AGENT_IMAGE", "value": %q}]}]}}`, i, agent))
+	}
+	found := scan(t, strings.Join(pods, "\n"))
+	if len(found.Uses) != 1 || found.Uses[0].Workload != "StatefulSet/db" || len(found.Mentions) != 2 || names(found.Mentions) != "a/agent:1 a/agent:2" {
+		t.Errorf("got %+v", found)
+	}
+}
+
 func TestHelmsReportOfItsPullIsSkipped(t *testing.T) {
 	report := "Pulled: example.com/charts/shop:1.0.0_b7\nDigest: sha256:" + hex + "\nexample.com/charts/shop:1.0.0_b7 has an underscore.\n\nIt stands for: a plus: sign.\n"
 	found := scan(t, report+"---\ncontainers: [{image: 'a:1'}]\n"+report+"---\ncontainers: [{image: 'b:1'}]\n")

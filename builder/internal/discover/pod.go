@@ -2,6 +2,7 @@ package discover
 
 import (
 	"cmp"
+	"hash/maphash"
 	"regexp"
 	"slices"
 	"strings"
@@ -30,6 +31,9 @@ func (s *scanner) scanContainer(container node, architectures []string, at scope
 	use := Image{Kind: Container, PullPolicy: container.get("imagePullPolicy").text(), Architectures: architectures}
 	s.scanPodImage(name, use, at)
 
+	if s.hasScannedReplica(container, at) {
+		return
+	}
 	variables, values := variablesOf(container)
 	s.scanSettings(variables, at.under("env").as(Variable))
 	arguments := wordSettings(slices.Concat(container.get("command").items(), container.get("args").items()))
@@ -46,6 +50,40 @@ func (s *scanner) scanContainer(container node, architectures []string, at scope
 		}
 	}
 	s.scanSettings(others, at)
+}
+
+// hasScannedReplica reports whether another pod of the workload had a container with the same settings.
+// The search for mentions is what takes most of the time, and would find nothing new.
+func (s *scanner) hasScannedReplica(container node, at scope) bool {
+	if at.workload == at.object {
+		return false
+	}
+	var hash maphash.Hash
+	hash.SetSeed(s.seed)
+	for _, e := range container.entries() {
+		// Each pod mounts its service account's token from a volume with a random name.
+		if e.key != "volumeMounts" && e.value.exists() {
+			hashNode(&hash, e.value.raw)
+		}
+	}
+	key := replica{at.namespace, at.workload, hash.Sum64()}
+	isScanned := s.scannedReplicas[key]
+	s.scannedReplicas[key] = true
+	return isScanned
+}
+
+// replica identifies a container of a workload by a hash of its settings.
+type replica struct {
+	namespace, workload string
+	settings            uint64
+}
+
+func hashNode(hash *maphash.Hash, n *yaml.Node) {
+	n = cmp.Or(n.Alias, n)
+	maphash.WriteComparable(hash, n.Value)
+	for _, child := range n.Content {
+		hashNode(hash, child)
+	}
 }
 
 // variablesOf returns a container's variables, in order and by name.

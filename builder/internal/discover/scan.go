@@ -2,6 +2,7 @@ package discover
 
 import (
 	"errors"
+	"hash/maphash"
 	"io"
 	"slices"
 	"strings"
@@ -21,7 +22,14 @@ func Scan(stdin io.Reader, names []string, problems *input.Problems) Result {
 
 // ScanCluster is like [Scan], and also passes each node, pod and event of the input to observer, unless that is nil.
 func ScanCluster(stdin io.Reader, names []string, observer Observer, problems *input.Problems) Result {
-	s := &scanner{problems: problems, observer: observer, replicated: map[finding]bool{}, result: Result{Templates: Templates{}}}
+	s := &scanner{
+		problems:        problems,
+		observer:        observer,
+		result:          Result{Templates: Templates{}},
+		replicated:      map[finding]bool{},
+		scannedReplicas: map[replica]bool{},
+		seed:            maphash.MakeSeed(),
+	}
 	for _, name := range names {
 		for _, path := range s.manifestFiles(name) {
 			s.scanFile(path, stdin, path == name)
@@ -42,6 +50,9 @@ type scanner struct {
 	result   Result
 	// replicated holds the findings that pods with a controller have given, so that other replicas do not repeat them.
 	replicated map[finding]bool
+	// scannedReplicas holds the containers of such pods that have been searched for mentions. seed is that of their hashes.
+	scannedReplicas map[replica]bool
+	seed            maphash.Seed
 	// parser is that of the file being read.
 	parser *input.Parser
 	// longTexts holds the long strings that were scanned in the current object.
