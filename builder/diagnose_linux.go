@@ -38,6 +38,7 @@ func Diagnose(ctx context.Context, opts DiagnoseOptions) (Diagnosis, error) {
 	d := Diagnosis{
 		Healthy:     true,
 		Baked:       baked != nil,
+		Bakes:       baked.BakeDigests(),
 		Images:      len(baked.Merged()),
 		WholeImages: found.Whole,
 		Repairs:     found.Notes.Repairs,
@@ -71,11 +72,11 @@ func List(ctx context.Context, opts ListOptions) (ListResult, error) {
 	if err != nil {
 		return ListResult{}, err
 	}
-	listed, err := doctor.List(ctx, target)
+	listed, bakes, err := doctor.List(ctx, target)
 	if err != nil {
 		return ListResult{}, err
 	}
-	result := ListResult{Images: []ListedImage{}}
+	result := ListResult{Bakes: bakes, Images: []ListedImage{}}
 	for _, l := range listed {
 		result.Images = append(result.Images, ListedImage{InstalledImage: installedImage(l.Image), Name: l.Title, SizeOnDisk: l.OnDisk, State: ImageState(l.State)})
 	}

@@ -2,12 +2,7 @@ package builder
 
 import (
 	"context"
-	"fmt"
-	"strings"
 
-	"github.com/opencontainers/go-digest"
-
-	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/bundle"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/spec"
 )
 
@@ -59,19 +54,6 @@ func Lock(ctx context.Context, opts FetchOptions) (*LockResult, error) {
 			result.Lock.Images = append(result.Lock.Images, spec.Locked{Source: key, Digest: image.Digest})
 		}
 	}
-	result.Digest = digestOfSet(r.Description).String()
+	result.Digest = r.Description.Digest().String()
 	return result, r.Close()
-}
-
-// digestOfSet names AMIs, so what an earlier release could describe must keep its digest.
-func digestOfSet(d bundle.Description) digest.Digest {
-	var set strings.Builder
-	fmt.Fprintln(&set, d.PauseName)
-	for _, image := range d.Images {
-		fmt.Fprintln(&set, image.Target.Digest, image.Pause, image.Fingerprint(), strings.Join(image.Names, " "))
-		if len(image.Platforms) > 0 {
-			fmt.Fprintln(&set, "only for", bundle.PlatformNames(image.Platforms))
-		}
-	}
-	return digest.FromString(set.String())
 }

@@ -28,6 +28,13 @@ func (d Diagnosis) WriteMetrics(w io.Writer) error {
 	if !d.LastRepair.IsZero() {
 		families = append(families, gauge("prebake_last_repair_timestamp_seconds", "When an image was last restored.", sample(float64(d.LastRepair.Unix()))))
 	}
+	var bakes []*dto.Metric
+	for _, group := range slices.Sorted(maps.Keys(d.Bakes)) {
+		bakes = append(bakes, sample(1, label("digest", d.Bakes[group]), label("group", group)))
+	}
+	if len(bakes) > 0 {
+		families = append(families, gauge("prebake_info", "The digest of the images that each group was baked with.", bakes...))
+	}
 	if len(d.Findings) > 0 {
 		families = append(families, gauge("prebake_findings", "Findings of the check, by id.", findingSamples(d.Findings)...))
 	}

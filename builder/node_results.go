@@ -45,6 +45,8 @@ type Diagnosis struct {
 	Healthy bool `json:"healthy"`
 	// Baked is whether the node has a receipt.
 	Baked bool `json:"baked"`
+	// Bakes is as in [ListResult].
+	Bakes map[string]string `json:"bakes"`
 	// Flavor, Containerd, Running, SandboxImage and Snapshotter are empty if the config cannot be read.
 	Flavor       Flavor `json:"flavor"`
 	Containerd   string `json:"containerd"`
@@ -69,7 +71,10 @@ type ListOptions struct {
 
 // ListResult is the result of [List].
 type ListResult struct {
-	Images []ListedImage `json:"images"`
+	// Bakes says which bake each group is from, by the 64 hex digits of [LockResult.Digest]. A group has no entry
+	// if an earlier release baked it, or if one of its images has been forgotten since.
+	Bakes  map[string]string `json:"bakes"`
+	Images []ListedImage     `json:"images"`
 }
 
 // ListedImage is a baked image, as it was just seen.

@@ -3,6 +3,8 @@
 package e2e_test
 
 import (
+	"encoding/json"
+	"maps"
 	"os"
 	"path/filepath"
 	"strings"
@@ -70,27 +72,50 @@ func TestMetrics(t *testing.T) {
 	r.expectMetrics("setpriv --reuid 1000 "+metrics, 1, map[string]float64{"prebake_healthy": 0})
 }
 
-func TestTheManualsTimerFeedsTheTextfileCollector(t *testing.T) {
+func TestANodeSaysWhichBakeItRuns(t *testing.T) {
+	r := booted(t, "2.4")
+	// Packer's data source gives the digest of builder.Lock, as this command does.
+	lockDigest := func(args string) string {
+		var locked struct{ Digest string }
+		if err := json.Unmarshal([]byte(r.Must("cd $(mktemp -d); "+prebake+" lock --json "+args)), &locked); err != nil {
+			t.Fatal(err)
+		}
+		return strings.TrimPrefix(locked.Digest, "sha256:")
+	}
+	expect := func(want map[string]string) {
+		t.Helper()
+		for _, command := range []string{"cat /var/lib/prebake/receipt.json", "prebake list --json", "prebake doctor --json"} {
+			var got struct{ Bakes map[string]string }
+			if err := json.Unmarshal([]byte(r.Must(command)), &got); err != nil || !maps.Equal(got.Bakes, want) {
+				t.Fatalf("%s: got %v, %v, want %v", command, got.Bakes, err, want)
+			}
+		}
+		for group, digest := range want {
+			r.contains(r.Must("prebake list"), group+": "+digest)
+			r.expectMetrics("prebake doctor --metrics", 0, map[string]float64{"prebake_info " + digest + " " + group: 1})
+		}
+	}
+	r.bake("")
+	base := lockDigest("--pause-image " + r.pause)
+	expect(map[string]string{"default": base})
+
+	r.Must(prebake + " fetch -o /var/tmp/team.tar --adopt-pause " + r.app + "; " + prebake + " install --group team /var/tmp/team.tar")
+	expect(map[string]string{"default": base, "team": lockDigest("--adopt-pause " + r.app)})
+
+	r.Must("prebake forget " + r.app)
+	expect(map[string]string{"default": base})
+}
+
+func TestTheTimerFeedsTheTextfileCollector(t *testing.T) {
 	r := booted(t, "2.4")
 	r.bake("--no-guard " + r.app)
 	for _, unit := range []string{"prebake-metrics.service", "prebake-metrics.timer"} {
-		r.WriteFile("/etc/systemd/system/"+unit, manualBlock(t, "troubleshooting.md", "# /etc/systemd/system/"+unit))
+		r.WriteFile("/etc/systemd/system/"+unit, string(value[[]byte](t)(os.ReadFile(filepath.Join(testnode.Checkout(t), "templates/monitoring", unit)))))
 	}
+	r.equal("what systemd says of the units", r.Must("systemd-analyze verify /etc/systemd/system/prebake-metrics.* 2>&1"), "")
 	const file = "/var/lib/node_exporter/textfile_collector/prebake.prom"
 	r.Must("systemctl enable --now prebake-metrics.timer; systemctl start prebake-metrics")
 	r.expectMetrics("cat "+file, 0, map[string]float64{"prebake_healthy": 1})
 	r.Must("crictl rmi " + r.app + "; systemctl start prebake-metrics")
 	r.expectMetrics("cat "+file, 0, map[string]float64{"prebake_healthy": 0})
-}
-
-// manualBlock returns the block of code that starts with a line, in a page of the manual.
-func manualBlock(t *testing.T, page, firstLine string) string {
-	t.Helper()
-	text := value[[]byte](t)(os.ReadFile(filepath.Join(testnode.Checkout(t), "docs", page)))
-	_, rest, found := strings.Cut(string(text), "\n"+firstLine+"\n")
-	if !found {
-		t.Fatalf("%s has no %q", page, firstLine)
-	}
-	block, _, _ := strings.Cut(rest, "```")
-	return block
 }

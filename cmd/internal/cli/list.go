@@ -3,6 +3,8 @@ package cli
 import (
 	"fmt"
 	"io"
+	"maps"
+	"slices"
 	"text/tabwriter"
 
 	"github.com/spf13/cobra"
@@ -20,7 +22,9 @@ func newList() *cobra.Command {
 files in containerd's store, and counts a layer for each image that shares it.
 
 A state is whole, incomplete (it starts, but needs a repair), broken, absent, moved (one of its names leads to
-another image), or unchecked (its files cannot be seen from here).`,
+another image), or unchecked (its files cannot be seen from here).
+
+The last lines say which bake each group is from, by the digest that Packer's data source gives for an AMI's tags.`,
 		Example: `  sudo prebake list
   sudo prebake list --root /mnt/ami --json`,
 		Args: cobra.NoArgs,
@@ -49,4 +53,7 @@ func printList(w io.Writer, r builder.ListResult) {
 		fmt.Fprintf(table, "%s\t%s\t%s\t%s\t%s\n", image.Group, image.Name, image.Digest, size, image.State)
 	}
 	_ = table.Flush() // Run notices a failed write
+	for _, group := range slices.Sorted(maps.Keys(r.Bakes)) {
+		fmt.Fprintf(w, "Bake of group %s: %s\n", group, r.Bakes[group])
+	}
 }

@@ -21,18 +21,18 @@ type Listed struct {
 	OnDisk int64
 }
 
-// List returns each group's images. A node that was never baked has none.
-func List(ctx context.Context, t host.Target) ([]Listed, error) {
+// List returns each group's images, and the digest of each group's bake. A node that was never baked has neither.
+func List(ctx context.Context, t host.Target) (images []Listed, bakes map[string]string, err error) {
 	baked, err := receipt.Load(t.Root)
 	if err != nil || baked == nil {
-		return nil, err
+		return nil, map[string]string{}, err
 	}
 	s, err := t.AsBaked(baked).Open(ctx)
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
-	listed, err := list(ctx, s, baked)
-	return listed, errors.Join(err, s.Close(ctx))
+	images, err = list(ctx, s, baked)
+	return images, baked.BakeDigests(), errors.Join(err, s.Close(ctx))
 }
 
 func list(ctx context.Context, s *host.Session, baked *receipt.Receipt) ([]Listed, error) {

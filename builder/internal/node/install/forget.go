@@ -44,6 +44,10 @@ func Forget(ctx context.Context, t host.Target, req ForgetRequest) (Forgotten, e
 		next := *r.previous
 		var unknown []string
 		out.Entries, next.Images, unknown = req.split(r.previous.Images)
+		next.Bakes = r.previous.BakeDigests()
+		for _, entry := range out.Entries {
+			delete(next.Bakes, entry.GroupName()) // the group is no longer what its digest describes
+		}
 		unbaked, err := req.findUnbaked(unknown, listed, r.previous)
 		if err != nil {
 			return state.Goal{}, err

@@ -64,6 +64,9 @@ func newRequest(ctx context.Context, r *run, open Opener, opts Options) (*reques
 	if err != nil {
 		return nil, err
 	}
+	next.Bakes = r.previous.BakeDigests()
+	next.Bakes[cmp.Or(opts.group(), state.DefaultGroup)] = source.Digest().Encoded()
+	maps.DeleteFunc(next.Bakes, func(group, _ string) bool { return !slices.Contains(next.Groups(), group) })
 	blobs := host.FirstOf{source.Blobs, baseBlobs{Blobs: held, description: source.Description}}
 	otherFiles, err := chooseFiles(ctx, r, source, &next, host.FirstOf{r.Kept(), blobs})
 	if err != nil {

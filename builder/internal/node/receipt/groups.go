@@ -3,6 +3,7 @@ package receipt
 import (
 	"errors"
 	"fmt"
+	"maps"
 	"regexp"
 	"slices"
 
@@ -29,6 +30,15 @@ func (r *Receipt) Groups() []string {
 		groups = append(groups, image.GroupName())
 	}
 	return sortedSet(groups)
+}
+
+// BakeDigests returns a copy of Bakes that is never nil. A nil receipt has no bakes.
+func (r *Receipt) BakeDigests() map[string]string {
+	digests := map[string]string{}
+	if r != nil {
+		maps.Copy(digests, r.Bakes)
+	}
+	return digests
 }
 
 // Merged returns the images as the node should have them, pause first. Entries of several groups that share a name

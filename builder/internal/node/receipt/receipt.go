@@ -31,6 +31,9 @@ type Receipt struct {
 	// Snapshotters lists the snapshotters that the user named, for a node that switches to one at boot.
 	Snapshotters []string `json:"snapshotters,omitempty"`
 	PauseName    string   `json:"pause_name"`
+	// Bakes holds, for each group, the digest of the images that the group was last baked with: see [bundle.Description.Digest].
+	// A group has no entry if an earlier release baked it, or if one of its images has been forgotten since.
+	Bakes map[string]string `json:"bakes,omitempty"`
 	// Images has an entry for each group that wants an image. [Receipt.Merged] has each image once.
 	Images []state.Image `json:"images"`
 	// Edits lists the changed keys of config files, each with the value that it replaced.
