@@ -58,7 +58,7 @@ func unreadableTag(tag string, err error) error {
 }
 
 // checkAttachmentsHold refuses an index that has attachments and that would be incomplete in the registry.
-// Most registries reject such an index, and the smaller index that they accept has another digest.
+// Many registries reject such an index, and the smaller index that they accept has another digest.
 func (p *pusher) checkAttachmentsHold(ctx context.Context, e *endpoint, image bundle.Image) error {
 	if len(image.Attachments) == 0 {
 		return nil
@@ -80,7 +80,7 @@ func (p *pusher) checkAttachmentsHold(ctx context.Context, e *endpoint, image bu
 		}
 		if !complete {
 			return fmt.Errorf("the bundle has a signature or another attachment of the index %s, but only some entries of that index. "+
-				"Most registries take only a smaller index then, for which no signature holds: "+
+				"Many registries take only a smaller index then, for which no signature holds: "+
 				"fetch the bundle with --platform all, and with no \"platforms\" on this image, or pass --force", index.Digest)
 		}
 	}
