@@ -27,15 +27,18 @@ func (l VolumeLayout) Validate() error {
 	return nil
 }
 
-// VolumeOptions are the options of [Volume]. Exactly one of Output and Device must be set.
+// VolumeOptions are the options of [Volume]. Exactly one of Output, Device and Snapshot must be set.
 type VolumeOptions struct {
 	Reporting
 	// Output is the sparse raw disk image to write.
 	Output string
 	// Device is a blank block device to fill. One that is in use or holds any signature is refused.
 	Device string
-	Layout VolumeLayout
-	// Size is that of Output in bytes. The default is the fewest whole GiB that the images fill to at most 80%.
+	// Snapshot makes the volume an EBS snapshot.
+	Snapshot *SnapshotOptions
+	Layout   VolumeLayout
+	// Size is that of Output or Snapshot in bytes. The default is the fewest whole GiB that the images fill to at most 80%.
+	// For a snapshot, whose free space costs nothing, it is at least 20 GiB, or the size of the parent.
 	Size int64
 	// Platform is one of the bundle's, such as "linux/arm64". The default is its only one, or else this machine's.
 	Platform string
@@ -53,15 +56,16 @@ type VolumeOptions struct {
 
 // Validate returns every mistake in the options that shows without looking at a file.
 func (o VolumeOptions) Validate() error {
-	errs := []error{o.Layout.Validate()}
-	if (o.Output == "") == (o.Device == "") {
-		errs = append(errs, errors.New("name either an output file or a device"))
+	errs := []error{o.Layout.Validate(), validateSize(o.Size)}
+	targets := slices.DeleteFunc([]bool{o.Output != "", o.Device != "", o.Snapshot != nil}, func(named bool) bool { return !named })
+	if len(targets) != 1 {
+		errs = append(errs, errors.New("name either an output file or a device, or ask for a snapshot"))
+	}
+	if o.Snapshot != nil {
+		errs = append(errs, o.Snapshot.validate())
 	}
 	if o.Output == "-" {
 		errs = append(errs, errors.New("a volume cannot go to standard output: name a file"))
-	}
-	if o.Size < 0 || o.Size > maxVolumeSize {
-		errs = append(errs, errors.New("the size must be over 0, and at most 64TiB"))
 	}
 	if o.Size != 0 && o.Device != "" {
 		errs = append(errs, errors.New("a device has a size of its own: drop the size"))
@@ -75,13 +79,22 @@ func (o VolumeOptions) Validate() error {
 // maxVolumeSize is that of the largest EBS volume.
 const maxVolumeSize = 64 << 40
 
+func validateSize(bytes int64) error {
+	if bytes < 0 || bytes > maxVolumeSize {
+		return errors.New("the size must be over 0, and at most 64TiB")
+	}
+	return nil
+}
+
 // VolumeResult says what [Volume] made.
 type VolumeResult struct {
-	// File or Device is where it went.
-	File     string       `json:"file,omitempty"`
-	Device   string       `json:"device,omitempty"`
-	Layout   VolumeLayout `json:"layout"`
-	Platform string       `json:"platform"`
+	// File, Device or Snapshot is where it went. A dry run sets only Layout, Platform and Plan.
+	Snapshot *SnapshotResult `json:"snapshot,omitempty"`
+	Plan     *CloudPlan      `json:"plan,omitempty"`
+	File     string          `json:"file,omitempty"`
+	Device   string          `json:"device,omitempty"`
+	Layout   VolumeLayout    `json:"layout"`
+	Platform string          `json:"platform"`
 	// Containerd is the version that wrote the store.
 	Containerd  string `json:"containerd"`
 	Snapshotter string `json:"snapshotter"`

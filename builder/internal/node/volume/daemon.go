@@ -9,6 +9,7 @@ import (
 
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/containerd"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/containerd/daemon"
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/disk"
 )
 
 // Snapshotter is the one whose snapshots a volume holds.
@@ -27,14 +28,14 @@ disable = true
 `
 
 // withDaemon calls work with a private containerd whose root is a folder of the namespace.
-func (j job) withDaemon(ctx context.Context, ns namespace, dataRoot string, wanted contents, work func(*containerd.Conn) error) error {
+func (j job) withDaemon(ctx context.Context, ns disk.Namespace, dataRoot string, wanted contents, work func(*containerd.Conn) error) error {
 	alsoDisabled := ""
 	if !wanted.isNative() {
 		alsoDisabled = `, "io.containerd.grpc.v1.cri"`
 	}
 	client, err := daemon.Start(ctx, daemon.Launch{
-		Root:     ns.root(),
-		Enter:    ns.enter,
+		Root:     ns.Root(),
+		Enter:    ns.Enter,
 		Binary:   j.tools.containerd,
 		Instead:  fmt.Appendf(nil, daemonConfig, alsoDisabled),
 		DataRoot: dataRoot,

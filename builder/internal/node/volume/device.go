@@ -18,12 +18,13 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/containerd"
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/disk"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/rootfs"
 )
 
 // device is a blank block device that we hold for ourselves, so that nobody mounts it meanwhile.
 type device struct {
-	disk
+	disk.Disk
 	name string
 	// unfinished is set from the first write until the commit.
 	unfinished bool
@@ -35,7 +36,7 @@ func openDevice(ctx context.Context, name string, layout Layout, wipefs string) 
 		return nil, fmt.Errorf("refusing the device %q: %w", name, err)
 	}
 	if err := d.checkBlank(ctx, layout, wipefs); err != nil {
-		return nil, errors.Join(fmt.Errorf("refusing the device %q: %w", name, err), d.file.Close())
+		return nil, errors.Join(fmt.Errorf("refusing the device %q: %w", name, err), d.File.Close())
 	}
 	return d, nil
 }
@@ -70,12 +71,12 @@ func claimDevice(name string) (*device, error) {
 	if err := errors.Join(sizeErr, sectorErr); err != nil {
 		return nil, errors.Join(err, file.Close())
 	}
-	return &device{disk: disk{file: file, size: size, sectorSize: int(sectorSize)}, name: name}, nil
+	return &device{Disk: disk.Disk{File: file, Size: size, SectorSize: int(sectorSize)}, name: name}, nil
 }
 
 func (d *device) checkBlank(ctx context.Context, layout Layout, wipefs string) error {
 	var stat unix.Stat_t
-	if err := unix.Fstat(int(d.file.Fd()), &stat); err != nil {
+	if err := unix.Fstat(int(d.File.Fd()), &stat); err != nil {
 		return err
 	}
 	sysfs := fmt.Sprintf("/sys/dev/block/%d:%d", unix.Major(stat.Rdev), unix.Minor(stat.Rdev))
@@ -85,10 +86,10 @@ func (d *device) checkBlank(ctx context.Context, layout Layout, wipefs string) e
 	if readOnly, _ := os.ReadFile(sysfs + "/ro"); strings.TrimSpace(string(readOnly)) == "1" {
 		return errors.New("it is read-only")
 	}
-	if err := awaitUnused(ctx, d.file.Name()); err != nil {
+	if err := awaitUnused(ctx, d.File.Name()); err != nil {
 		return err
 	}
-	found, err := signatures(ctx, wipefs, d.file.Name())
+	found, err := signatures(ctx, wipefs, d.File.Name())
 	if err != nil {
 		return err
 	}
@@ -150,18 +151,18 @@ func userOf(path string) string {
 }
 
 func (d *device) checkRoom(store storeSize) error {
-	if err := store.checkFits(d.size); err != nil {
+	if err := store.checkFits(d.Size); err != nil {
 		return fmt.Errorf("refusing the device %q: %w", d.name, err)
 	}
 	return nil
 }
 
-func (d *device) prepare(store storeSize) (*disk, error) {
+func (d *device) prepare(store storeSize) (*disk.Disk, error) {
 	if err := d.checkRoom(store); err != nil {
 		return nil, err
 	}
 	d.unfinished = true
-	return &d.disk, nil
+	return &d.Disk, nil
 }
 
 func (d *device) explain(err error) error {
@@ -169,7 +170,7 @@ func (d *device) explain(err error) error {
 }
 
 func (d *device) commit() error {
-	if err := d.file.Sync(); err != nil {
+	if err := d.File.Sync(); err != nil {
 		return err
 	}
 	d.unfinished = false
@@ -179,12 +180,12 @@ func (d *device) commit() error {
 // discard erases our signatures, so that no node takes the disk for a volume, and another try may fill it.
 func (d *device) discard() error {
 	if !d.unfinished {
-		return d.file.Close()
+		return d.File.Close()
 	}
 	zeros := make([]byte, 2*mib)
-	_, headErr := d.file.WriteAt(zeros, 0)
-	_, tailErr := d.file.WriteAt(zeros, d.size-2*mib)
-	if err := errors.Join(headErr, tailErr, d.file.Sync(), d.file.Close()); err != nil {
+	_, headErr := d.File.WriteAt(zeros, 0)
+	_, tailErr := d.File.WriteAt(zeros, d.Size-2*mib)
+	if err := errors.Join(headErr, tailErr, d.File.Sync(), d.File.Close()); err != nil {
 		return fmt.Errorf("erasing the unfinished volume from %q: %w", d.name, err)
 	}
 	return nil

@@ -12,33 +12,16 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/failure"
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/disk"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/outfile"
 )
-
-// disk is an image file or a block device, open for reading and writing.
-type disk struct {
-	file       *os.File
-	size       int64
-	sectorSize int
-	// growable is set for an image file whose size is ours to choose.
-	growable bool
-}
-
-// resize sets the length of an image file.
-func (d *disk) resize(size int64) error {
-	if err := unix.Ftruncate(int(d.file.Fd()), size); err != nil {
-		return fmt.Errorf("making the output a file of %s: %w", sizeText(size), err)
-	}
-	d.size = size
-	return nil
-}
 
 // target is where a volume goes. It holds either a whole volume or nothing of ours.
 type target interface {
 	// checkRoom refuses a store that would not fit.
 	checkRoom(store storeSize) error
 	// prepare returns a disk with room for the store, in place of any that it has returned before.
-	prepare(store storeSize) (*disk, error)
+	prepare(store storeSize) (*disk.Disk, error)
 	// explain returns the cause of err, which may be nil, where the target knows a better one.
 	explain(err error) error
 	commit() error
@@ -47,6 +30,9 @@ type target interface {
 }
 
 func openTarget(ctx context.Context, opts Options, programs tools) (target, error) {
+	if opts.Disk != nil {
+		return &imageFile{path: opts.Disk.File.Name(), size: opts.Size, leastSize: opts.LeastSize, disk: opts.Disk}, nil
+	}
 	if opts.Device != "" {
 		return openDevice(ctx, opts.Device, opts.Layout, programs.wipefs)
 	}
@@ -56,10 +42,11 @@ func openTarget(ctx context.Context, opts Options, programs tools) (target, erro
 // imageFile is a sparse file that takes its name when it is committed.
 type imageFile struct {
 	path string
-	// size is the user's choice, or 0.
-	size int64
-	out  *outfile.File
-	file *os.File
+	// size is the user's choice, or 0. leastSize is the smallest size that we choose.
+	size, leastSize int64
+	disk            *disk.Disk
+	// out is nil for a disk that belongs to the caller.
+	out *outfile.File
 }
 
 func createImageFile(path string, size int64, inputs []string) (target, error) {
@@ -75,7 +62,7 @@ func createImageFile(path string, size int64, inputs []string) (target, error) {
 		out.Discard()
 		return nil, err
 	}
-	return &imageFile{path: path, size: size, out: out, file: file}, nil
+	return &imageFile{path: path, size: size, out: out, disk: &disk.Disk{File: file, SectorSize: 512}}, nil
 }
 
 func (f *imageFile) checkRoom(store storeSize) error {
@@ -95,15 +82,15 @@ func (f *imageFile) checkRoom(store storeSize) error {
 	return nil
 }
 
-func (f *imageFile) prepare(store storeSize) (*disk, error) {
-	d := &disk{file: f.file, sectorSize: 512, growable: f.size == 0}
-	if err := d.resize(0); err != nil {
+func (f *imageFile) prepare(store storeSize) (*disk.Disk, error) {
+	d := f.disk
+	if err := d.Resize(0); err != nil {
 		return nil, err
 	}
 	if err := f.checkRoom(store); err != nil {
 		return nil, err
 	}
-	if err := d.resize(cmp.Or(roundUp(f.size, mib), store.disk())); err != nil {
+	if err := d.Resize(cmp.Or(roundUp(f.size, mib), max(f.leastSize, store.disk()))); err != nil {
 		return nil, err
 	}
 	return d, nil
@@ -112,7 +99,7 @@ func (f *imageFile) prepare(store storeSize) (*disk, error) {
 // free returns the bytes that are left on the disk under the file.
 func (f *imageFile) free() (int64, error) {
 	var stat unix.Statfs_t
-	if err := unix.Fstatfs(int(f.file.Fd()), &stat); err != nil {
+	if err := unix.Fstatfs(int(f.disk.File.Fd()), &stat); err != nil {
 		return 0, fmt.Errorf("measuring the disk of %q: %w", f.path, err)
 	}
 	return int64(stat.Bavail) * int64(stat.Bsize), nil //nolint:unconvert // Bsize is narrower on some architectures
@@ -127,10 +114,16 @@ func (f *imageFile) explain(err error) error {
 }
 
 func (f *imageFile) commit() error {
+	if f.out == nil {
+		return nil
+	}
 	return f.out.Commit()
 }
 
 func (f *imageFile) discard() error {
+	if f.out == nil {
+		return nil
+	}
 	f.out.Discard()
-	return f.file.Close()
+	return f.disk.File.Close()
 }

@@ -4,17 +4,15 @@ package volume
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
 	"slices"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/bundle"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/containerd"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/containerd/store"
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/disk"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/reconcile"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/rootfs"
 )
@@ -31,37 +29,33 @@ var storeDirs = []string{contentDir, metadataDir, snapshotsDir}
 // receiptName is the file in containerd's root that lists what we put there.
 const receiptName = "prebake-volume.json"
 
-// errStillMounted means that the kernel may yet write to the disk.
-var errStillMounted = errors.New("unmounting the volume")
-
-// change mounts a file system for work, writes it out, and returns how full it is. It unmounts it even if work fails.
-func change(loop *os.File, work func(namespace) error) (usage Usage, err error) {
-	err = withMounted(loop, readWrite, func(ns namespace) (err error) {
-		defer func() {
-			if unmountErr := unix.Unmount(mountPoint, 0); unmountErr != nil {
-				err = errors.Join(err, fmt.Errorf("%w: %w", errStillMounted, unmountErr))
-			}
-		}()
+// change mounts the file system for work, and returns how full it is afterwards.
+func change(loop *os.File, work func(disk.Namespace) error) (usage Usage, err error) {
+	err = disk.WithMounted(loop, disk.XFS, disk.ReadWrite, func(ns disk.Namespace) (err error) {
 		if err := work(ns); err != nil {
 			return err
 		}
-		if err := rootfs.SyncFS(mountPoint); err != nil {
+		// The kernel counts the blocks of deleted files as free only after it has written the file system out.
+		if err := rootfs.SyncFS(disk.MountPoint); err != nil {
 			return fmt.Errorf("writing the volume out: %w", err)
 		}
-		usage, err = usageOf(mountPoint)
+		usage, err = usageOf(disk.MountPoint)
 		return err
 	})
 	return usage, err
 }
 
 // fill puts the images into a mounted file system.
-func (j job) fill(ctx context.Context, ns namespace, wanted contents, from bundle.Blobs) error {
-	store := j.Layout.storeIn(mountPoint)
+func (j job) fill(ctx context.Context, ns disk.Namespace, wanted contents, from bundle.Blobs) error {
+	store := j.Layout.storeIn(disk.MountPoint)
 	if err := os.MkdirAll(store, 0o755); err != nil {
 		return err
 	}
 	err := j.withDaemon(ctx, ns, store, wanted, func(client *containerd.Conn) error {
-		return j.converge(ctx, client, wanted, from)
+		if err := j.converge(ctx, client, wanted, from); err != nil || !j.Update {
+			return err
+		}
+		return dropUnwanted(ctx, client, wanted)
 	})
 	if err != nil {
 		return err
@@ -94,6 +88,11 @@ func (j job) finish(store string, wanted contents) error {
 			err = labelTree(path)
 		}
 		if err != nil {
+			return err
+		}
+	}
+	if j.Layout == Bottlerocket {
+		if err := writeActiveSnapshotter(disk.MountPoint); err != nil {
 			return err
 		}
 	}

@@ -3,6 +3,7 @@
 package volume
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -11,6 +12,8 @@ import (
 
 	"github.com/diskfs/go-diskfs/partition/gpt"
 	"golang.org/x/sys/unix"
+
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/disk"
 )
 
 // Layout is how a disk is arranged. Its text is what users write.
@@ -35,18 +38,13 @@ const (
 	pauseRepository = "localhost/kubernetes/pause"
 )
 
-// extent is a stretch of a disk, in bytes.
-type extent struct {
-	offset, length int64
-}
-
 // fileSystem returns where the file system lies on a disk of this size.
-func (l Layout) fileSystem(diskSize int64) extent {
-	whole := diskSize / mib * mib
+func (l Layout) fileSystem(diskSize int64) disk.FileSystem {
+	whole := disk.Extent{Length: diskSize / mib * mib}
 	if l == Bottlerocket {
-		return extent{offset: mib, length: whole - 2*mib} // a copy of the table lies at each end
+		whole = disk.Extent{Offset: mib, Length: whole.Length - 2*mib} // a copy of the table lies at each end
 	}
-	return extent{length: whole}
+	return disk.FileSystem{Extent: whole, Kind: disk.XFS}
 }
 
 // storeIn returns containerd's root in a mounted file system.
@@ -57,41 +55,43 @@ func (l Layout) storeIn(mountPoint string) string {
 	return mountPoint
 }
 
-func writePartitionTable(d *disk) error {
-	partition := Bottlerocket.fileSystem(d.size)
+func writePartitionTable(d *disk.Disk) error {
+	partition := Bottlerocket.fileSystem(d.Size)
 	table := gpt.Table{
-		LogicalSectorSize: d.sectorSize,
+		LogicalSectorSize: d.SectorSize,
 		ProtectiveMBR:     true,
 		Partitions: []*gpt.Partition{{
 			Index: 1,
-			Start: uint64(partition.offset) / uint64(d.sectorSize),
-			Size:  uint64(partition.length),
+			Start: uint64(partition.Offset) / uint64(d.SectorSize),
+			Size:  uint64(partition.Length),
 			Type:  partitionType,
 			GUID:  partitionGUID,
 			Name:  partitionName,
 		}},
 	}
-	if err := table.Write(d.file, d.size); err != nil {
+	if err := table.Write(d.File, d.Size); err != nil {
 		return fmt.Errorf("writing the partition table: %w", err)
 	}
 	return nil
 }
 
 // findFileSystem looks for the file system as a node of this layout does.
-func findFileSystem(d *disk, layout Layout) (extent, error) {
+func findFileSystem(d *disk.Disk, layout Layout) (disk.FileSystem, error) {
 	if layout == Containerd {
-		return layout.fileSystem(d.size), nil
+		return layout.fileSystem(d.Size), nil
 	}
-	table, err := gpt.Read(d.file, d.sectorSize, d.sectorSize)
-	if err != nil {
-		return extent{}, fmt.Errorf("reading the partition table: %w", err)
+	return d.Named(partitionName)
+}
+
+// writeActiveSnapshotter tells Bottlerocket which snapshotter the store is for. A node that is set to another one
+// then empties the store. Without the file it would keep images that it cannot unpack, and their pods would not start:
+// https://github.com/bottlerocket-os/bottlerocket-core-kit/pull/582
+func writeActiveSnapshotter(mountPoint string) error {
+	dir := filepath.Join(mountPoint, "var/cache/containerd")
+	if err := os.MkdirAll(dir, 0o755); err != nil {
+		return err
 	}
-	for _, partition := range table.Partitions {
-		if partition.Name == partitionName {
-			return extent{offset: partition.GetStart(), length: partition.GetSize()}, nil
-		}
-	}
-	return extent{}, fmt.Errorf("no partition is named %s", partitionName)
+	return os.WriteFile(filepath.Join(dir, "active-snapshotter"), []byte(`ACTIVE_SNAPSHOTTER="`+Snapshotter+"\"\n"), 0o644)
 }
 
 // labelTree gives a folder and all in it Bottlerocket's SELinux label for images.
@@ -100,6 +100,11 @@ func labelTree(dir string) error {
 	return filepath.WalkDir(dir, func(path string, _ fs.DirEntry, err error) error {
 		if err != nil {
 			return err
+		}
+		// Writing the same label again would change the block, which a snapshot would then have to upload.
+		present := make([]byte, len(value))
+		if n, err := unix.Lgetxattr(path, "security.selinux", present); err == nil && bytes.Equal(present[:n], value) {
+			return nil
 		}
 		err = unix.Lsetxattr(path, "security.selinux", value, 0)
 		if errors.Is(err, unix.EINVAL) {

@@ -19,6 +19,7 @@ import (
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/containerd"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/containerd/cri"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/containerd/store"
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/disk"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/reconcile"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/state"
 )
@@ -43,18 +44,18 @@ type Proof struct {
 }
 
 // prove opens the disk through a read-only device, so that it cannot leave a trace.
-func (j job) prove(ctx context.Context, d *disk, wanted contents, from bundle.Blobs) (Proof, error) {
+func (j job) prove(ctx context.Context, d *disk.Disk, wanted contents, from bundle.Blobs) (Proof, error) {
 	part, err := findFileSystem(d, j.Layout)
 	if err != nil {
 		return Proof{}, err
 	}
 	var proof Proof
-	err = withLoop(d, part, readOnly, func(loop *os.File) error {
+	err = d.WithLoop(part.Extent, disk.ReadOnly, func(loop *os.File) error {
 		if err := j.tools.check(ctx, loop); err != nil {
 			return err
 		}
-		return withMounted(loop, readOnly, func(ns namespace) error {
-			if err := mirrorStore(j.Layout.storeIn(mountPoint), scratchRoot); err != nil {
+		return disk.WithMounted(loop, disk.XFS, disk.ReadOnly, func(ns disk.Namespace) error {
+			if err := mirrorStore(j.Layout.storeIn(disk.MountPoint), scratchRoot); err != nil {
 				return err
 			}
 			return j.withDaemon(ctx, ns, scratchRoot, wanted, func(client *containerd.Conn) (err error) {

@@ -10,6 +10,7 @@ import (
 	"os"
 	"path/filepath"
 
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/disk"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/receipt"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/rootfs"
 )
@@ -23,14 +24,18 @@ func ReadReceipt(file *os.File, layout Layout) (*receipt.Receipt, error) {
 	if err != nil {
 		return nil, fmt.Errorf("a volume cannot be read from a pipe: %w", err)
 	}
-	d := &disk{file: file, size: size, sectorSize: sectorSizeOf(file)}
+	return ReceiptOf(&disk.Disk{File: file, Size: size, SectorSize: sectorSizeOf(file)}, layout)
+}
+
+// ReceiptOf is [ReadReceipt] for an open disk.
+func ReceiptOf(d *disk.Disk, layout Layout) (*receipt.Receipt, error) {
 	part, err := findFileSystem(d, layout)
 	if err != nil {
 		return nil, err
 	}
 	var text []byte
-	err = withLoop(d, part, readOnly, func(loop *os.File) error {
-		return withMounted(loop, readOnly, func(namespace) (err error) {
+	err = d.WithLoop(part.Extent, disk.ReadOnly, func(loop *os.File) error {
+		return disk.WithMounted(loop, disk.XFS, disk.ReadOnly, func(disk.Namespace) (err error) {
 			text, err = readReceiptFile(filepath.Join(layout.storeIn("/"), receiptName))
 			return err
 		})
@@ -55,7 +60,7 @@ func sectorSizeOf(file *os.File) int {
 }
 
 func readReceiptFile(name string) ([]byte, error) {
-	mounted := rootfs.Root(mountPoint)
+	mounted := rootfs.Root(disk.MountPoint)
 	info, err := mounted.Stat(name)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, fmt.Errorf("it has no %s, so prebake volume did not make it", name)

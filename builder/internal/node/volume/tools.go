@@ -6,12 +6,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
 	"os/exec"
 	"path/filepath"
 	"slices"
 
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/containerd/config"
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/disk"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/rootfs"
 )
 
@@ -23,8 +23,6 @@ type tools struct {
 	containerd string
 	mkfs       string
 	fsck       string
-	// growfs is needed only for a file whose size we choose.
-	growfs string
 	// wipefs is needed only for a device.
 	wipefs string
 }
@@ -49,14 +47,12 @@ func findTools(opts Options) (tools, error) {
 		found.containerd = find(opts.Containerd, "--containerd takes the program from the package containerd")
 	}
 	if opts.Device == "" && opts.Size == 0 {
-		found.growfs = find("xfs_growfs", "install the package xfsprogs")
+		find("xfs_growfs", "install the package xfsprogs")
 	}
 	if opts.Device != "" {
 		found.wipefs = find("wipefs", "install the package util-linux")
 	}
-	if _, err := os.Stat(loopControl); err != nil {
-		missing = append(missing, fmt.Errorf("this machine has no %s: run modprobe loop, or make the container a privileged one", loopControl))
-	}
+	missing = append(missing, disk.CheckLoops())
 	return found, errors.Join(missing...)
 }
 

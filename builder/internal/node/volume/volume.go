@@ -15,17 +15,16 @@ import (
 
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/bundle"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/containerd/config"
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/disk"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/receipt"
 )
 
-// Opener returns the bundle, and a function that closes it. It is called once the tools and the target have passed.
+// Opener returns a bundle that has been checked, and a function that closes it. It is called once the tools and the target have passed.
 type Opener func(context.Context) (*bundle.Bundle, func() error, error)
 
 // Options say what [Build] makes.
 type Options struct {
 	Open Opener
-	// Check returns the bundle with the signers that it has verified, or refuses it.
-	Check func(context.Context, *bundle.Bundle) (*bundle.Bundle, error)
 	// Output is the image file to write. Device is the blank device to fill instead.
 	Output, Device string
 	// Inputs are the files that Output must not replace.
@@ -33,6 +32,12 @@ type Options struct {
 	Layout Layout
 	// Size is that of Output in bytes, or 0 to work it out.
 	Size int64
+	// Disk is an image file of the caller's to use instead of Output. It is empty unless Update is set.
+	Disk *disk.Disk
+	// Update means that Disk holds a volume already, which is changed as little as possible.
+	Update bool
+	// LeastSize is the smallest size that is chosen for an empty Disk.
+	LeastSize int64
 	// Platform is one of the bundle's, or "" for its only one, or else this machine's.
 	Platform string
 	// Containerd is the program to build with, or "" for the one on PATH.
@@ -49,10 +54,11 @@ type Result struct {
 	Platform   ocispec.Platform
 	Containerd config.Release
 	// Size is that of the whole disk.
-	Size     int64
-	Usage    Usage
-	Proof    Proof
-	Warnings []string
+	Size       int64
+	FileSystem disk.FileSystem
+	Usage      Usage
+	Proof      Proof
+	Warnings   []string
 }
 
 // job is what all steps of a build share.
@@ -60,6 +66,12 @@ type job struct {
 	Options
 	tools   tools
 	release config.Release
+}
+
+// CheckTools returns all that this machine lacks for a build.
+func CheckTools(opts Options) error {
+	_, err := findTools(opts)
+	return errors.Join(err, disk.XFS.CheckKernel())
 }
 
 // Build writes a volume and proves it. If it fails, an output file is as it was, and a device is blank.
@@ -82,10 +94,6 @@ func Build(ctx context.Context, opts Options) (_ *Result, err error) {
 		return nil, err
 	}
 	defer func() { _ = closeSource() }() // it was only read
-	source, err = opts.Check(ctx, source)
-	if err != nil {
-		return nil, err
-	}
 
 	j := job{Options: opts, tools: programs, release: release}
 	result, err := j.build(ctx, source, out)
@@ -115,11 +123,17 @@ func (j job) build(ctx context.Context, source *bundle.Bundle, out target) (*Res
 			"build with the release that the nodes run, or with one of %s", j.release, strings.Join(testedReleases, ", ")))
 	}
 
-	d, usage, err := writer{job: j, out: out, wanted: wanted, from: source.Blobs}.write(ctx)
+	w := writer{job: j, out: out, wanted: wanted, from: source.Blobs}
+	write := w.write
+	if j.Update {
+		write = w.update
+	}
+	d, usage, err := write(ctx)
 	if err != nil {
 		return nil, err
 	}
-	result.Size = d.size
+	result.Size = d.Size
+	result.FileSystem = j.Layout.fileSystem(d.Size)
 	result.Usage = usage
 	if share := result.Usage.share(); share >= kubeletLimit {
 		j.warn(result, fmt.Sprintf("the disk is %.0f%% full, which is past kubelet's limit: give nodes a larger volume", 100*share))

@@ -51,7 +51,7 @@ const (
 )
 
 // format makes an XFS file system that Bottlerocket's and Amazon Linux's kernels can mount.
-func (t tools) format(ctx context.Context, loop *os.File, layout Layout) error {
+func (t tools) format(ctx context.Context, loop *os.File, layout Layout, length int64) error {
 	version, err := rootfs.Host.Output(ctx, t.mkfs, "-V")
 	if err != nil {
 		return fmt.Errorf("running mkfs.xfs: %w", err)
@@ -62,6 +62,11 @@ func (t tools) format(ctx context.Context, loop *os.File, layout Layout) error {
 	}
 	// Sectors of 4096 bytes mount on any disk. With no cap on inodes, only bytes can run out.
 	args = append(args, "-q", "-f", "-K", "-s", "size=4096", "-i", "maxpct=0")
+	// XFS grows by adding allocation groups of the first one's size, and every mount reads each group. The default of
+	// four groups would become 401 when a disk of 1 GiB grows to 100. xfs_repair needs a second group, which may be smaller.
+	if length < 16*gib {
+		args = append(args, "-d", fmt.Sprintf("agsize=%dm", length/mib*2/3))
+	}
 	if layout == Containerd {
 		args = append(args, "-L", "containerd")
 	}
@@ -82,14 +87,6 @@ func hasNewFeatures(superblock []byte) bool {
 	toWrite := binary.BigEndian.Uint32(superblock[writeFeaturesOffset:])
 	toMount := binary.BigEndian.Uint32(superblock[mountFeaturesOffset:])
 	return toWrite&^knownWriteFeatures != 0 || toMount&^knownMountFeatures != 0
-}
-
-// grow makes a mounted file system as large as its device. It must run on the thread that has the mount.
-func (t tools) grow(ctx context.Context, dir string) error {
-	if _, err := rootfs.Host.Output(ctx, t.growfs, "-d", dir); err != nil {
-		return fmt.Errorf("running xfs_growfs: %w", err)
-	}
-	return nil
 }
 
 // check has xfs_repair look at an unmounted file system, and change nothing.

@@ -37,9 +37,11 @@ type Launch struct {
 	Config string
 	// Instead, if not nil, is the text of a config to start on in its place.
 	Instead []byte
+	// TreeTexts are what a daemon in a mounted tree reads in place of the config files of these names.
+	TreeTexts map[string][]byte
 	// DataRoot and State are the folders that the node's own daemon uses.
 	DataRoot, State string
-	// Enter, if set, takes the place of a chroot: it moves a thread into the mount namespace that Root shows.
+	// Enter, if set, takes the place of [rootfs.Root.Enter]: it moves a thread into the mount namespace that Root shows.
 	// The config must then keep the daemon inside that namespace's own mounts, as nothing is tidied after it.
 	Enter func() error
 	Proxy Proxy
@@ -55,7 +57,7 @@ type daemon struct {
 }
 
 // Start runs the node's containerd on the node's store, with a socket of its own.
-// In a mounted tree it runs chrooted, with mounts that only it can see. Closing the client stops it.
+// In a mounted tree it has that tree as its root, with mounts that only it can see. Closing the client stops it.
 func Start(ctx context.Context, launch Launch) (*containerd.Conn, error) {
 	dataRoot, err := launch.Root.Path(launch.DataRoot)
 	if err != nil {
@@ -71,7 +73,7 @@ func Start(ctx context.Context, launch Launch) (*containerd.Conn, error) {
 	}
 	d := &daemon{Launch: launch, log: os.NewFile(uintptr(fd), "log"), exited: make(chan struct{})}
 	if launch.Enter == nil {
-		// What containerd makes outside its root and state, parents first, and the mount points of a chroot.
+		// What containerd makes outside its root and state, parents first, and the mount points in a tree.
 		d.litter = slices.DeleteFunc([]string{
 			"/run", "/run/containerd", "/run/nri", "/var/run", "/var/run/nri", "/etc/cni", "/etc/cni/net.d",
 			"/opt", "/opt/containerd", "/opt/cni", "/proc", "/sys", "/dev",
@@ -114,28 +116,22 @@ func (d *daemon) spawn(ctx context.Context) error {
 			return err
 		}
 	case d.Root != rootfs.Host:
-		if err := mountChroot(d.Root); err != nil {
+		if err := d.Root.Enter("/proc", "/sys", "/dev", "/run"); err != nil {
 			return err
 		}
 	}
-	dir, err := d.Root.Path(runDir)
+	// From here on, this thread sees the node's files as the node does.
+	if err := rootfs.MkdirAll(runDir, 0o711); err != nil {
+		return err
+	}
+	config, err := d.placeConfig()
 	if err != nil {
 		return err
-	}
-	if err := rootfs.MkdirAll(dir, 0o711); err != nil {
-		return err
-	}
-	config := d.Config
-	if d.Instead != nil || !d.Root.Exists(config) {
-		config = runDir + "/config.toml"
-		if _, err := d.Root.WriteFile(config, d.Instead, 0o600); err != nil {
-			return err
-		}
 	}
 	if d.Proxy.Name != "" {
 		around := d.Proxy.configAround(config)
 		config = runDir + "/with-proxy.toml"
-		if _, err := d.Root.WriteFile(config, around, 0o600); err != nil {
+		if _, err := rootfs.Host.WriteFile(config, around, 0o600); err != nil {
 			return err
 		}
 	}
@@ -146,7 +142,7 @@ func (d *daemon) spawn(ctx context.Context) error {
 	}
 	// Containers outlive a stopped containerd. A daemon that cannot see their shims would record them as dead.
 	state := runDir + "/state"
-	if containerd.HasTasks(d.Root, d.State) {
+	if containerd.HasTasks(rootfs.Host, d.State) {
 		state = d.State
 	}
 	d.cmd = d.command([]string{d.Binary, "--config", config, "--root", d.DataRoot, "--state", state, "--address", runDir + "/containerd.sock"})
@@ -155,43 +151,40 @@ func (d *daemon) spawn(ctx context.Context) error {
 
 // command returns one of the node's programs, set to run inside the node and to end if we are killed.
 func (d *daemon) command(args []string) *exec.Cmd {
-	attr := &syscall.SysProcAttr{Pdeathsig: syscall.SIGTERM, Setsid: true}
-	if d.Root != rootfs.Host && d.Enter == nil {
-		attr.Chroot = string(d.Root)
-	}
 	return &exec.Cmd{
 		Path: args[0],
 		Args: args,
 		Env:  []string{"PATH=" + path.Dir(d.Binary) + ":" + rootfs.SystemPath + ":" + os.Getenv("PATH")},
-		Dir:  "/", Stdout: d.log, Stderr: d.log, SysProcAttr: attr,
+		Dir:  "/", Stdout: d.log, Stderr: d.log,
+		SysProcAttr: &syscall.SysProcAttr{Pdeathsig: syscall.SIGTERM, Setsid: true},
 	}
 }
 
-// mountChroot gives the calling thread a mount namespace in which the tree has what containerd needs.
-func mountChroot(root rootfs.Root) error {
-	if err := errors.Join(unix.Unshare(unix.CLONE_NEWNS), unix.Mount("", "/", "", unix.MS_REC|unix.MS_PRIVATE, "")); err != nil {
-		return fmt.Errorf("making a mount namespace, which needs CAP_SYS_ADMIN: %w", err)
-	}
-	for _, dir := range []string{"/proc", "/sys", "/dev", "/run"} {
-		if err := mountInTree(root, dir); err != nil {
-			return fmt.Errorf("mounting %s in the tree: %w", dir, err)
+// placeConfig returns the config file to start on. It must run on the daemon's thread.
+func (d *daemon) placeConfig() (string, error) {
+	for name, text := range d.TreeTexts {
+		if !rootfs.Host.Exists(name) {
+			continue
+		}
+		// The mount keeps the text under the file's own name, against which imports are resolved.
+		standIn := path.Join(runDir, "tree", name)
+		_, err := rootfs.Host.WriteFile(standIn, text, 0o600)
+		if err == nil {
+			err = unix.Mount(standIn, name, "", unix.MS_BIND, "")
+		}
+		if err != nil {
+			return "", fmt.Errorf("adapting %s to a tree that is not booted: %w", name, err)
 		}
 	}
-	return nil
-}
-
-func mountInTree(root rootfs.Root, dir string) error {
-	target, err := root.Path(dir)
-	if err != nil {
-		return err
+	if d.Instead == nil && rootfs.Host.Exists(d.Config) {
+		return d.Config, nil
 	}
-	if err := rootfs.MkdirAll(target, 0o755); err != nil {
-		return err
+	text, adapted := d.TreeTexts[d.Config]
+	if !adapted {
+		text = d.Instead
 	}
-	if dir == "/run" {
-		return unix.Mount("tmpfs", target, "tmpfs", 0, "mode=755")
-	}
-	return unix.Mount(dir, target, "", unix.MS_BIND|unix.MS_REC, "")
+	_, err := rootfs.Host.WriteFile(runDir+"/config.toml", text, 0o600)
+	return runDir + "/config.toml", err
 }
 
 func (d *daemon) connect(ctx context.Context) (*containerd.Conn, error) {

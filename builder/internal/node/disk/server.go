@@ -1,0 +1,178 @@
+//go:build linux
+
+package disk
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/exec"
+	"strings"
+	"syscall"
+
+	"github.com/hanwen/go-fuse/v2/fs"
+	"github.com/hanwen/go-fuse/v2/fuse"
+
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/failure"
+)
+
+// A [Lazy] disk is served by a process of its own. A process that served a disk and also used it would
+// deadlock: Go's collector stops the server's goroutines while it waits for a thread that waits for the disk.
+// And if such a process were killed, its threads would wait for the disk for ever.
+
+// serverMount is where the server mounts its file for a moment, in a mount namespace of its own.
+// Every machine has this folder, and the server does not read it.
+const serverMount = "/sys"
+
+// serverReport is what the server prints: once when it is ready, and once when it has finished.
+type serverReport struct {
+	Changes
+	Error     string
+	ErrorKind failure.Kind
+}
+
+// Lazy is a disk that reads as its [Origin] does, and keeps what is written to it in a local file.
+type Lazy struct {
+	*Disk
+	server  *exec.Cmd
+	reports *json.Decoder
+	stderr  strings.Builder
+	// release ends the watch on the caller's context.
+	release func() bool
+}
+
+// CheckFUSE returns an error if this machine cannot serve a [Lazy] disk.
+func CheckFUSE() error {
+	if _, err := os.Stat("/dev/fuse"); err != nil {
+		return errors.New("this machine has no /dev/fuse: run modprobe fuse, or make the container a privileged one")
+	}
+	return nil
+}
+
+// StartLazy starts a server, which is a program that calls [Serve], and passes it the request.
+// cache is an empty sparse file of the origin's size. Once ctx is done, a block that is not yet loaded cannot be read.
+// The caller must call [Lazy.Finish].
+func StartLazy(ctx context.Context, server *exec.Cmd, request []byte, cache *os.File) (*Lazy, error) {
+	lazy := &Lazy{server: server}
+	server.ExtraFiles = []*os.File{cache}
+	server.Stderr = &lazy.stderr
+	// In a session of its own, the server gets no Ctrl-C from the terminal: it must outlast the unmounting of the disk.
+	server.SysProcAttr = &syscall.SysProcAttr{Setsid: true, Unshareflags: syscall.CLONE_NEWNS}
+	stdin, inErr := server.StdinPipe()
+	stdout, outErr := server.StdoutPipe()
+	if err := errors.Join(inErr, outErr, server.Start()); err != nil {
+		return nil, fmt.Errorf("starting the snapshot's server, which needs CAP_SYS_ADMIN: %w", err)
+	}
+	lazy.reports = json.NewDecoder(stdout)
+	lazy.release = context.AfterFunc(ctx, func() { _ = stdin.Close() })
+	_ = json.NewEncoder(stdin).Encode(request) // if the server has ended, its report says why
+
+	var file *os.File
+	_, err := lazy.nextReport()
+	if err == nil {
+		file, err = os.OpenFile(fmt.Sprintf("/proc/%d/root%s/disk", server.Process.Pid, serverMount), os.O_RDWR, 0)
+	}
+	if err == nil {
+		_, err = io.WriteString(stdin, "true\n")
+	}
+	if err == nil {
+		lazy.Disk, err = OfFile(file)
+	}
+	if err != nil {
+		lazy.release()
+		_, _ = file.Close(), stdin.Close()
+		_ = server.Wait()
+		return nil, err
+	}
+	return lazy, nil
+}
+
+func (l *Lazy) nextReport() (Changes, error) {
+	var report serverReport
+	if err := l.reports.Decode(&report); err != nil {
+		return Changes{}, fmt.Errorf("the snapshot's server ended early: %w %.500s", cmp.Or(l.server.Wait(), err), l.stderr.String())
+	}
+	if report.Error == "" {
+		return report.Changes, nil
+	}
+	if report.ErrorKind != "" {
+		return Changes{}, report.ErrorKind.Mark(errors.New(report.Error))
+	}
+	return Changes{}, errors.New(report.Error)
+}
+
+// Finish ends the server, and returns what was changed. The changed blocks are whole in the cache.
+// It fails if any read or write of the disk has failed. No loop device may still show the disk.
+func (l *Lazy) Finish() (Changes, error) {
+	defer l.release()
+	_ = l.File.Close() // the server reports what matters
+	changes, err := l.nextReport()
+	_ = l.server.Wait()
+	return changes, err
+}
+
+// Serve is the server's side of [StartLazy]. It returns when the disk has no user left.
+func Serve(open func(ctx context.Context, request []byte) (Origin, error)) {
+	changes, err := serve(open)
+	report := serverReport{Changes: changes, ErrorKind: failure.KindOf(failure.MarkFullDisk(err))}
+	if err != nil {
+		report.Error = err.Error()
+	}
+	_ = json.NewEncoder(os.Stdout).Encode(report) // there is nobody else to tell
+}
+
+func serve(open func(ctx context.Context, request []byte) (Origin, error)) (Changes, error) {
+	stdin := json.NewDecoder(os.Stdin)
+	var request []byte
+	if err := stdin.Decode(&request); err != nil {
+		return Changes{}, err
+	}
+	// The caller writes once more when it has opened the disk. Its input ends when it is interrupted or killed.
+	ctx, cancel := context.WithCancel(context.Background())
+	defer cancel()
+	opened := make(chan struct{})
+	go func() {
+		defer cancel()
+		_ = stdin.Decode(new(bool))
+		close(opened)
+		_ = stdin.Decode(new(bool))
+	}()
+
+	origin, err := open(ctx, request)
+	if err != nil {
+		return Changes{}, err
+	}
+	file := newLazyFile(ctx, origin, os.NewFile(3, "the snapshot's working copy"))
+	top := new(fs.Inode)
+	server, err := fs.Mount(serverMount, top, &fs.Options{
+		MountOptions: fuse.MountOptions{
+			DirectMountStrict: true, DisableSplice: true, DisableXAttrs: true,
+			MaxWrite: BlockSize, MaxBackground: 64,
+			ExtraCapabilities: fuse.CAP_ASYNC_DIO, // without it, the kernel sends one request at a time
+		},
+		OnAdd: func(ctx context.Context) {
+			top.AddChild("disk", top.NewPersistentInode(ctx, file, fs.StableAttr{}), false)
+		},
+	})
+	if err != nil {
+		return Changes{}, fmt.Errorf("serving the snapshot through FUSE: %w", err)
+	}
+	_ = json.NewEncoder(os.Stdout).Encode(serverReport{})
+	<-opened
+	if err := syscall.Unmount(serverMount, syscall.MNT_DETACH); err != nil {
+		return Changes{}, err
+	}
+	server.Wait() // a detached mount ends with its last open file
+	cancel()
+	return file.changes()
+}
+
+// Abandon ends the server at once. Every later request to the disk fails.
+func (l *Lazy) Abandon() {
+	_ = l.server.Process.Kill()
+	_, _ = l.Finish() // it can only report that the server was killed
+}
