@@ -4,7 +4,8 @@
 export CGO_ENABLED = 0
 GO_TEST = go test -trimpath
 
-GO_RACE = CGO_ENABLED=1 $(GO_TEST) -race -tags=netgo,osusergo -count=1 -p=2 -timeout=60m
+# noec2 leaves out the SDK for EC2, which takes minutes to compile.
+GO_RACE = CGO_ENABLED=1 $(GO_TEST) -race -tags=netgo,osusergo,noec2 -count=1 -p=2 -timeout=60m
 # These unpack side by side, or have the guard at work beside a bake or a crash.
 CONCURRENT = TestTreesAreThoseThatCtrUnpacks TestInstallsAndTheGuardTakeTurns TestTheGuardOutlastsACrashOfContainerd TestTheServiceStartsDuringABake
 # This one takes minutes on real daemons, and the code that it tests starts no goroutine. `make test` runs it.

@@ -109,8 +109,8 @@ func (o AMIOptions) fingerprint() string {
 func (o AMIOptions) rootSettings() string {
 	flavor := cmp.Or(o.Flavor, FlavorAuto)
 	return fmt.Sprintf("%q", []string{
-		o.Config, o.Address, string(flavor), string(o.Verify.settle()), o.Group, o.GuardPath, strings.Join(o.Snapshotters, " "),
-		fmt.Sprint(o.NoGuard, o.DockershimSocket, o.MaxDisk),
+		o.Config, o.Address, string(flavor), string(o.Verify.settle()), cmp.Or(o.Group, "default"), o.GuardPath, strings.Join(o.Snapshotters, " "),
+		fmt.Sprint(o.NoGuard, o.DockershimSocket, cmp.Or(o.MaxDisk, 85)),
 	})
 }
 

@@ -8,6 +8,8 @@ import (
 	"slices"
 	"strings"
 	"testing"
+
+	"github.com/packerpluginprebake/packer-plugin-prebake/internal/version"
 )
 
 // go-digest refuses every digest whose hash is not linked in. A test's own program has them whatever the package imports.
@@ -42,6 +44,24 @@ func TestImportsStayOnTheirSide(t *testing.T) {
 			packages:  []string{"./internal/cmd/prebake-guard"},
 			needed:    "containerd/v2/client",
 			forbidden: `/builder(/internal/(fetch|trust|inventory).*)?$|aws-sdk-go|go-containerregistry|sigstore|notaryproject|cyclonedx|cobra|prometheus`,
+		},
+		{
+			name:      "a program with only package builder",
+			packages:  []string{"."},
+			needed:    "internal/cloud",
+			forbidden: `aws-sdk-go-v2/service/(ec2|ebs|ssm)`,
+		},
+		{
+			name:      "the program that the plugin sends to a guest",
+			packages:  []string{"-tags", version.GuestTags, "../cmd/prebake"},
+			needed:    "builder/awscloud",
+			forbidden: `aws-sdk-go-v2/service/(ec2|ebs|ssm)`,
+		},
+		{
+			name:      "the race build",
+			packages:  []string{"-test", "-tags", "noec2", "./...", "../cmd/...", "../packer/..."},
+			needed:    "builder/awscloud",
+			forbidden: `aws-sdk-go-v2/service/(ec2|ebs|ssm)`,
 		},
 		{
 			name:      "fetch",

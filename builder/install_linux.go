@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"path"
 	"runtime"
 	"slices"
 	"strings"
@@ -13,8 +14,10 @@ import (
 	"github.com/containerd/platforms"
 
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/bundle"
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/host"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/install"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/reconcile"
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/selinux"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/request"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/spec"
 	"github.com/packerpluginprebake/packer-plugin-prebake/internal/nodepause"
@@ -26,6 +29,9 @@ import (
 // It replaces an earlier bake of the same group, and a second run changes nothing. If it fails before the proof is
 // complete, the node's images and config are as they were. A running containerd is restarted only if its config changed.
 func Install(ctx context.Context, file string, opts InstallOptions) (InstallResult, error) {
+	if opts.Disk != "" {
+		return installOnDisk(ctx, &supply{file: file}, opts)
+	}
 	return installSource(ctx, opts, func(ctx context.Context, opening install.Opening) (*install.Source, error) {
 		f, err := bundle.Open(ctx, file, bundle.OpenOptions{SpoolDir: opening.Scratch, SHA256: opts.SHA256})
 		if err != nil {
@@ -38,6 +44,9 @@ func Install(ctx context.Context, file string, opts InstallOptions) (InstallResu
 // InstallFrom is [Install] for a bundle that is read from a stream, in flat memory. Layers are unpacked while
 // they arrive, unless opts.SHA256 must be checked first. A stream that is cut short changes nothing.
 func InstallFrom(ctx context.Context, r io.Reader, opts InstallOptions) (InstallResult, error) {
+	if opts.Disk != "" {
+		return installOnDisk(ctx, &supply{stream: r}, opts)
+	}
 	return installSource(ctx, opts, func(ctx context.Context, opening install.Opening) (*install.Source, error) {
 		s, err := bundle.OpenStream(ctx, "stdin", r, bundle.OpenOptions{SpoolDir: opening.Scratch, SHA256: opts.SHA256})
 		if err != nil {
@@ -52,32 +61,63 @@ func InstallFrom(ctx context.Context, r io.Reader, opts InstallOptions) (Install
 // It leaves no cache unless fetch.CacheDir names one. Of the spec's platforms it takes this machine's,
 // and if fetch has no Reporting it uses that of opts.
 func Bake(ctx context.Context, fetch FetchOptions, opts InstallOptions) (InstallResult, error) {
-	if opts.SHA256 != "" {
-		return InstallResult{}, errors.New("a bake has no bundle file for SHA256 to check: use a lock, or Install")
+	if opts.Disk != "" {
+		return installOnDisk(ctx, &supply{fetch: &fetch}, opts)
 	}
-	if fetch.Logger == nil && fetch.Progress == nil {
-		fetch.Reporting = opts.Reporting
+	terms, err := fetch.takeOver(opts.terms(), opts.Reporting)
+	if err == nil {
+		err = fetch.narrowTo(runtime.GOARCH)
 	}
-	if len(fetch.Spec.Trust) == 0 {
-		fetch.Spec.Trust = opts.Trust
-		opts.Trust = nil
+	if err != nil {
+		return InstallResult{}, err
 	}
-	if slices.Contains(fetch.Spec.Platforms, spec.AllPlatforms) {
-		fetch.Spec.Platforms = nil
+	opts.Trust = terms.Trust
+	return installSource(ctx, opts, remoteOpener(fetch))
+}
+
+func (o InstallOptions) terms() request.Terms {
+	return request.Terms{Trust: o.Trust, SHA256: o.SHA256, NoTrust: o.NoTrust}
+}
+
+// takeOver gives a fetch the reporting and the trust rules of the command that it serves, where it has none of its own.
+// It returns the terms that are left to check.
+func (o *FetchOptions) takeOver(terms request.Terms, r Reporting) (request.Terms, error) {
+	if terms.SHA256 != "" {
+		return terms, errors.New("a bake has no bundle file for SHA256 to check: use a lock, or Install")
 	}
-	own := slices.DeleteFunc(slices.Clone(fetch.Spec.Platforms), func(name string) bool {
+	if o.Logger == nil && o.Progress == nil {
+		o.Reporting = r
+	}
+	if len(o.Spec.Trust) == 0 {
+		o.Spec.Trust, terms.Trust = terms.Trust, nil
+	}
+	return terms, nil
+}
+
+// narrowTo drops the spec's platforms for other architectures than the node's.
+func (o *FetchOptions) narrowTo(architecture string) error {
+	if len(o.Spec.Platforms) == 0 || slices.Contains(o.Spec.Platforms, spec.AllPlatforms) {
+		o.Spec.Platforms = []string{"linux/" + architecture}
+	}
+	own := slices.DeleteFunc(slices.Clone(o.Spec.Platforms), func(name string) bool {
 		p, err := platforms.Parse(name)
-		return err == nil && p.Architecture != runtime.GOARCH
+		return err == nil && p.Architecture != architecture
 	})
-	if len(own) == 0 && len(fetch.Spec.Platforms) > 0 {
-		return InstallResult{}, fmt.Errorf("the spec is for %s, and this node is linux/%s: add that platform, or fetch a bundle and install it on a node that fits",
-			strings.Join(fetch.Spec.Platforms, " and "), runtime.GOARCH)
+	if len(own) == 0 {
+		return fmt.Errorf("the spec is for %s, and this node is linux/%s: add that platform, or fetch a bundle and install it on a node that fits",
+			strings.Join(o.Spec.Platforms, " and "), architecture)
 	}
-	fetch.Spec.Platforms = own
-	return installSource(ctx, opts, func(ctx context.Context, opening install.Opening) (*install.Source, error) {
+	o.Spec.Platforms = own
+	return nil
+}
+
+// remoteOpener returns an opener that downloads the layers which the node lacks.
+func remoteOpener(fetch FetchOptions) install.Opener {
+	return func(ctx context.Context, opening install.Opening) (*install.Source, error) {
 		if opening.KeepsPause {
 			fetch.Spec = nodepause.Keep(fetch.Spec, fetch.logger())
 		}
+		fetch.hostsDirs = opening.RegistryHostsDirs
 		inScratch := fetch.CacheDir == ""
 		fetch.CacheDir = cmp.Or(fetch.CacheDir, opening.Scratch)
 		b, done, err := openRemote(ctx, fetch, opening.Held)
@@ -85,7 +125,7 @@ func Bake(ctx context.Context, fetch FetchOptions, opts InstallOptions) (Install
 			return nil, err
 		}
 		return &install.Source{Bundle: b, Arriving: inScratch, Close: done}, nil
-	})
+	}
 }
 
 // checked returns an opener whose source has passed the check.
@@ -111,11 +151,27 @@ func installSource(ctx context.Context, opts InstallOptions, open install.Opener
 	if err != nil {
 		return InstallResult{}, err
 	}
-	check, err := request.Terms{Trust: opts.Trust, SHA256: opts.SHA256, NoTrust: opts.NoTrust}.Load(opts.logger())
+	check, err := opts.terms().Load(opts.logger())
 	if err != nil {
 		return InstallResult{}, err
 	}
-	out, err := install.Install(ctx, target, checked(check, open), opts.settle())
+	return installOn(ctx, target, opts, checked(check, open))
+}
+
+// installOn takes an opener whose source has been checked.
+func installOn(ctx context.Context, target host.Target, opts InstallOptions, open install.Opener) (InstallResult, error) {
+	policy, err := selinux.Find(target.Root)
+	if err != nil {
+		return InstallResult{}, err
+	}
+	out, err := install.Install(ctx, target, open, opts.settle())
+	if err == nil && !opts.DryRun {
+		places := []string{out.Node.DataRoot, path.Dir(out.Receipt.ProgramPath())}
+		for _, change := range out.Changes {
+			places = append(places, change.File)
+		}
+		err = policy.Label(ctx, places...)
+	}
 	if err != nil {
 		return InstallResult{}, err
 	}

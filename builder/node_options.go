@@ -85,6 +85,9 @@ type Node struct {
 type InstallOptions struct {
 	Node
 	Reporting
+	// Disk is a raw disk image whose root file system is baked, and grown if it lacks room. Node's paths are then inside it.
+	// The file is replaced only once the bake is proved.
+	Disk   string
 	Verify VerifyMode
 	// NoGuard leaves out the systemd units that restore images, and removes those of an earlier bake.
 	NoGuard bool
@@ -135,5 +138,9 @@ func (o InstallOptions) settle() install.Options {
 
 // Validate returns every mistake in the options that shows without looking at the node.
 func (o InstallOptions) Validate() error {
-	return errors.Join(o.Flavor.Validate(), o.Verify.Validate(), o.settle().Validate())
+	var twoTargets error
+	if o.Disk != "" && o.Root != "" {
+		twoTargets = errors.New("name either a root or a disk")
+	}
+	return errors.Join(twoTargets, o.Flavor.Validate(), o.Verify.Validate(), o.settle().Validate())
 }

@@ -37,7 +37,7 @@ type supply struct {
 	closeIt func() error
 }
 
-// prepare makes a scratch folder in dir, or else in TMPDIR or /var/tmp, since /tmp is often in memory.
+// prepare loads the terms. Temporary files will go in dir, or else in TMPDIR or /var/tmp, since /tmp is often in memory.
 // The caller must close the supply.
 func (s *supply) prepare(terms request.Terms, dir string, r Reporting) (err error) {
 	if s.fetch != nil {
@@ -49,20 +49,22 @@ func (s *supply) prepare(terms request.Terms, dir string, r Reporting) (err erro
 	if s.check, err = terms.Load(r.logger()); err != nil {
 		return err
 	}
-	if s.scratch, err = os.MkdirTemp(cmp.Or(dir, os.Getenv("TMPDIR"), "/var/tmp"), ".prebake-"); err != nil {
-		return fmt.Errorf("making a temporary folder: %w", err)
+	s.scratch = cmp.Or(dir, os.Getenv("TMPDIR"), "/var/tmp")
+	if s.fetch == nil || s.fetch.CacheDir != "" {
+		return nil
 	}
-	if s.fetch != nil {
-		s.fetch.CacheDir = cmp.Or(s.fetch.CacheDir, s.scratch)
+	downloads, err := os.MkdirTemp(s.scratch, ".prebake-")
+	if err != nil {
+		return fmt.Errorf("making a temporary folder for the downloads: %w", err)
 	}
+	s.fetch.CacheDir, s.closeIt = downloads, func() error { return os.RemoveAll(downloads) }
 	return nil
 }
 
 func (s *supply) close() {
 	if s.closeIt != nil {
-		_ = s.closeIt() // it was only read
+		_ = s.closeIt() // the result does not depend on it
 	}
-	_ = os.RemoveAll(s.scratch)
 }
 
 // inputs returns the files that no output may replace.
@@ -131,6 +133,9 @@ func (s *supply) list(ctx context.Context, architecture string) (listing, error)
 		for _, image := range locked.Images {
 			l.repositories = append(l.repositories, repositoryOf(image.Source))
 		}
+		if locked.Pause != nil { // on a volume for Bottlerocket it counts as an application
+			l.repositories = append(l.repositories, repositoryOf(locked.Pause.Source))
+		}
 		l.digest = digest.Digest(locked.Digest)
 		return l, nil
 	}
@@ -144,7 +149,7 @@ func (s *supply) list(ctx context.Context, architecture string) (listing, error)
 	for _, image := range source.Images {
 		l.repositories = append(l.repositories, repositoryOf(image.Source))
 	}
-	l.digest = digestOfSet(source.Description)
+	l.digest = source.Description.Digest()
 	return l, nil
 }
 

@@ -1,4 +1,4 @@
-// Package awscloud connects [builder.AMI] and [builder.Snapshot] to an AWS account.
+// Package awscloud connects [builder.AMI], and [builder.Volume] for a snapshot, to an AWS account.
 //
 // It is a package of its own because it links the SDK for EC2, which is large. With the build tag noec2 it
 // links none of that, and [Connect] fails.

@@ -1,4 +1,4 @@
-// Command packer-plugin-prebake is the Packer plugin: the prebake provisioner and the prebake-images data source.
+// Command packer-plugin-prebake is the Packer plugin: the prebake provisioner, the prebake-ami builder and the prebake-images data source.
 package main
 
 import (
@@ -10,6 +10,7 @@ import (
 	sdkversion "github.com/hashicorp/packer-plugin-sdk/version"
 
 	"github.com/packerpluginprebake/packer-plugin-prebake/internal/version"
+	amibuilder "github.com/packerpluginprebake/packer-plugin-prebake/packer/builder"
 	"github.com/packerpluginprebake/packer-plugin-prebake/packer/datasource"
 	"github.com/packerpluginprebake/packer-plugin-prebake/packer/provisioner"
 )
@@ -19,6 +20,7 @@ func main() {
 	set := plugin.NewSet()
 	set.SetVersion(sdkversion.InitializePluginVersion(release, prerelease))
 	set.RegisterProvisioner(plugin.DEFAULT_NAME, new(provisioner.Provisioner))
+	set.RegisterBuilder("ami", new(amibuilder.Builder))
 	set.RegisterDatasource("images", new(datasource.Images))
 	if err := set.Run(); err != nil {
 		fmt.Fprintln(os.Stderr, err)

@@ -17,6 +17,8 @@ const (
 	cli    = "prebake"
 	plugin = "packer-plugin-prebake"
 	guard  = "prebake-guard"
+	// guest is the CLI as the plugin embeds it.
+	guest = "prebake-for-guest"
 
 	// fipsModule is the frozen version of Go's cryptographic module that -fips selects.
 	fipsModule = "v1.0.0"
@@ -45,16 +47,18 @@ func (c *compiler) pluginName(p platform) string {
 
 // goCommand prepares go build or go list for a program, so that both see the same packages.
 func (c *compiler) goCommand(name string, p platform, args ...string) *exec.Cmd {
-	if name != plugin {
+	pkg := "./cmd/" + name
+	switch name {
+	case cli:
 		args = append(args, "-tags", version.CLITags)
+	case guest:
+		args, pkg = append(args, "-tags", version.GuestTags), "./cmd/"+cli
+	case guard:
+		args, pkg = append(args, "-tags", version.CLITags), guardzip.Package
 	}
 	fips := "off"
 	if c.fips {
 		fips = fipsModule
-	}
-	pkg := "./cmd/" + name
-	if name == guard {
-		pkg = guardzip.Package
 	}
 	cmd := exec.Command("go", append(args, pkg)...)
 	cmd.Env = append(os.Environ(), "CGO_ENABLED=0", "GOOS="+p.os, "GOARCH="+p.arch, "GOAMD64=v1", "GOARM64=v8.0", "GOFIPS140="+fips)
@@ -81,7 +85,7 @@ func (c *compiler) program(name string, p platform) ([]byte, error) {
 		return nil, fmt.Errorf("building %s: %w", name, err)
 	}
 	program, err := os.ReadFile(file)
-	if err != nil || name != cli || p.os != "linux" {
+	if err != nil || name != cli && name != guest || p.os != "linux" {
 		return program, err
 	}
 	program, err = c.withGuard(program, p)
@@ -113,7 +117,7 @@ func (c *compiler) guestsOverlay() (string, error) {
 	}
 	files := map[string]string{}
 	for _, arch := range c.guests {
-		program, err := c.program(cli, platform{"linux", arch})
+		program, err := c.program(guest, platform{"linux", arch})
 		if err != nil {
 			return "", err
 		}

@@ -13,6 +13,9 @@ const Development = "0.1.0-dev"
 // every exported method of every type. That is a fifth of the program, which each node reads from a cold disk.
 const CLITags = "grpcnotrace"
 
+// GuestTags are those of the CLI that the plugin sends to a guest, which has no use for the large SDK for EC2.
+const GuestTags = CLITags + ",noec2"
+
 // stamp is set by [LinkerFlag]. Its form lets [OfProgram] find it: with -trimpath, Go records no -ldflags.
 var stamp string
 

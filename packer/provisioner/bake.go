@@ -12,9 +12,10 @@ import (
 
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/spec"
+	"github.com/packerpluginprebake/packer-plugin-prebake/internal/bytesize"
+	"github.com/packerpluginprebake/packer-plugin-prebake/packer/internal/console"
 	"github.com/packerpluginprebake/packer-plugin-prebake/packer/internal/guest"
 	"github.com/packerpluginprebake/packer-plugin-prebake/packer/internal/guestbin"
-	"github.com/packerpluginprebake/packer-plugin-prebake/packer/internal/settings"
 )
 
 const (
@@ -27,7 +28,7 @@ const (
 // bake is one run of the provisioner.
 type bake struct {
 	Config
-	out     *output
+	out     *console.Output
 	guest   *guest.Guest
 	program guestbin.Binary
 }
@@ -54,36 +55,7 @@ func (b *bake) run(ctx context.Context) (outcome, error) {
 
 // spec returns what to bake, for the guest's platform.
 func (b *bake) spec() (spec.Spec, error) {
-	s, err := b.loadSpec()
-	if err != nil || b.Trust != "" || len(b.CosignKey) > 0 {
-		return s, err
-	}
-	return settings.WithHandedOverTrust(s)
-}
-
-func (b *bake) loadSpec() (spec.Spec, error) {
-	in := b.input(cmp.Or(b.Platform, "linux/"+b.guest.Arch))
-	in.Logger = b.out.reporting().Logger
-	if len(b.Digests) == 0 {
-		return spec.Load(in)
-	}
-
-	// The digests are the lock.
-	in.IgnoreLock = true
-	in.RequireLock = false
-	unlocked, err := spec.Load(in)
-	if err != nil {
-		return spec.Spec{}, err
-	}
-	unlocked.Lock = &spec.Lock{}
-	for source, digest := range b.Digests {
-		unlocked.Lock.Images = append(unlocked.Lock.Images, spec.Locked{Source: source, Digest: digest})
-	}
-	locked, err := unlocked.Normalize()
-	if err != nil {
-		return spec.Spec{}, fmt.Errorf("digests must come from a data source that names the same images: %w", err)
-	}
-	return locked, nil
+	return b.supply().Load(b.out.Reporting().Logger, cmp.Or(b.Platform, "linux/"+b.guest.Arch))
 }
 
 // staging is the guest's temporary folders.
@@ -120,7 +92,7 @@ func (b *bake) withStaging(ctx context.Context, extra int64, work func(staging) 
 // putProgram uploads the program, unless an earlier bake has left the very same on the guest.
 func (b *bake) putProgram(ctx context.Context, files *guest.Stage) error {
 	if b.copyGuestsProgram(ctx, files) {
-		b.out.sayf("The linux/%s guest has this prebake already", b.guest.Arch)
+		b.out.Sayf("The linux/%s guest has this prebake already", b.guest.Arch)
 		return nil
 	}
 	program, err := b.program.Open()
@@ -128,8 +100,8 @@ func (b *bake) putProgram(ctx context.Context, files *guest.Stage) error {
 		return err
 	}
 	defer program.Close()
-	b.out.sayf("Uploading prebake (%s) to the linux/%s guest", size(b.program.Size), b.guest.Arch)
-	return files.Put(ctx, programName, b.out.meter("uploading prebake", program, b.program.Size), b.program.Size)
+	b.out.Sayf("Uploading prebake (%s) to the linux/%s guest", bytesize.Format(b.program.Size), b.guest.Arch)
+	return files.Put(ctx, programName, b.out.Meter("uploading prebake", program, b.program.Size), b.program.Size)
 }
 
 // copyGuestsProgram reports whether the folder now has the program. Whatever fails here, an upload is the remedy.
@@ -167,12 +139,12 @@ func (b *bake) runProgram(ctx context.Context, staged staging, command invocatio
 		Env:     command.env,
 		Input:   command.input,
 		Secrets: staged.secrets,
-		Log:     b.out.line,
+		Log:     b.out.Line,
 	}
 	if b.wantsReport() {
 		job.Report = path.Join(b.Root, receiptFile)
 	}
-	b.out.sayf("Running prebake %s on the guest", command.args[0])
+	b.out.Sayf("Running prebake %s on the guest", command.args[0])
 	out, err := staged.files.Run(ctx, job)
 	if err != nil && ctx.Err() != nil {
 		return outcome{}, err

@@ -35,6 +35,8 @@ type Config struct {
 	Address string `mapstructure:"address" guest:"flag"`
 	// Bake a tree that is mounted at this folder of the guest, as with `amazon-ebssurrogate`, not the guest itself.
 	Root string `mapstructure:"root" guest:"flag"`
+	// Bake a raw [disk image](ami.md#a-disk-image) at this path of the guest, not the guest itself.
+	Disk string `mapstructure:"disk" guest:"flag"`
 	// The kind of node: `auto` (the default), `al2023`, `al2`, `ubuntu-eks` or `generic`.
 	Flavor string `mapstructure:"flavor" guest:"flag"`
 	// What to prove: `containers`, `sandbox`, `image`, `none`, or `auto` (the default), which starts a sandbox wherever one can start.
@@ -86,6 +88,10 @@ const (
 	fetchOnHost  = "host"
 	fetchOnGuest = "guest"
 )
+
+func (c *Config) supply() *settings.Supply {
+	return &settings.Supply{Spec: c.Spec, Digests: c.Digests, Bundle: c.Bundle, BundleSHA256: c.BundleSHA256, NoTrust: c.NoTrust}
+}
 
 func (c *Config) wantsReport() bool {
 	return !c.DryRun && cmp.Or(c.ReportFile, c.InventoryFile) != ""

@@ -46,6 +46,7 @@ type FlatConfig struct {
 	ContainerdConfig         *string                 `mapstructure:"config" guest:"flag" cty:"config" hcl:"config"`
 	Address                  *string                 `mapstructure:"address" guest:"flag" cty:"address" hcl:"address"`
 	Root                     *string                 `mapstructure:"root" guest:"flag" cty:"root" hcl:"root"`
+	Disk                     *string                 `mapstructure:"disk" guest:"flag" cty:"disk" hcl:"disk"`
 	Flavor                   *string                 `mapstructure:"flavor" guest:"flag" cty:"flavor" hcl:"flavor"`
 	Verify                   *string                 `mapstructure:"verify" guest:"flag" cty:"verify" hcl:"verify"`
 	NoGuard                  *bool                   `mapstructure:"no_guard" guest:"flag" cty:"no_guard" hcl:"no_guard"`
@@ -115,6 +116,7 @@ func (*FlatConfig) HCL2Spec() map[string]hcldec.Spec {
 		"config":                     &hcldec.AttrSpec{Name: "config", Type: cty.String, Required: false},
 		"address":                    &hcldec.AttrSpec{Name: "address", Type: cty.String, Required: false},
 		"root":                       &hcldec.AttrSpec{Name: "root", Type: cty.String, Required: false},
+		"disk":                       &hcldec.AttrSpec{Name: "disk", Type: cty.String, Required: false},
 		"flavor":                     &hcldec.AttrSpec{Name: "flavor", Type: cty.String, Required: false},
 		"verify":                     &hcldec.AttrSpec{Name: "verify", Type: cty.String, Required: false},
 		"no_guard":                   &hcldec.AttrSpec{Name: "no_guard", Type: cty.Bool, Required: false},

@@ -8,6 +8,8 @@ import (
 
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/spec"
+	"github.com/packerpluginprebake/packer-plugin-prebake/internal/bytesize"
+	"github.com/packerpluginprebake/packer-plugin-prebake/packer/internal/console"
 )
 
 const (
@@ -26,7 +28,7 @@ type route struct {
 // mayStream reports whether a stream can reach the guest, and has a place there. The guest holds it in a nameless
 // file on the disk that it bakes, or in a dry run in /tmp, and these settings say that the bundle belongs elsewhere.
 func (b *bake) mayStream(ctx context.Context) bool {
-	return b.StagingDir == "" && b.Root == "" && !b.DryRun && b.guest.TakesInput(ctx)
+	return b.StagingDir == "" && b.Root == "" && b.Disk == "" && !b.DryRun && b.guest.TakesInput(ctx)
 }
 
 // deliver calls send with the best route, and again with a plainer one if it was the route that failed.
@@ -40,7 +42,7 @@ func (b *bake) deliver(ctx context.Context, r route, send func(route) (outcome, 
 		if next == r {
 			return outcome{}, err
 		}
-		b.out.sayf("%v\n%s", err, why)
+		b.out.Sayf("%v\n%s", err, why)
 		r = next
 	}
 }
@@ -86,8 +88,8 @@ func (b *bake) installCommand(file string, held terms) invocation {
 // installUpload uploads a bundle and installs it. The guest checks every blob, so it refuses an upload that was cut short.
 func (b *bake) installUpload(ctx context.Context, bundle io.Reader, length int64, held terms) (outcome, error) {
 	return b.withStaging(ctx, length, func(staged staging) (outcome, error) {
-		b.out.sayf("Uploading the images (%s)", size(length))
-		if err := staged.files.Send(ctx, bundleName, b.out.meter(sendStep, bundle, length), length); err != nil {
+		b.out.Sayf("Uploading the images (%s)", bytesize.Format(length))
+		if err := staged.files.Send(ctx, bundleName, b.out.Meter(sendStep, bundle, length), length); err != nil {
 			return outcome{}, err
 		}
 		return b.runProgram(ctx, staged, b.installCommand(staged.files.Path(bundleName), held))
@@ -103,9 +105,9 @@ func (b *bake) installStream(ctx context.Context, held terms, write func(context
 		if err := bundle.awaitStart(); err != nil {
 			return outcome{}, err
 		}
-		b.out.sayf("Streaming the images")
+		b.out.Sayf("Streaming the images")
 		command := b.installCommand("-", held)
-		command.input = b.out.meter(sendStep, bundle, unknownSize)
+		command.input = b.out.Meter(sendStep, bundle, console.UnknownSize)
 		done, err := b.runProgram(ctx, staged, command)
 		// The guest can only say that the stream was cut. The writer knows why.
 		return done, cmp.Or(bundle.failure(), err)

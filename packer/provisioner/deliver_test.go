@@ -11,6 +11,7 @@ import (
 	packersdk "github.com/hashicorp/packer-plugin-sdk/packer"
 
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder"
+	"github.com/packerpluginprebake/packer-plugin-prebake/packer/internal/console"
 )
 
 func TestOnlyAFailureOfTheRouteIsTriedAgain(t *testing.T) {
@@ -26,7 +27,7 @@ func TestOnlyAFailureOfTheRouteIsTriedAgain(t *testing.T) {
 		"a wrong download":             {err: builder.ErrDamagedBundle, want: []route{best, {delta: true}}},
 		"an image that does not exist": {err: builder.ErrNotFound, want: []route{best}},
 	} {
-		b := &bake{out: newOutput(&packersdk.BasicUi{Writer: io.Discard})}
+		b := &bake{out: console.New(&packersdk.BasicUi{Writer: io.Discard})}
 		var tried []route
 		_, err := b.deliver(t.Context(), best, func(r route) (outcome, error) {
 			tried = append(tried, r)

@@ -170,7 +170,7 @@ func (b *bake) dockerConfig(ctx context.Context, hosts map[string]bool) ([]byte,
 		auth, err := dockerCredentials(ctx, registry)
 		if err != nil {
 			cause, _, _ := strings.Cut(err.Error(), ", out:") // a helper's own output may be the secret
-			b.out.warn(fmt.Sprintf("going on without Docker's credentials for %s: %s", host, cause))
+			b.out.Warn(fmt.Sprintf("going on without Docker's credentials for %s: %s", host, cause))
 		} else if auth != nil {
 			auths[host] = auth
 		}

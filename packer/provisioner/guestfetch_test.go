@@ -9,6 +9,8 @@ import (
 	"testing"
 
 	packersdk "github.com/hashicorp/packer-plugin-sdk/packer"
+
+	"github.com/packerpluginprebake/packer-plugin-prebake/packer/internal/console"
 )
 
 func TestABrokenCredentialHelperIsNeitherFatalNorQuoted(t *testing.T) {
@@ -25,7 +27,7 @@ func TestABrokenCredentialHelperIsNeitherFatalNorQuoted(t *testing.T) {
 		t.Setenv(name, dir)
 	}
 	var log strings.Builder
-	b := &bake{out: &output{ui: &packersdk.BasicUi{Writer: &log}}}
+	b := &bake{out: console.New(&packersdk.BasicUi{Writer: &log})}
 	config, err := b.dockerConfig(t.Context(), map[string]bool{"example.com": true})
 	if err != nil || string(config) != `{"auths":{}}` || !strings.Contains(log.String(), "example.com") || strings.Contains(log.String(), "the-secret") {
 		t.Errorf("got %s, %v, and the log: %s", config, err, &log)

@@ -14,6 +14,7 @@ import (
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/spec"
 	"github.com/packerpluginprebake/packer-plugin-prebake/internal/nodepause"
+	"github.com/packerpluginprebake/packer-plugin-prebake/packer/internal/settings"
 )
 
 // fetchOnHost fetches the images, and installs them on the guest.
@@ -33,13 +34,13 @@ func (b *bake) fetchOnHost(ctx context.Context) (outcome, error) {
 	}
 
 	if receipt != "" && b.Group != "" && b.Group != "default" {
-		s = nodepause.Keep(s, b.out.reporting().Logger)
+		s = nodepause.Keep(s, b.out.Reporting().Logger)
 	}
 	best := route{stream: b.mayStream(ctx), delta: receipt != ""}
 	return b.deliver(ctx, best, func(r route) (outcome, error) {
-		b.out.sayf("Fetching the images for %s", strings.Join(s.Platforms, ", "))
+		b.out.Sayf("Fetching the images for %s", strings.Join(s.Platforms, ", "))
 		opts := b.FetchOptions(s)
-		opts.Reporting = b.out.reporting()
+		opts.Reporting = b.out.Reporting()
 		if r.delta {
 			opts.Since = receipt
 		}
@@ -54,7 +55,7 @@ func (b *bake) fetchOnHost(ctx context.Context) (outcome, error) {
 
 // saveGuestsReceipt returns a file in dir that says which layers the guest holds, or "" if it cannot tell.
 func (b *bake) saveGuestsReceipt(ctx context.Context, dir string) (string, error) {
-	if b.fillsVolume() { // which starts empty, whatever the guest holds
+	if b.fillsVolume() || b.Disk != "" { // what the guest holds says nothing of those
 		return "", nil
 	}
 	text, err := b.guest.ReadText(ctx, path.Join(b.Root, receiptFile))
@@ -93,8 +94,8 @@ func (b *bake) fetchAndUpload(ctx context.Context, opts builder.FetchOptions, fi
 
 // installUsersBundle installs the file that the bundle setting names.
 func (b *bake) installUsersBundle(ctx context.Context) (outcome, error) {
-	in := b.input()
-	in.Logger = b.out.reporting().Logger
+	in := b.supply().SupplyInput()
+	in.Logger = b.out.Reporting().Logger
 	s, err := spec.Load(in)
 	if err != nil {
 		return outcome{}, err
@@ -109,10 +110,10 @@ func (b *bake) installUsersBundle(ctx context.Context) (outcome, error) {
 		return outcome{}, err
 	}
 	content := func() io.Reader { return io.NewSectionReader(bundle, 0, info.Size()) }
-	wantSum := parseChecksum(b.BundleSHA256)
+	wantSum := settings.ParseChecksum(b.BundleSHA256)
 	if wantSum != "" {
 		// The guest would refuse it too, but only after the upload.
-		if err := requireChecksum(b.out.meter("checking the bundle", content(), info.Size()), wantSum); err != nil {
+		if err := requireChecksum(b.out.Meter("checking the bundle", content(), info.Size()), wantSum); err != nil {
 			return outcome{}, fmt.Errorf("bundle %q: %w", b.Bundle, err)
 		}
 	}

@@ -14,6 +14,7 @@ import (
 	"github.com/hashicorp/packer-plugin-sdk/template/interpolate"
 
 	"github.com/packerpluginprebake/packer-plugin-prebake/internal/redact"
+	"github.com/packerpluginprebake/packer-plugin-prebake/packer/internal/console"
 	"github.com/packerpluginprebake/packer-plugin-prebake/packer/internal/guest"
 	"github.com/packerpluginprebake/packer-plugin-prebake/packer/internal/guestbin"
 	"github.com/packerpluginprebake/packer-plugin-prebake/packer/internal/settings"
@@ -59,14 +60,14 @@ func (p *Provisioner) provision(ctx context.Context, ui packersdk.Ui, comm packe
 		return err
 	}
 
-	out := newOutput(ui)
+	out := console.New(ui)
 	b := &bake{Config: config, out: out, guest: machine, program: program}
 	baked, err := b.run(ctx)
 	if err != nil {
 		return err
 	}
 	if config.fillsVolume() {
-		out.volumeSummary(baked.volume)
+		out.VolumeSummary(baked.volume)
 		return nil
 	}
 	if config.wantsReport() {
@@ -74,7 +75,7 @@ func (p *Provisioner) provision(ctx context.Context, ui packersdk.Ui, comm packe
 			return err
 		}
 	}
-	out.summary(baked.result)
+	out.Summary(baked.result)
 	if config.DryRun {
 		return errDryRun
 	}

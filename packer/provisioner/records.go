@@ -15,13 +15,13 @@ func (b *bake) saveRecords(ctx context.Context, receipt []byte) error {
 		if err := saveReport(b.ReportFile, receipt); err != nil {
 			return fmt.Errorf("saving report_file: %w", err)
 		}
-		b.out.sayf("Saved the receipt as %s", b.ReportFile)
+		b.out.Sayf("Saved the receipt as %s", b.ReportFile)
 	}
 	if b.InventoryFile != "" {
 		if err := saveInventory(ctx, b.InventoryFile, receipt); err != nil {
 			return fmt.Errorf("saving inventory_file: %w", err)
 		}
-		b.out.sayf("Saved the inventory as %s", b.InventoryFile)
+		b.out.Sayf("Saved the inventory as %s", b.InventoryFile)
 	}
 	return nil
 }

@@ -75,13 +75,3 @@ func (c *Config) bakeSettings() []string {
 }
 
 // volumeSummary ends the output with what the volume holds and what was proved.
-func (o *output) volumeSummary(r builder.VolumeResult) {
-	o.sayf("Filled %s for %s (%s layout, containerd %s): %s of %s are used", r.Device, r.Platform, r.Layout, r.Containerd, size(r.Used), size(r.Capacity))
-	for _, image := range r.Images {
-		o.ui.Message(fmt.Sprintf("  %s (%.19s, %s)", image.Source, image.Digest, size(image.Size)))
-	}
-	o.sayf("Proved: the file system is clean; pinned images: %d; images that a container was created from: %d", r.Verified.Pinned, r.Verified.Containers)
-	for _, gap := range r.Verified.Unproved {
-		o.sayf("Not proved: %s", gap)
-	}
-}

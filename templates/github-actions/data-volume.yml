@@ -1,5 +1,6 @@
 # Copy to .github/workflows/. It builds a Bottlerocket data volume from prebake.yaml and its lock, on the runner itself,
-# and uploads it as an EBS snapshot. No instance is launched. The snapshot's ID is in the run's summary.
+# as an EBS snapshot. No instance is launched. The snapshot's ID is in the run's summary.
+# The role needs the policy in docs/ami.md.
 name: Build the data volume
 
 on:
@@ -16,7 +17,6 @@ concurrency: data-volume
 
 env:
   PREBAKE_VERSION: v0.1.0
-  COLDSNAP_VERSION: 0.9.0 # 0.7 and earlier leave out zero blocks, which ruins an encrypted volume
   PLATFORM: linux/amd64 # that of the nodes, which need not be the runner's
 
 jobs:
@@ -25,8 +25,8 @@ jobs:
     steps:
       - uses: actions/checkout@v5
 
-      # The runner has containerd and cargo.
-      - name: Install prebake, xfsprogs and coldsnap
+      # The runner has containerd.
+      - name: Install prebake and xfsprogs
         working-directory: ${{ runner.temp }}
         env:
           GH_TOKEN: ${{ github.token }}
@@ -37,18 +37,14 @@ jobs:
           sudo tar -xzf prebake_*_linux_amd64.tar.gz -C /usr/local/bin prebake
           sudo apt-get update
           sudo apt-get install -y xfsprogs
-          cargo install --locked --version "$COLDSNAP_VERSION" coldsnap
 
       - uses: aws-actions/configure-aws-credentials@v5
         with:
           role-to-assume: ${{ vars.AMI_BUILDER_ROLE }}
           aws-region: us-west-2
 
-      - name: Build and prove the volume
-        run: |
-          prebake fetch --locked --no-cache --platform "$PLATFORM" -f prebake.yaml -o images.tar
-          sudo prebake volume -o data.img images.tar
-
-      # Never add --omit-zero-blocks.
-      - name: Upload it
-        run: coldsnap upload --wait data.img >>"$GITHUB_STEP_SUMMARY"
+      # With the repository variable DATA_SNAPSHOT set to an earlier snapshot's ID, only what differs from that is uploaded.
+      - name: Build, prove and upload the volume
+        env:
+          PARENT: ${{ vars.DATA_SNAPSHOT }}
+        run: sudo -E prebake volume --snapshot ${PARENT:+--parent "$PARENT"} --locked --platform "$PLATFORM" -f prebake.yaml >>"$GITHUB_STEP_SUMMARY"

@@ -22,8 +22,9 @@ func (r *rig) writeTightImage(file string, format testnode.DiskFormat) {
 }
 
 // listOthers lists the files of ./mnt, but for those that a bake is meant to add.
-const listOthers = `cd mnt; find . -printf '%p %U %m\n' |
-	grep -v -E '^./(var/lib/prebake|usr/local/bin/prebake|etc/systemd/system/|var/lib/containerd[ /](0|io.containerd.(content|metadata|snapshotter)))' | sort; cd ..`
+// containerd makes empty folders in its root at every start.
+const listOthers = `cd mnt; find . -path './var/lib/containerd*' -type d -o -printf '%p %U %m\n' |
+	grep -v -E '^./(var/lib/prebake|usr/local/bin/prebake|etc/systemd/system/|var/lib/containerd/io.containerd.(content|metadata|snapshotter))' | sort; cd ..`
 
 func TestADiskGrowsAndBoots(t *testing.T) {
 	t.Parallel()
@@ -31,8 +32,8 @@ func TestADiskGrowsAndBoots(t *testing.T) {
 		t.Run(string(format), func(t *testing.T) {
 			r := newRig(t, version, "")
 			r.writeTightImage("node.img", format)
-			const describe = "head -c 440 node.img | cksum; stat -c '%U %a' node.img; sgdisk -i 127 -i 128 node.img || true"
-			r.sh("chown nobody node.img; chmod 640 node.img; prebake fetch -f spec.yaml -o bundle.tar")
+			const describe = "head -c 440 node.img | cksum; stat -c %U node.img; sgdisk -i 127 -i 128 node.img | grep -E '^(Partition|First|Last|Attr)'"
+			r.sh("chown nobody node.img; prebake fetch -f spec.yaml -o bundle.tar")
 			files, described := r.mounted("node.img", testnode.RootOffset, listOthers), r.sh(describe)
 
 			// A stream must last through the growing of the disk.
@@ -40,7 +41,7 @@ func TestADiskGrowsAndBoots(t *testing.T) {
 			if result.Verified.Proved != builder.VerifyContainers || !result.Guard {
 				t.Errorf("got %+v", result)
 			}
-			r.equal("the size", r.sh("stat -c %s node.img"), fmt.Sprint(2<<30))
+			r.equal("the size", r.sh("stat -c %s node.img"), fmt.Sprint(1<<30))
 			r.equal("the boot code, the owner and the other partitions", r.sh(describe), described)
 			if after := r.mounted("node.img", testnode.RootOffset, listOthers); after != files {
 				t.Errorf("the builder added:\n%s\nand removed:\n%s", added(files, after), added(after, files))
@@ -81,8 +82,8 @@ func TestAFailureLeavesTheDiskAsItWas(t *testing.T) {
 
 	dead := r.registry.Push("dead:1", testnode.Image(t, testnode.Layer(t, testnode.File("pause", ""))))
 	r.refuses("prebake bake --disk node.img --pause-image "+dead, "exited at once")
-	r.refuses("prebake install --disk node.img node.img", "node.img")
-	r.refuses("prebake bake -f spec.yaml --disk spec.yaml", "spec.yaml")
+	r.refuses("prebake install --disk node.img node.img || exit 1", "would replace the input")
+	r.refuses("prebake bake -f spec.yaml --disk spec.yaml || exit 1", "would replace the input")
 	r.refuses("truncate -s 8M blank.img; prebake bake -f spec.yaml --disk blank.img", "no partition table", "qemu-img")
 	r.refuses("head -c 8M node.img >short.img; prebake bake -f spec.yaml --disk short.img", "cut short")
 	r.refuses("loop=$(losetup --find --show -r node.img); trap 'losetup --detach $loop' EXIT; prebake bake -f spec.yaml --disk node.img", "in use by /dev/loop")

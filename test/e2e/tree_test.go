@@ -29,19 +29,21 @@ func TestBakeAMountedTree(t *testing.T) {
 			const list = "find /run /opt /tmp /proc /sys /dev /etc -not -path '/etc/systemd/*' | sort"
 			before, mounts := r.Must(list), r.Host(exec.Command("cat", "/proc/mounts")).Stdout
 
+			// The test node's wrapper would hide that a builder may not lower an OOM score.
+			r.Must("mv /usr/sbin/runc /usr/lib/runc-wrapper; ln -s /usr/lib/runc /usr/sbin/runc")
 			out := r.onTree("bake", "--json", "--pause-image", r.pause, r.app)
 			if out.Code != 0 {
 				t.Fatal(out)
 			}
-			if result := decode[builder.InstallResult](t, out.Stdout); result.Verified.Proved != builder.VerifyImage || !result.Guard {
+			if result := decode[builder.InstallResult](t, out.Stdout); result.Verified.Proved != builder.VerifySandbox || !result.Guard {
 				t.Fatalf("got %+v", result)
 			}
-			r.contains(out.Stderr, "no sandbox was started", "not booted")
+			r.Must("mv /usr/lib/runc-wrapper /usr/sbin/runc")
 			r.contains(r.ReadFile("/srv/inside/config.toml"), pauseName)
 			r.equal("files", r.Must(list), before)
 			r.equal("mounts", r.Host(exec.Command("cat", "/proc/mounts")).Stdout, mounts)
 			r.contains(r.onTree("doctor").Stdout, "healthy: sandbox image "+pauseName)
-			r.contains(r.onTree("verify", "--verify", "sandbox").Stderr, "no sandbox can start")
+			r.contains(r.onTree("verify", "--verify", "containers").String(), "exit 0")
 
 			r.registry.Stop()
 			r.Boot()

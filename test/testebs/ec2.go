@@ -7,6 +7,7 @@ import (
 	"maps"
 	"net/http"
 	"net/url"
+	"runtime"
 	"slices"
 	"strconv"
 	"strings"
@@ -68,6 +69,18 @@ func (a *Account) AddImage(image Image) string {
 	defer a.mu.Unlock()
 	image.State = available
 	return a.addImage(&image)
+}
+
+// AddPublicImage makes a disk image, whose size is whole GiB, an AMI of Amazon's for this machine's architecture.
+func (a *Account) AddPublicImage(file string) string {
+	a.t.Helper()
+	root := a.Snapshot(a.AddSnapshot(Amazon, file))
+	architecture := map[string]string{"amd64": "x86_64", "arm64": "arm64"}[runtime.GOARCH]
+	return a.AddImage(Image{
+		Name: "amazon-eks-node", Owner: Amazon,
+		Attributes: Attributes{Architecture: architecture, Virtualization: "hvm", RootDevice: "/dev/xvda", ENA: true},
+		Mappings:   []Mapping{{Device: "/dev/xvda", EBS: &Volume{Snapshot: root.ID, GiB: root.GiB, Type: "gp3", Delete: true}}},
+	})
 }
 
 func (a *Account) addImage(image *Image) string {

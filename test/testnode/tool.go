@@ -133,7 +133,7 @@ func CLI(t TB) string {
 		// It is linked statically, as the node's C library may be older than this machine's.
 		// The tags are those of make test-race, so that the two share what they compile.
 		return build(t, "./cmd/prebake", "race/prebake", "CGO_ENABLED=1",
-			"-race", "-tags=netgo,osusergo", "-ldflags=-s -w -linkmode=external -extldflags=-static")
+			"-race", "-tags=netgo,osusergo,noec2", "-ldflags=-s -w -linkmode=external -extldflags=-static")
 	}
 	plain, guard := PlainCLI(t), Build(t, guardzip.Package, version.CLITags)
 	program, err := once("CLI", func() (string, error) {

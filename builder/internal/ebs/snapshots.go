@@ -94,20 +94,23 @@ func (a *Account) CopyAsParent(ctx context.Context, id, kmsKey string) (cloud.Sn
 		input.Encrypted, input.KmsKeyId = aws.Bool(true), &kmsKey
 	}
 	var copyID string
-	attempts := 0
+	var earlier map[string]bool
 	r := request{action: "copying " + id + ", which its owner must have shared", permission: "ec2:CopySnapshot and ec2:CreateTags", creates: true}
 	err := a.call(ctx, r, func(ctx context.Context) error {
 		// The call takes no client token, so look for the copy of an attempt whose answer was lost.
-		if attempts++; attempts > 1 {
-			copies, err := a.ownSnapshots(ctx, copyFilters(id, kmsKey)...)
-			if err != nil {
-				return err
-			}
-			if at := slices.IndexFunc(copies, func(s types.Snapshot) bool { return s.State == types.SnapshotStatePending }); at >= 0 {
-				copyID = aws.ToString(copies[at].SnapshotId)
+		copies, err := a.ownSnapshots(ctx, copyFilters(id, kmsKey)...)
+		if err != nil {
+			return err
+		}
+		listed := map[string]bool{}
+		for _, s := range copies {
+			listed[aws.ToString(s.SnapshotId)] = true
+			if earlier != nil && !earlier[aws.ToString(s.SnapshotId)] {
+				copyID = aws.ToString(s.SnapshotId)
 				return nil
 			}
 		}
+		earlier = listed
 		out, err := a.ec2.CopySnapshot(ctx, input)
 		if err == nil {
 			copyID = aws.ToString(out.SnapshotId)

@@ -10,6 +10,7 @@ import (
 
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/awscloud"
+	"github.com/packerpluginprebake/packer-plugin-prebake/internal/bytesize"
 )
 
 // cloudFlags say where and how a snapshot or an AMI is made.
@@ -89,9 +90,9 @@ func printCloudPlan(w io.Writer, plan *builder.CloudPlan) {
 		fmt.Fprintln(w, "would create", sentence)
 	}
 	fmt.Fprintf(w, "would upload about %s, less what a parent holds already: about $%.2f once, and $%.2f a month to keep\n",
-		binarySize(plan.Upload), plan.Dollars, plan.MonthlyDollars)
+		bytesize.FormatDisk(plan.Upload), plan.Dollars, plan.MonthlyDollars)
 }
 
 func printSnapshot(w io.Writer, s *builder.SnapshotResult) {
-	fmt.Fprintf(w, "%s in %s: uploaded %s, and read %s of a parent\n", s.ID, s.Region, binarySize(s.Uploaded), binarySize(s.Downloaded))
+	fmt.Fprintf(w, "%s in %s: uploaded %s, and read %s of a parent\n", s.ID, s.Region, bytesize.FormatDisk(s.Uploaded), bytesize.FormatDisk(s.Downloaded))
 }

@@ -56,6 +56,7 @@ func addInstallFlags(cmd *cobra.Command, opts *builder.InstallOptions) {
 	addNodeFlags(cmd, &opts.Node)
 	addVerifyFlag(cmd, &opts.Verify)
 	f := cmd.Flags()
+	f.StringVar(&opts.Disk, "disk", "", "bake the root file system of the raw disk image `FILE`, and grow it if it lacks room")
 	f.BoolVar(&opts.NoGuard, "no-guard", false, "add no systemd units to restore the images")
 	f.BoolVar(&opts.DockershimSocket, "dockershim-socket", false, "link /var/run/dockershim.sock to containerd's socket at every boot")
 	f.BoolVar(&opts.DryRun, "dry-run", false, "print every step of the plan and the config's diff, and change nothing")

@@ -32,7 +32,7 @@ An empty value, as an unset shell variable gives, is wrong usage. Only --address
 	addGroup(root, "Decide what to bake (anywhere, with no network):", newSuggest(), newImages(), newCoverage(), newDiff())
 	addGroup(root, "Talk to registries (on a machine with a network):", newLock(), newFetch(), newPush(), newCache())
 	addGroup(root, "Work on a bundle (anywhere, with no network):", newInspect(), newJoin(), newInventory(), newExport())
-	addGroup(root, "Build a disk (on any Linux machine, as root):", newVolume())
+	addGroup(root, "Build a disk (on any Linux machine, as root):", newAMI(), newVolume())
 	addGroup(root, "Bake a node (on that node, as root):", newBake(), newInstall(), newVerify(), newForget(), newUninstall())
 	addGroup(root, "Check and repair a node (on that node, as root):", newDoctor(), newList(), newRepair())
 	countSingleFlags(root)

@@ -41,6 +41,11 @@ func (f *settingsFlags) registerTrust(cmd *cobra.Command) {
 // registerBundleTerms adds the flags on whose terms install, push and volume take a bundle.
 func (f *settingsFlags) registerBundleTerms(cmd *cobra.Command, sha256 *string) {
 	f.registerTrust(cmd)
+	f.registerChecksum(cmd, sha256)
+}
+
+// registerChecksum adds the two terms that need no trust rule. Call it after [settingsFlags.registerTrust].
+func (f *settingsFlags) registerChecksum(cmd *cobra.Command, sha256 *string) {
 	cmd.Flags().StringVar(sha256, "sha256", "", "refuse a bundle whose checksum is not `SUM`")
 	cmd.Flags().BoolVar(&f.noTrust, "no-trust", false, "check no signature, even if the bundle records signers or the spec has trust rules")
 	cmd.MarkFlagsMutuallyExclusive("no-trust", "cosign-key")

@@ -12,6 +12,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder"
+	"github.com/packerpluginprebake/packer-plugin-prebake/internal/bytesize"
 )
 
 func newVolume() *cobra.Command {
@@ -139,7 +140,7 @@ func (s diskSize) String() string {
 	if *s.bytes == 0 {
 		return ""
 	}
-	return binarySize(*s.bytes)
+	return bytesize.FormatDisk(*s.bytes)
 }
 
 func (s diskSize) Set(text string) error {
@@ -155,16 +156,12 @@ func (s diskSize) Set(text string) error {
 	return nil
 }
 
-func binarySize(bytes int64) string {
-	return units.BytesSize(float64(bytes))
-}
-
 func printVolume(w io.Writer, r builder.VolumeResult) {
 	for _, image := range r.Images {
 		fmt.Fprintf(w, "holds %s (%s)\n", image.Source, image.Digest)
 	}
 	fmt.Fprintf(w, "%s: %s, %d%% used, %s layout, %s, containerd %s, %s\n",
-		cmp.Or(r.File, r.Device, "the data volume"), binarySize(r.Size), 100*r.Used/r.Capacity, r.Layout, r.Platform, r.Containerd, r.Snapshotter)
+		cmp.Or(r.File, r.Device, "the data volume"), bytesize.FormatDisk(r.Size), 100*r.Used/r.Capacity, r.Layout, r.Platform, r.Containerd, r.Snapshotter)
 	fmt.Fprintf(w, "proved: the file system is clean; pinned images: %d; images that a container was created from: %d\n",
 		r.Verified.Pinned, r.Verified.Containers)
 	for _, gap := range r.Verified.Unproved {

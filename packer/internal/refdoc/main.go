@@ -22,10 +22,11 @@ const (
 )
 
 var sections = []struct{ title, file, structName string }{
-	{"What to bake: the provisioner and the data source", "../internal/settings/spec.go", "Spec"},
+	{"What to bake: the provisioner, the builder and the data source", "../internal/settings/spec.go", "Spec"},
 	{"The `image` block", "../internal/settings/spec.go", "Image"},
 	{"The `registry` block", "../internal/settings/spec.go", "Registry"},
-	{"The provisioner only", "config.go", "Config"},
+	{"The provisioner", "config.go", "Config"},
+	{"The builder `prebake-ami`", "../builder/config.go", "Config"},
 	{"The data source only", "../datasource/images.go", "Config"},
 	{"What the data source gives", "../datasource/images.go", "Output"},
 }

@@ -13,7 +13,7 @@ import (
 // mustNotBeEmpty are the settings whose absence turns off a check or changes what is baked. Packer treats an empty value
 // as absent, so a variable that was never set would do that in silence. The aws_ settings are not among them, because
 // amazon-eks-ami's template passes them empty.
-var mustNotBeEmpty = []string{"trust", "cosign_key", "bundle", "bundle_sha256", "spec_file", "lock_file", "root", "device", "group"}
+var mustNotBeEmpty = []string{"trust", "cosign_key", "bundle", "bundle_sha256", "spec_file", "lock_file", "root", "disk", "device", "group", "kms_key"}
 
 // statedSettings returns the names of the settings that a template gives a value other than null.
 func statedSettings(raws []any) map[string]bool {

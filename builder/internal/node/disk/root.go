@@ -15,6 +15,7 @@ import (
 
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/failure"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/rootfs"
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/space"
 )
 
 // bakedDirs are the folders that a bake needs on the root file system. containerd's own root is not among them:
@@ -104,8 +105,11 @@ func (d *Disk) ChangeRoot(ctx context.Context, size int64, log *slog.Logger, bak
 			return fs, d.explain(err)
 		}
 		length := fs.Length * 3 / 2
-		//TOOSMALL
-		size = max(fs.Offset+length+mib+gib-1, d.Size+gib) / gib * gib
+		if refusal, ok := errors.AsType[space.TooSmall](err); ok {
+			length = refusal.Size
+		}
+		// The refusal names a whole number of GiB, so the little that precedes the root earns no further one.
+		size = max(length+(fs.Offset+gib/2)/gib*gib+gib-1, d.Size+gib) / gib * gib
 	}
 }
 

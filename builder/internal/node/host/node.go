@@ -317,6 +317,9 @@ func (n *Node) Connect(ctx context.Context, alsoUses []string) (*containerd.Conn
 		return containerd.Connect(ctx, n.Address, n.DataRoot)
 	}
 	launch := daemon.Launch{Root: n.Root, Binary: n.Binary, Config: n.Config.Path, DataRoot: n.DataRoot, State: n.State}
+	if n.Root != rootfs.Host {
+		launch.TreeTexts = n.Config.ForUnbootedTree()
+	}
 	if n.StandIn {
 		launch.Instead = n.Unwritten.Text
 	}

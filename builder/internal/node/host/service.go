@@ -10,6 +10,8 @@ import (
 	"strings"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/containerd"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/containerd/daemon"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/rootfs"
@@ -34,18 +36,23 @@ func (n *Node) HasService() bool {
 func (n *Node) WhyNoSandbox() string {
 	cgroups, _ := os.ReadDir("/sys/fs/cgroup")
 	switch {
-	case n.Root != rootfs.Host:
-		return "the tree is not booted"
 	case n.Running && n.pid == 0: // the daemon runs outside our container, so our own cgroups say nothing about it
 		return ""
 	case systemd.InChroot():
 		return "this is a chroot"
 	case len(cgroups) == 0:
 		return "no cgroups are mounted"
-	case n.Config.SystemdCgroup && !n.Booted():
+	case n.Root != rootfs.Host && !mayMakeCgroups():
+		return "this machine's cgroups are read-only"
+	case n.Root == rootfs.Host && n.Config.SystemdCgroup && !n.Booted():
 		return "the config has SystemdCgroup = true, and systemd is not running"
 	}
 	return ""
+}
+
+// mayMakeCgroups reports whether runc could make a cgroup, in version 2's one hierarchy or in version 1's for devices.
+func mayMakeCgroups() bool {
+	return unix.Access("/sys/fs/cgroup/cgroup.procs", unix.W_OK) == nil || unix.Access("/sys/fs/cgroup/devices/cgroup.procs", unix.W_OK) == nil
 }
 
 // servicePID returns the main process of containerd.service, or 0 if none is known.

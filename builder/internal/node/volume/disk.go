@@ -14,6 +14,7 @@ import (
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/failure"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/disk"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/outfile"
+	"github.com/packerpluginprebake/packer-plugin-prebake/internal/bytesize"
 )
 
 // target is where a volume goes. It holds either a whole volume or nothing of ours.
@@ -77,7 +78,7 @@ func (f *imageFile) checkRoom(store storeSize) error {
 	}
 	if need := int64(store) + logBytes; free < need {
 		return failure.DiskFull.Mark(fmt.Errorf("%q will take %s, and %s has %s free: free some space, or write it elsewhere",
-			f.path, sizeText(need), filepath.Dir(f.path), sizeText(free)))
+			f.path, bytesize.FormatDisk(need), filepath.Dir(f.path), bytesize.FormatDisk(free)))
 	}
 	return nil
 }

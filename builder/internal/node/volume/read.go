@@ -13,6 +13,7 @@ import (
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/disk"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/receipt"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/rootfs"
+	"github.com/packerpluginprebake/packer-plugin-prebake/internal/bytesize"
 )
 
 // maxReceipt bounds what is read from a disk that may not be ours.
@@ -69,7 +70,7 @@ func readReceiptFile(name string) ([]byte, error) {
 		return nil, err
 	}
 	if !info.Mode().IsRegular() || info.Size() > maxReceipt {
-		return nil, fmt.Errorf("its %s is no file of at most %s", name, sizeText(maxReceipt))
+		return nil, fmt.Errorf("its %s is no file of at most %s", name, bytesize.FormatDisk(maxReceipt))
 	}
 	return mounted.ReadFile(name)
 }

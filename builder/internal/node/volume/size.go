@@ -5,9 +5,8 @@ package volume
 import (
 	"fmt"
 
-	"github.com/docker/go-units"
-
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/failure"
+	"github.com/packerpluginprebake/packer-plugin-prebake/internal/bytesize"
 )
 
 const (
@@ -53,13 +52,9 @@ func (s storeSize) checkFits(diskSize int64) error {
 	}
 	return failure.DiskFull.Mark(fmt.Errorf(
 		"a disk of %s is too small to hold %s of images and a file system, and stay under kubelet's limit of %.0f%%: make it %dGiB",
-		sizeText(diskSize), sizeText(int64(s)), 100*kubeletLimit, s.disk()/gib))
+		bytesize.FormatDisk(diskSize), bytesize.FormatDisk(int64(s)), 100*kubeletLimit, s.disk()/gib))
 }
 
 func roundUp(n, unit int64) int64 {
 	return (n + unit - 1) / unit * unit
-}
-
-func sizeText(bytes int64) string {
-	return units.BytesSize(float64(bytes))
 }

@@ -15,6 +15,7 @@ import (
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/containerd/store"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/disk"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/receipt"
+	"github.com/packerpluginprebake/packer-plugin-prebake/internal/bytesize"
 )
 
 // pinLabel is the label by which CRI knows that an image is pinned.
@@ -31,7 +32,7 @@ func (w writer) update(ctx context.Context) (*disk.Disk, Usage, error) {
 		return nil, Usage{}, fmt.Errorf("the parent is for %s, and the images are for %s: leave the parent out", previous.Platform, w.wanted.receipt.Platform)
 	}
 	if w.Size != 0 && w.Size < d.Size {
-		return nil, Usage{}, fmt.Errorf("a snapshot cannot be smaller than its parent, which has %s: raise the size, or leave the parent out", sizeText(d.Size))
+		return nil, Usage{}, fmt.Errorf("a snapshot cannot be smaller than its parent, which has %s: raise the size, or leave the parent out", bytesize.FormatDisk(d.Size))
 	}
 	size, err := w.sizeForUpdate(ctx, previous)
 	if err == nil && size > d.Size {

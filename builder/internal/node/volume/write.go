@@ -10,6 +10,7 @@ import (
 
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/bundle"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/disk"
+	"github.com/packerpluginprebake/packer-plugin-prebake/internal/bytesize"
 )
 
 // guessMargin is how many times a guessed store the target must have room for. With less, the layers are read first,
@@ -87,7 +88,7 @@ func (w writer) fillFor(ctx context.Context, store storeSize) (*disk.Disk, Usage
 	if err != nil {
 		return nil, Usage{}, err
 	}
-	w.Log.Info(fmt.Sprintf("filling a disk of %s with about %s of images", sizeText(d.Size), sizeText(int64(store))))
+	w.Log.Info(fmt.Sprintf("filling a disk of %s with about %s of images", bytesize.FormatDisk(d.Size), bytesize.FormatDisk(int64(store))))
 	var usage Usage
 	part := w.Layout.fileSystem(d.Size).Extent
 	err = d.WithLoop(part, disk.ReadWrite, func(loop *os.File) error {
@@ -105,7 +106,7 @@ func (w writer) mayGrow() bool { return w.Device == "" && w.Size == 0 }
 
 // grow enlarges an image file and its file system.
 func (w writer) grow(ctx context.Context, d *disk.Disk, size int64) (Usage, error) {
-	w.Log.Info(fmt.Sprintf("growing the disk to %s", sizeText(size)))
+	w.Log.Info(fmt.Sprintf("growing the disk to %s", bytesize.FormatDisk(size)))
 	fs, err := findFileSystem(d, w.Layout)
 	if err == nil {
 		_, err = d.Grow(ctx, fs, size)

@@ -1,16 +1,18 @@
-package provisioner
+// Package console shows the work of the provisioner and the builder to Packer's user.
+package console
 
 import (
+	"cmp"
 	"fmt"
 	"io"
 	"strings"
 	"sync"
 	"time"
 
-	"github.com/docker/go-units"
 	packersdk "github.com/hashicorp/packer-plugin-sdk/packer"
 
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder"
+	"github.com/packerpluginprebake/packer-plugin-prebake/internal/bytesize"
 	"github.com/packerpluginprebake/packer-plugin-prebake/internal/logline"
 	"github.com/packerpluginprebake/packer-plugin-prebake/internal/redact"
 )
@@ -18,8 +20,8 @@ import (
 // progressInterval keeps a short step silent, and a long one to a few lines a minute.
 const progressInterval = 10 * time.Second
 
-// output is what the user sees. Plain lines serve a terminal, a CI log and parallel builds alike.
-type output struct {
+// Output is what the user sees. Plain lines serve a terminal, a CI log and parallel builds alike.
+type Output struct {
 	ui packersdk.Ui
 
 	mu sync.Mutex
@@ -27,8 +29,9 @@ type output struct {
 	reported map[string]time.Time
 }
 
-func newOutput(ui packersdk.Ui) *output {
-	return &output{ui: redactedUI{ui}, reported: map[string]time.Time{}}
+// New returns the output of one build.
+func New(ui packersdk.Ui) *Output {
+	return &Output{ui: redactedUI{ui}, reported: map[string]time.Time{}}
 }
 
 // redactedUI keeps secrets and control characters out of Packer's output and log.
@@ -38,23 +41,26 @@ func (u redactedUI) Say(text string)     { u.Ui.Say(redact.Message(text)) }
 func (u redactedUI) Message(text string) { u.Ui.Message(redact.Message(text)) }
 func (u redactedUI) Error(text string)   { u.Ui.Error(redact.Message(text)) }
 
-func (o *output) sayf(format string, args ...any) { o.ui.Say(fmt.Sprintf(format, args...)) }
+// Sayf shows a step.
+func (o *Output) Sayf(format string, args ...any) { o.ui.Say(fmt.Sprintf(format, args...)) }
 
-// warningPrefix is how a warning begins, here and in the log of prebake on the guest.
-const warningPrefix = "warning: "
+// WarningPrefix is how a warning begins, here and in the log of prebake on the guest.
+const WarningPrefix = "warning: "
 
-func (o *output) warn(text string) { o.ui.Error(warningPrefix + text) }
+// Warn shows a warning.
+func (o *Output) Warn(text string) { o.ui.Error(WarningPrefix + text) }
 
-// line shows one line of the guest's log.
-func (o *output) line(text string) {
-	if strings.HasPrefix(text, warningPrefix) {
+// Line shows one line of the guest's log.
+func (o *Output) Line(text string) {
+	if strings.HasPrefix(text, WarningPrefix) {
 		o.ui.Error(text)
 	} else {
 		o.ui.Message(text)
 	}
 }
 
-func (o *output) progress(p builder.Progress) {
+// Progress shows how far a long step has come.
+func (o *Output) Progress(p builder.Progress) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	last, begun := o.reported[p.Step]
@@ -64,48 +70,47 @@ func (o *output) progress(p builder.Progress) {
 	o.reported[p.Step] = time.Now()
 	switch {
 	case !begun:
-	case p.Total == unknownSize:
-		o.ui.Message(fmt.Sprintf("%s: %s so far", p.Step, size(p.Done)))
+	case p.Total == UnknownSize:
+		o.ui.Message(fmt.Sprintf("%s: %s so far", p.Step, bytesize.Format(p.Done)))
 	case p.Done < p.Total:
-		o.ui.Message(fmt.Sprintf("%s: %d%% of %s", p.Step, 100*p.Done/p.Total, size(p.Total)))
+		o.ui.Message(fmt.Sprintf("%s: %d%% of %s", p.Step, 100*p.Done/p.Total, bytesize.Format(p.Total)))
 	}
 }
 
-func (o *output) reporting() builder.Reporting {
-	return builder.Reporting{Logger: logline.New(o), Progress: o.progress}
+// Reporting returns what makes the library report here.
+func (o *Output) Reporting() builder.Reporting {
+	return builder.Reporting{Logger: logline.New(o), Progress: o.Progress}
 }
 
-// Write shows one line of the host's log, as [output.line] shows the guest's.
-func (o *output) Write(line []byte) (int, error) {
-	o.line(strings.TrimSuffix(string(line), "\n"))
+// Write shows one line of the host's log, as [Output.Line] shows the guest's.
+func (o *Output) Write(line []byte) (int, error) {
+	o.Line(strings.TrimSuffix(string(line), "\n"))
 	return len(line), nil
 }
 
-// unknownSize is the total of a stream.
-const unknownSize = -1
+// UnknownSize is the total of a stream.
+const UnknownSize = -1
 
-// meter reports the progress of what is read through it.
-func (o *output) meter(step string, r io.Reader, total int64) io.Reader {
+// Meter reports the progress of what is read through it.
+func (o *Output) Meter(step string, r io.Reader, total int64) io.Reader {
 	return &meter{Reader: r, out: o, state: builder.Progress{Step: step, Total: total}}
 }
 
 type meter struct {
 	io.Reader
-	out   *output
+	out   *Output
 	state builder.Progress
 }
 
 func (m *meter) Read(p []byte) (int, error) {
 	n, err := m.Reader.Read(p)
 	m.state.Done += int64(n)
-	m.out.progress(m.state)
+	m.out.Progress(m.state)
 	return n, err
 }
 
-func size(bytes int64) string { return units.HumanSizeWithPrecision(float64(bytes), 3) }
-
-// summary ends the output with what was baked and what was proved.
-func (o *output) summary(r builder.InstallResult) {
+// Summary ends the output with what was baked and what was proved.
+func (o *Output) Summary(r builder.InstallResult) {
 	redact.Fields(&r, redact.Value)
 	verb := "Baked"
 	if r.DryRun {
@@ -114,20 +119,20 @@ func (o *output) summary(r builder.InstallResult) {
 			o.ui.Message(strings.TrimRight(edit.Diff, "\n"))
 		}
 	} else if !r.Changed {
-		o.sayf("Nothing to change: the node already has all of this")
+		o.Sayf("Nothing to change: the node already has all of this")
 	}
 	noun := "images"
 	if len(r.Images) == 1 {
 		noun = "image"
 	}
-	o.sayf("%s %d %s into containerd %s (%s node, %s)", verb, len(r.Images), noun, r.Containerd, r.Flavor, r.Snapshotter)
+	o.Sayf("%s %d %s into containerd %s (%s node, %s)", verb, len(r.Images), noun, r.Containerd, r.Flavor, r.Snapshotter)
 	for _, line := range r.Plan {
 		if r.DryRun {
 			o.ui.Message("Would " + line)
 		}
 	}
 	for _, image := range r.Images {
-		text := fmt.Sprintf("  %s (%.19s, %s)", image.Source, image.Digest, size(image.Size))
+		text := fmt.Sprintf("  %s (%.19s, %s)", image.Source, image.Digest, bytesize.Format(image.Size))
 		if image.Pause {
 			text += " as " + r.PauseName
 		}
@@ -145,9 +150,9 @@ func (o *output) summary(r builder.InstallResult) {
 	if r.Guard {
 		o.ui.Message("The guard restores pinned images from the node's own disk")
 	}
-	o.sayf("Proved: %s", proof(r.Verified))
+	o.Sayf("Proved: %s", proof(r.Verified))
 	for _, gap := range r.Verified.Unproved {
-		o.sayf("Not proved: %s", gap)
+		o.Sayf("Not proved: %s", gap)
 	}
 }
 
@@ -185,5 +190,17 @@ func proof(v builder.VerifyResult) string {
 		return fmt.Sprintf("CRI has the sandbox image %s, which is %s", v.SandboxImage, pinned)
 	default:
 		return "nothing"
+	}
+}
+
+// VolumeSummary ends the output with what a data volume holds, and what was proved.
+func (o *Output) VolumeSummary(r builder.VolumeResult) {
+	o.Sayf("Filled %s for %s (%s layout, containerd %s): %s of %s are used", cmp.Or(r.Device, "the data volume"), r.Platform, r.Layout, r.Containerd, bytesize.Format(r.Used), bytesize.Format(r.Capacity))
+	for _, image := range r.Images {
+		o.ui.Message(fmt.Sprintf("  %s (%.19s, %s)", image.Source, image.Digest, bytesize.Format(image.Size)))
+	}
+	o.Sayf("Proved: the file system is clean; pinned images: %d; images that a container was created from: %d", r.Verified.Pinned, r.Verified.Containers)
+	for _, gap := range r.Verified.Unproved {
+		o.Sayf("Not proved: %s", gap)
 	}
 }

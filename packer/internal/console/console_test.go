@@ -1,4 +1,4 @@
-package provisioner
+package console
 
 import (
 	"strings"
@@ -14,14 +14,14 @@ import (
 func TestOnlyALongStepShowsProgress(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var shown strings.Builder
-		out := newOutput(&packersdk.BasicUi{Writer: &shown})
+		out := New(&packersdk.BasicUi{Writer: &shown})
 		for step, seconds := range map[string]int64{"short": 5, "long": 25} {
 			for done := range seconds + 1 {
-				out.progress(builder.Progress{Step: step, Done: done * 1e6, Total: seconds * 1e6})
+				out.Progress(builder.Progress{Step: step, Done: done * 1e6, Total: seconds * 1e6})
 				time.Sleep(time.Second)
 			}
 		}
-		if want := "long: 40% of 25MB\nlong: 80% of 25MB\n"; shown.String() != want {
+		if want := "long: 40% of 25.0 MB\nlong: 80% of 25.0 MB\n"; shown.String() != want {
 			t.Errorf("got %q, want %q", shown.String(), want)
 		}
 	})
@@ -30,13 +30,13 @@ func TestOnlyALongStepShowsProgress(t *testing.T) {
 func TestStepsSideBySideBothShowProgress(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var shown strings.Builder
-		out := newOutput(&packersdk.BasicUi{Writer: &shown})
+		out := New(&packersdk.BasicUi{Writer: &shown})
 		for done := range int64(15) {
-			out.progress(builder.Progress{Step: "down", Done: done * 1e6, Total: 20e6})
-			out.progress(builder.Progress{Step: "up", Done: done * 1e6, Total: unknownSize})
+			out.Progress(builder.Progress{Step: "down", Done: done * 1e6, Total: 20e6})
+			out.Progress(builder.Progress{Step: "up", Done: done * 1e6, Total: UnknownSize})
 			time.Sleep(time.Second)
 		}
-		if want := "down: 50% of 20MB\nup: 10MB so far\n"; shown.String() != want {
+		if want := "down: 50% of 20.0 MB\nup: 10.0 MB so far\n"; shown.String() != want {
 			t.Errorf("got %q, want %q", shown.String(), want)
 		}
 	})
