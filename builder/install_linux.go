@@ -32,12 +32,12 @@ func Install(ctx context.Context, file string, opts InstallOptions) (InstallResu
 	if opts.Disk != "" {
 		return installOnDisk(ctx, &supply{file: file}, opts)
 	}
-	return installSource(ctx, opts, func(ctx context.Context, opening install.Opening) (*install.Source, error) {
+	return installSource(ctx, opts, func(ctx context.Context, opening install.Opening) (*install.OpenedBundle, error) {
 		f, err := bundle.Open(ctx, file, bundle.OpenOptions{SpoolDir: opening.Scratch, SHA256: opts.SHA256})
 		if err != nil {
 			return nil, err
 		}
-		return &install.Source{Bundle: &f.Bundle, Close: f.Close}, nil
+		return &install.OpenedBundle{Bundle: &f.Bundle, Close: f.Close}, nil
 	})
 }
 
@@ -47,12 +47,12 @@ func InstallFrom(ctx context.Context, r io.Reader, opts InstallOptions) (Install
 	if opts.Disk != "" {
 		return installOnDisk(ctx, &supply{stream: r}, opts)
 	}
-	return installSource(ctx, opts, func(ctx context.Context, opening install.Opening) (*install.Source, error) {
+	return installSource(ctx, opts, func(ctx context.Context, opening install.Opening) (*install.OpenedBundle, error) {
 		s, err := bundle.OpenStream(ctx, "stdin", r, bundle.OpenOptions{SpoolDir: opening.Scratch, SHA256: opts.SHA256})
 		if err != nil {
 			return nil, err
 		}
-		return &install.Source{Bundle: &s.Bundle, Arriving: opts.SHA256 == "", Wait: s.Wait, Close: s.Close}, nil
+		return &install.OpenedBundle{Bundle: &s.Bundle, Arriving: opts.SHA256 == "", Wait: s.Wait, Close: s.Close}, nil
 	})
 }
 
@@ -113,7 +113,7 @@ func (o *FetchOptions) narrowTo(architecture string) error {
 
 // remoteOpener returns an opener that downloads the layers which the node lacks.
 func remoteOpener(fetch FetchOptions) install.Opener {
-	return func(ctx context.Context, opening install.Opening) (*install.Source, error) {
+	return func(ctx context.Context, opening install.Opening) (*install.OpenedBundle, error) {
 		if opening.KeepsPause {
 			fetch.Spec = nodepause.Keep(fetch.Spec, fetch.logger())
 		}
@@ -124,13 +124,13 @@ func remoteOpener(fetch FetchOptions) install.Opener {
 		if err != nil {
 			return nil, err
 		}
-		return &install.Source{Bundle: b, Arriving: inScratch, Close: done}, nil
+		return &install.OpenedBundle{Bundle: b, Arriving: inScratch, Close: done}, nil
 	}
 }
 
 // checked returns an opener whose source has passed the check.
 func checked(check request.Check, open install.Opener) install.Opener {
-	return func(ctx context.Context, opening install.Opening) (*install.Source, error) {
+	return func(ctx context.Context, opening install.Opening) (*install.OpenedBundle, error) {
 		source, err := open(ctx, opening)
 		if err != nil {
 			return nil, err

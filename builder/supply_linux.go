@@ -84,7 +84,7 @@ func (s *supply) narrowTo(architecture string) error {
 }
 
 // open implements [install.Opener]. What it returns has been checked.
-func (s *supply) open(ctx context.Context, opening install.Opening) (*install.Source, error) {
+func (s *supply) open(ctx context.Context, opening install.Opening) (*install.OpenedBundle, error) {
 	if s.fetch != nil {
 		return checked(s.check, remoteOpener(*s.fetch))(ctx, opening)
 	}
@@ -93,7 +93,7 @@ func (s *supply) open(ctx context.Context, opening install.Opening) (*install.So
 			return nil, err
 		}
 	}
-	return &install.Source{Bundle: s.opened, Close: func() error { return nil }}, nil
+	return &install.OpenedBundle{Bundle: s.opened, Close: func() error { return nil }}, nil
 }
 
 func (s *supply) read(ctx context.Context) (err error) {

@@ -15,7 +15,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/docker/go-units"
+	"github.com/packerpluginprebake/packer-plugin-prebake/internal/bytesize"
 )
 
 // cleanupTimeout bounds what is still done on the guest after the build was cancelled.
@@ -103,7 +103,7 @@ func (s *Stage) check(ctx context.Context, size int64) error {
 	if m := dfAnswer.FindStringSubmatch(out); m != nil { // in a chroot df may not know
 		kib, _ := strconv.ParseInt(m[1], 10, 64)
 		if free := kib * 1024; free < size {
-			return fmt.Errorf("%s is free and %s is needed", units.HumanSize(float64(free)), units.HumanSize(float64(size)))
+			return fmt.Errorf("%s is free and %s is needed", bytesize.Format(free), bytesize.Format(size))
 		}
 	}
 	if _, err := s.g.output(ctx, s.g.asRoot(s.Path("probe"))); err != nil {

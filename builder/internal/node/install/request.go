@@ -27,7 +27,7 @@ import (
 // request is what a bake is asked to do, as far as that can be known without starting a daemon.
 type request struct {
 	Options
-	source *Source
+	source *OpenedBundle
 	// blobs opens a blob from the bundle, or else from the node's own disk.
 	blobs bundle.Blobs
 	// next is the new receipt. It still lacks the pins and the edits, which depend on the state of the node.
@@ -131,7 +131,7 @@ func chooseGuard(r *run, opts Options) (files []state.File, runner string, err e
 }
 
 // chooseImages sets the images and the pause name of next. It returns the blobs that the node already has.
-func chooseImages(ctx context.Context, r *run, source *Source, opts Options, next *receipt.Receipt) (held bundle.Blobs, err error) {
+func chooseImages(ctx context.Context, r *run, source *OpenedBundle, opts Options, next *receipt.Receipt) (held bundle.Blobs, err error) {
 	brought, err := imagesOf(ctx, source.Bundle, opts.group())
 	if err != nil {
 		return nil, err
@@ -188,7 +188,7 @@ func imagesOf(ctx context.Context, b *bundle.Bundle, group string) ([]state.Imag
 }
 
 // chooseFiles returns the pause archive of an EKS node and the dockershim link, where the node needs them.
-func chooseFiles(ctx context.Context, r *run, source *Source, next *receipt.Receipt, blobs bundle.Blobs) (files []state.File, err error) {
+func chooseFiles(ctx context.Context, r *run, source *OpenedBundle, next *receipt.Receipt, blobs bundle.Blobs) (files []state.File, err error) {
 	if next.DockershimSocket {
 		if files, err = r.Node.DockershimFiles(); err != nil {
 			return nil, err

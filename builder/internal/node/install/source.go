@@ -20,7 +20,7 @@ import (
 )
 
 // Opener opens the bundle. It is called once the node is known to be one that we can bake, and before anything on it changes.
-type Opener func(context.Context, Opening) (*Source, error)
+type Opener func(context.Context, Opening) (*OpenedBundle, error)
 
 // Opening is what an [Opener] may use of the node.
 type Opening struct {
@@ -35,8 +35,8 @@ type Opening struct {
 	RegistryHostsDirs []string
 }
 
-// Source is an open bundle.
-type Source struct {
+// OpenedBundle is a bundle that has been opened for an install. Its layers may still be arriving.
+type OpenedBundle struct {
 	*bundle.Bundle
 	// Arriving means that the bundle's layers are still being written to the scratch folder.
 	Arriving bool
@@ -45,7 +45,7 @@ type Source struct {
 	Close func() error
 }
 
-func (s *Source) await(ctx context.Context) error {
+func (s *OpenedBundle) await(ctx context.Context) error {
 	if s.Wait == nil {
 		return nil
 	}
@@ -53,7 +53,7 @@ func (s *Source) await(ctx context.Context) error {
 }
 
 // openSource measures the disks, and then opens the bundle.
-func openSource(ctx context.Context, r *run, open Opener, keepsPause bool) (*Source, room, error) {
+func openSource(ctx context.Context, r *run, open Opener, keepsPause bool) (*OpenedBundle, room, error) {
 	scratch, err := r.scratch()
 	if err != nil {
 		return nil, room{}, err
