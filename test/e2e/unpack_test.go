@@ -87,7 +87,8 @@ const describeTree = `describe() {
 		find . -mindepth 1 -type d -printf '%p %m %U:%G\n' -o -printf '%p %y %m %U:%G %s %n %T@ %l\n' | sort
 		find . \( -type b -o -type c \) -exec stat -c '%n %t:%T' {} + | sort
 		find . -type f -exec md5sum {} + | sort
-		tar --xattrs --xattrs-include='*' --sort=name -cf - . | grep -a -o 'SCHILY.xattr.*' | tr -d '\0' | cat -v
+		tar --xattrs --xattrs-include='*' --sort=name -cf - . | grep -a -o -e 'SCHILY.xattr.*' -e '[-./a-z]*PaxHeaders[-./0-9a-z]*' |
+			tr -d '\0' | cat -v | while read -r line; do case $line in SCHILY*) echo "$file $line" ;; *) file=$line ;; esac; done | sort
 	)
 	umount /mnt/tree
 	ctr -n "$1" snapshots --snapshotter "$2" rm "look-$3" 2>/dev/null || true

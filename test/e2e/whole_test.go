@@ -25,7 +25,8 @@ const dropMarks = "for layer in $(" + ctr + "snapshots ls | awk '/Committed/ { p
 
 func TestGeneratedImagesAreWholeExactlyIfCtrWouldUnpackThemSo(t *testing.T) {
 	random := sampler(t, 0)
-	r := booted(t, oldAndNew(t)[random.IntN(2)])
+	// prebake links the extractor of 2.4. Older ones differ on malformed layers, such as one that repeats an opaque marker.
+	r := booted(t, "2.4")
 	var images []string
 	var ours, theirs string
 	for i := 0; len(images) < 6; i++ {
@@ -46,18 +47,20 @@ func TestGeneratedImagesAreWholeExactlyIfCtrWouldUnpackThemSo(t *testing.T) {
 	// A whiteout that hides nothing can show in a listing, with the time of unpacking.
 	describe := func(script string) string { return r.Must(describeTree + "{\n" + script + "} | grep -v ' c 0 '") }
 	want := describe(theirs)
-	r.bake("--no-guard --verify image " + strings.Join(images, " "))
+	install := prebake + " install --no-guard --verify image " + r.fetch(strings.Join(images, " "))
+	r.Must(install)
 	r.registry.Stop()
 	r.equal("as baked", describe(ours), want)
 	r.Must(prebake + " doctor --deep; " + dropMarks + "; " + prebake + " doctor --deep")
 
 	// The first copy meets snapshots with no marks. The repair marks them for the second.
-	for _, flags := range []string{"-r", "-r --preserve=mode,ownership,timestamps"} {
+	for _, c := range [][2]string{{"-r", prebake + " repair"}, {"-r --preserve=mode,ownership,timestamps", install}} {
+		flags, mend := c[0], c[1]
 		r.whileStopped(copyStore(flags))
 		if describe(ours) != want {
 			r.contains(r.unhealthy(""), "baked-image-incomplete")
 		}
-		r.Must(prebake + " repair; " + prebake + " doctor --deep")
+		r.Must(mend + "; " + prebake + " doctor --deep")
 		withoutTimes := regexp.MustCompile(` \d+\.\d{10} `) // with no mark, a file that has lost only its time is sound
 		r.equal("after cp "+flags, withoutTimes.ReplaceAllString(describe(ours), " "), withoutTimes.ReplaceAllString(want, " "))
 	}

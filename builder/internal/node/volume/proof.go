@@ -112,7 +112,7 @@ func (j job) proveStore(ctx context.Context, client *containerd.Conn, wanted con
 	switch {
 	case !wanted.isNative():
 		proof.Unproved = []string{fmt.Sprintf("CRI was not asked, as on this machine it reads no image for %s", platforms.Format(wanted.platform))}
-	case !j.release.HasBackport(22, 3):
+	case !j.release.HasBackport(22, 3): // https://github.com/containerd/containerd/pull/7944
 		proof.Unproved = []string{fmt.Sprintf("CRI was not asked for the pins, as containerd %s reports none", j.release)}
 	default:
 		proof.CRI = true

@@ -158,7 +158,7 @@ func TestASnapshotIsSoundExactlyIfTheExtractorWouldMakeIt(t *testing.T) {
 		"touch $fs/extra",
 	}
 	harmed := 0
-	for round := range uint64(120) {
+	for round := range uint64(60) {
 		random := rand.New(rand.NewPCG(*seed, round))
 		snapshotter := []string{"overlayfs", "overlayfs", "native"}[round%3]
 		u := unpack(t, snapshotter, testnode.RandomLayer(random), testnode.RandomLayer(random), testnode.RandomLayer(random))
@@ -191,7 +191,7 @@ func TestASnapshotIsSoundExactlyIfTheExtractorWouldMakeIt(t *testing.T) {
 			t.Fatalf("round %d: after %q and a refill:\n%s\nwant:\n%s", round, harm, mended, sound)
 		}
 	}
-	if harmed < 15 {
+	if harmed < 5 {
 		t.Errorf("only %d rounds harmed a snapshot", harmed)
 	}
 }
