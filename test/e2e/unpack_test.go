@@ -125,7 +125,7 @@ func TestTreesAreThoseThatCtrUnpacks(t *testing.T) {
 				local = map[bool]string{true: "--local"}[r.ConfigVersion() == "3"]
 			}
 			theirs := r.Run(fmt.Sprintf("ctr -n judge images pull --plain-http %s --snapshotter %s %s", local, snapshotter, image))
-			ours := r.Run("umask 077; " + r.bakeCommand("--verify image "+image))
+			ours := r.Run("umask 077; " + r.bakeCommand("--prune --verify image "+image))
 			if (ours.Code == 0) != (theirs.Code == 0) || theirs.Code != 0 && c != [2]string{"overlayfs", linked} {
 				t.Fatalf("%v\nprebake: %s\nctr: %s", c, ours, theirs)
 			} else if ours.Code != 0 {
