@@ -11,7 +11,6 @@ import (
 	"os/exec"
 	"path/filepath"
 	"strings"
-	"syscall"
 	"testing"
 	"time"
 
@@ -37,13 +36,33 @@ func BenchmarkDump(b *testing.B) {
 		} {
 			cmd := exec.Command(testnode.CLI(b), append(strings.Fields(c.command), "cluster.json")...)
 			cmd.Dir = dir
-			out, err := cmd.Output() // coverage exits 1, as most images are lacking
+			out, peak, err := outputAndPeakMemory(cmd) // coverage exits 1, as most images are lacking
 			if !bytes.Contains(out, []byte(c.want)) {
 				b.Fatalf("%s: %v\n%.500s", c.command, err, out)
 			}
 			cpu := cmd.ProcessState.UserTime() + cmd.ProcessState.SystemTime()
-			peak := float64(cmd.ProcessState.SysUsage().(*syscall.Rusage).Maxrss) * 1024 / 1e6
 			fmt.Printf("| %d | %d | %.0f MB | `%s` | %.1f s | %.0f MB |\n", nodes, nodes*podsPerNode, float64(size)/1e6, cmd.Args[1], cpu.Seconds(), peak)
+		}
+	}
+}
+
+// outputAndPeakMemory runs cmd, and returns its output and its peak RSS in MB. It polls /proc,
+// because the figure that wait(2) gives is never below the RSS of the parent.
+func outputAndPeakMemory(cmd *exec.Cmd) (output []byte, peak float64, err error) {
+	var out bytes.Buffer
+	cmd.Stdout = &out
+	if err := cmd.Start(); err != nil {
+		return nil, 0, err
+	}
+	done := make(chan error)
+	go func() { done <- cmd.Wait() }()
+	for {
+		select {
+		case err := <-done:
+			return out.Bytes(), peak, err
+		case <-time.After(10 * time.Millisecond):
+			status, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", cmd.Process.Pid)) // it is gone once cmd has ended
+			peak = max(peak, highWaterKB(status)*1024/1e6)
 		}
 	}
 }

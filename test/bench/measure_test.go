@@ -64,7 +64,6 @@ func (r *run) number(script string) float64 {
 // peakMemory records the largest peak RSS, in MB, of the node's and its neighbours' processes with this name while work runs.
 func (r *run) peakMemory(name, program string, work func()) {
 	network := r.node.Must("readlink /proc/self/ns/net")
-	highWater := regexp.MustCompile(`VmHWM:\s*(\d+)`)
 	stop, peak := make(chan struct{}), make(chan float64)
 	go func() {
 		for kb := 0.0; ; {
@@ -75,9 +74,8 @@ func (r *run) peakMemory(name, program string, work func()) {
 				}
 				ns, _ := os.Readlink(filepath.Dir(file) + "/ns/net")
 				status, _ := os.ReadFile(filepath.Dir(file) + "/status")
-				if m := highWater.FindSubmatch(status); m != nil && ns == network {
-					value, _ := strconv.ParseFloat(string(m[1]), 64)
-					kb = max(kb, value)
+				if ns == network {
+					kb = max(kb, highWaterKB(status))
 				}
 			}
 			select {
@@ -91,6 +89,18 @@ func (r *run) peakMemory(name, program string, work func()) {
 	work()
 	close(stop)
 	r.samples.add(name, <-peak)
+}
+
+var highWater = regexp.MustCompile(`VmHWM:\s*(\d+)`)
+
+// highWaterKB returns the peak RSS that the text of /proc/PID/status states, or 0.
+func highWaterKB(status []byte) float64 {
+	match := highWater.FindSubmatch(status)
+	if match == nil {
+		return 0
+	}
+	kb, _ := strconv.ParseFloat(string(match[1]), 64) // it is digits
+	return kb
 }
 
 // coldRead records how many MB of a file work brings into the page cache, read-ahead included.
