@@ -125,7 +125,7 @@ func ScanManifests(stdin io.Reader, names ...string) ([]Use, error) {
 }
 
 func findingsOf(found discover.Result) Findings {
-	findings := Findings{Uses: []Use{}, Mentions: []Mention{}, Skipped: []Skip{}}
+	findings := Findings{Uses: make([]Use, 0, len(found.Uses)), Mentions: []Mention{}, Skipped: []Skip{}}
 	for _, use := range found.Uses {
 		findings.Uses = append(findings.Uses, Use{
 			Image:      use.Name,

@@ -102,11 +102,11 @@ func (r Result) RefuseEmptyFiles(problems *input.Problems) Result {
 	return r.refuse(problems, func(skip Skip) bool { return skip.Reason == Empty })
 }
 
-// Without returns r without the images that the patterns match.
+// Without returns r without the images that the patterns match. It reuses the memory of r, which must not be used again.
 func (r Result) Without(ignored image.Patterns) Result {
 	isIgnored := func(found Image) bool { return ignored.MatchImage(found.Name) }
-	r.Uses = slices.DeleteFunc(slices.Clone(r.Uses), isIgnored)
-	r.Mentions = slices.DeleteFunc(slices.Clone(r.Mentions), isIgnored)
+	r.Uses = slices.DeleteFunc(r.Uses, isIgnored)
+	r.Mentions = slices.DeleteFunc(r.Mentions, isIgnored)
 	return r
 }
 

@@ -22,7 +22,18 @@ func Scan(stdin io.Reader, names []string, problems *input.Problems) Result {
 
 // ScanCluster is like [Scan], and also passes each node, pod and event of the input to observer, unless that is nil.
 func ScanCluster(stdin io.Reader, names []string, observer Observer, problems *input.Problems) Result {
-	s := &scanner{
+	return newScanner(observer, problems).scan(stdin, names)
+}
+
+// Observe is like [ScanCluster], but searches only DaemonSets for images. So it keeps nothing for each pod.
+func Observe(stdin io.Reader, names []string, observer Observer, problems *input.Problems) Result {
+	s := newScanner(observer, problems)
+	s.onlyDaemonSets = true
+	return s.scan(stdin, names)
+}
+
+func newScanner(observer Observer, problems *input.Problems) *scanner {
+	return &scanner{
 		problems:        problems,
 		observer:        observer,
 		result:          Result{Templates: Templates{}},
@@ -30,11 +41,14 @@ func ScanCluster(stdin io.Reader, names []string, observer Observer, problems *i
 		scannedReplicas: map[replica]bool{},
 		seed:            maphash.MakeSeed(),
 	}
+}
+
+func (s *scanner) scan(stdin io.Reader, names []string) Result {
 	for _, name := range names {
 		for _, path := range s.manifestFiles(name) {
 			s.scanFile(path, stdin, path == name)
 			if s.isFull() {
-				problems.Addf(input.Place{File: input.DisplayName(path)}, "the places that name an image are over the limit of %d", maxFindings)
+				s.problems.Addf(input.Place{File: input.DisplayName(path)}, "the places that name an image are over the limit of %d", maxFindings)
 				return s.result
 			}
 		}
@@ -45,9 +59,10 @@ func ScanCluster(stdin io.Reader, names []string, observer Observer, problems *i
 }
 
 type scanner struct {
-	problems *input.Problems
-	observer Observer
-	result   Result
+	problems       *input.Problems
+	observer       Observer
+	onlyDaemonSets bool
+	result         Result
 	// replicated holds the findings that pods with a controller have given, so that other replicas do not repeat them.
 	replicated map[finding]bool
 	// scannedReplicas holds the containers of such pods that have been searched for mentions. seed is that of their hashes.
@@ -97,7 +112,9 @@ func (s *scanner) scanObject(object node, at scope) {
 		if s.observer != nil {
 			observe(object, s.observer)
 		}
-		s.walk(object, at)
+		if !s.onlyDaemonSets || object.get("kind").text() == "DaemonSet" {
+			s.walk(object, at)
+		}
 	}
 }
 

@@ -57,7 +57,7 @@ type Image struct {
 func Run(opts Options) (Result, error) {
 	reader := cluster.NewReader(func(node discover.Node) bool { return opts.Selector.Matches(labels.Set(node.Labels)) })
 	problems := new(input.Problems)
-	found := discover.ScanCluster(opts.Stdin, opts.Dumps, reader, problems).RefuseEmptyFiles(problems)
+	found := discover.Observe(opts.Stdin, opts.Dumps, reader, problems).RefuseEmptyFiles(problems)
 	if err := problems.Err(); err != nil {
 		return Result{}, err
 	}
