@@ -42,6 +42,12 @@ source "amazon-ebs" "node" {
 
   ssh_clear_authorized_keys = true
   ssh_interface             = "private_ip"
+
+  # Packer's own limit is 30 minutes, which the snapshot of a large bake can exceed. This allows four hours.
+  aws_polling {
+    delay_seconds = 10
+    max_attempts  = 1440
+  }
 }
 
 build {

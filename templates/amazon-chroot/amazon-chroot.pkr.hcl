@@ -39,6 +39,12 @@ source "amazon-chroot" "node" {
   device_path      = "/dev/sdf"
   nvme_device_path = "/dev/nvme1n1p"
   # For an XFS root that comes from the same AMI as the host's, add: mount_options = ["nouuid"]
+
+  # Packer's own limit is 30 minutes, which the snapshot of a large bake can exceed. This allows four hours.
+  aws_polling {
+    delay_seconds = 10
+    max_attempts  = 1440
+  }
 }
 
 build {

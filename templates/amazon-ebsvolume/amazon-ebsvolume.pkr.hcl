@@ -48,26 +48,30 @@ variable "device" {
   description = "Amazon Linux links this name to the volume's NVMe device."
 }
 
-locals {
-  machine = { amd64 = "x86_64", arm64 = "arm64" }[var.arch]
+# The EKS image has containerd and xfsprogs.
+data "amazon-parameterstore" "source" {
+  region = var.region
+  name   = "/aws/service/eks/optimized-ami/${var.kubernetes_version}/amazon-linux-2023/${var.arch == "amd64" ? "x86_64" : var.arch}/standard/recommended/image_id"
 }
 
 source "amazon-ebsvolume" "data" {
   region        = var.region
+  source_ami    = data.amazon-parameterstore.source.value
   instance_type = { amd64 = "m6i.large", arm64 = "m6g.large" }[var.arch]
   ssh_username  = "ec2-user"
 
-  # The EKS image has containerd and xfsprogs.
-  source_ami_filter {
-    filters     = { name = "amazon-eks-node-al2023-${local.machine}-standard-${var.kubernetes_version}-v*" }
-    owners      = ["amazon"]
-    most_recent = true
+  # Packer's own limit is 30 minutes, which the snapshot of a large bake can exceed. This allows four hours.
+  aws_polling {
+    delay_seconds = 10
+    max_attempts  = 1440
   }
 
   ebs_volumes {
     device_name           = var.device
     volume_type           = "gp3"
     volume_size           = var.size
+    throughput            = 500
+    iops                  = 3000
     delete_on_termination = true # only the snapshot stays
     snapshot_volume       = true
     snapshot_tags         = { "prebake/layout" = var.layout, "prebake/arch" = var.arch }

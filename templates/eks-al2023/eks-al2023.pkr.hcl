@@ -36,12 +36,15 @@ data "prebake-images" "node" {
   locked    = true # commit the prebake.lock that `prebake lock` writes
 }
 
-locals {
-  machine = { amd64 = "x86_64", arm64 = "arm64" }[var.arch]
+# SSM names the AMI that its maker recommends. A search by name can find one that is not yet released.
+data "amazon-parameterstore" "source" {
+  region = var.region
+  name   = "/aws/service/eks/optimized-ami/${var.kubernetes_version}/amazon-linux-2023/${var.arch == "amd64" ? "x86_64" : var.arch}/standard/recommended/image_id"
 }
 
 source "amazon-ebs" "node" {
   region        = var.region
+  source_ami    = data.amazon-parameterstore.source.value
   ami_name      = "eks-al2023-${var.kubernetes_version}-${var.arch}-${formatdate("YYYYMMDD-hhmmss", timestamp())}"
   instance_type = { amd64 = "m6i.large", arm64 = "m6g.large" }[var.arch]
   ssh_username  = "ec2-user"
@@ -53,10 +56,20 @@ source "amazon-ebs" "node" {
     "prebake/images"     = data.prebake-images.node.digest
   }
 
-  source_ami_filter {
-    filters     = { name = "amazon-eks-node-al2023-${local.machine}-standard-${var.kubernetes_version}-v*" }
-    owners      = ["amazon"]
-    most_recent = true
+  # gp3's default of 125 MiB/s would slow the bake. The new AMI inherits these figures, and AWS charges for them by the hour.
+  launch_block_device_mappings {
+    device_name           = "/dev/xvda"
+    volume_type           = "gp3"
+    volume_size           = 20
+    throughput            = 500
+    iops                  = 3000
+    delete_on_termination = true
+  }
+
+  # Packer's own limit is 30 minutes, which the snapshot of a large bake can exceed. This allows four hours.
+  aws_polling {
+    delay_seconds = 10
+    max_attempts  = 1440
   }
 }
 

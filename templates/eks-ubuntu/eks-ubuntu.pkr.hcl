@@ -29,18 +29,35 @@ variable "kubernetes_version" {
   default = "1.34"
 }
 
+# SSM names the AMI that its maker recommends. A search by name can find one that is not yet released.
+data "amazon-parameterstore" "source" {
+  region = var.region
+  name   = "/aws/service/canonical/ubuntu/eks/24.04/${var.kubernetes_version}/stable/current/${var.arch}/hvm/ebs-gp3/ami-id"
+}
+
 source "amazon-ebs" "node" {
   region        = var.region
+  source_ami    = data.amazon-parameterstore.source.value
   ami_name      = "eks-ubuntu-${var.kubernetes_version}-${var.arch}-${formatdate("YYYYMMDD-hhmmss", timestamp())}"
   instance_type = { amd64 = "m6i.large", arm64 = "m6g.large" }[var.arch]
   ssh_username  = "ubuntu"
 
   ssh_clear_authorized_keys = true
 
-  source_ami_filter {
-    filters     = { name = "ubuntu-eks/k8s_${var.kubernetes_version}/images/hvm-ssd-gp3/ubuntu-noble-24.04-${var.arch}-server-*" }
-    owners      = ["099720109477"]
-    most_recent = true
+  # gp3's default of 125 MiB/s would slow the bake. The new AMI inherits these figures, and AWS charges for them by the hour.
+  launch_block_device_mappings {
+    device_name           = "/dev/sda1"
+    volume_type           = "gp3"
+    volume_size           = 20
+    throughput            = 500
+    iops                  = 3000
+    delete_on_termination = true
+  }
+
+  # Packer's own limit is 30 minutes, which the snapshot of a large bake can exceed. This allows four hours.
+  aws_polling {
+    delay_seconds = 10
+    max_attempts  = 1440
   }
 }
 

@@ -188,6 +188,17 @@ func relay(l net.Listener, address string) {
 	}
 }
 
+// publicParameters stand in for SSM's, and name the AMIs of testdata/amis.json.
+const publicParameters = `{
+	"/aws/service/eks/optimized-ami/1.34/amazon-linux-2023/x86_64/standard/recommended/image_id" = "ami-00000001"
+	"/aws/service/eks/optimized-ami/1.32/amazon-linux-2/recommended/image_id"                    = "ami-00000002"
+	"/aws/service/canonical/ubuntu/eks/24.04/1.34/stable/current/amd64/hvm/ebs-gp3/ami-id"       = "ami-00000003"
+	"/aws/service/canonical/ubuntu/server/24.04/stable/current/amd64/hvm/ebs-gp3/ami-id"         = "ami-00000004"
+}`
+
+// The amazon plugin in Packer 1.9 lacks this data source, so a table takes its place.
+var parameterStore = regexp.MustCompile(`(?s)data "amazon-parameterstore" "source" \{\n  region = var.region\n  name   = ([^\n]*)\n\}`)
+
 // copyTemplate puts a folder of templates/ where Packer runs, without the plugin that Packer 1.9 has built in.
 func (r *rig) copyTemplate(file string) string {
 	r.t.Helper()
@@ -195,6 +206,8 @@ func (r *rig) copyTemplate(file string) string {
 		r.t.Fatal(err)
 	}
 	text := amazonRequirement.ReplaceAllString(read(r.t, file), "")
+	text = parameterStore.ReplaceAllString(text, "locals {\nsource = lookup("+publicParameters+`, $1, "ami-absent")`+"\n}")
+	text = strings.ReplaceAll(text, "data.amazon-parameterstore.source.value", "local.source")
 	r.packer.Write(filepath.Base(file), text)
 	r.packer.Program = testnode.Tool(r.t, "packer-1.9")
 	return text

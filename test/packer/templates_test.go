@@ -39,7 +39,7 @@ func read(t *testing.T, file string) string {
 var amazonRequirement = regexp.MustCompile(`(?s)\n *amazon = \{.*?\}`)
 
 func TestTemplatesValidate(t *testing.T) {
-	for _, file := range append(checkoutFiles(t, "templates/*/*.pkr.hcl"), checkoutFiles(t, "test/packer/testdata/*.pkr.hcl")...) {
+	for _, file := range append(checkoutFiles(t, "templates/*/*.pkr.hcl"), checkoutFiles(t, "test/*/testdata/*.pkr.hcl")...) {
 		t.Run(filepath.Base(file), func(t *testing.T) {
 			r := newRig(t, testnode.Options{}) // for its network, which leads nowhere
 			succeeds(t, r.packer.Run("fmt", "-check", "-diff", file))
