@@ -39,9 +39,8 @@ func (b *Builder) Prepare(raws ...any) (generated, warnings []string, err error)
 
 // Run bakes the AMI.
 func (b *Builder) Run(ctx context.Context, ui packersdk.Ui, hook packersdk.Hook) (packersdk.Artifact, error) {
-	// Packer tells a builder nothing of the build's provisioners, but with no communicator it refuses to run any.
-	if err := hook.Run(ctx, packersdk.HookProvision, ui, nil, map[string]string{}); err != nil {
-		return nil, errors.New("prebake-ami starts no machine, so no provisioner can run: take them out of this build, or use the builder amazon-ebs")
+	if err := runProvisioners(ctx, ui, hook); err != nil {
+		return nil, err
 	}
 	out := console.New(ui)
 	result, err := b.bake(ctx, out)

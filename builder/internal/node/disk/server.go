@@ -11,6 +11,7 @@ import (
 	"io"
 	"os"
 	"os/exec"
+	"runtime/debug"
 	"strings"
 	"syscall"
 
@@ -117,6 +118,7 @@ func (l *Lazy) Finish() (Changes, error) {
 
 // Serve is the server's side of [StartLazy]. It returns when the disk has no user left.
 func Serve(open func(ctx context.Context, request []byte) (Origin, error)) {
+	debug.SetGCPercent(20) // the heap is mostly buffers, which cost the collector little
 	changes, err := serve(open)
 	report := serverReport{Changes: changes, ErrorKind: failure.KindOf(failure.MarkFullDisk(err))}
 	if err != nil {

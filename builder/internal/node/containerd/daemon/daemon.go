@@ -53,7 +53,9 @@ type daemon struct {
 	log    *os.File
 	exited chan struct{}
 	litter []string
-	proxy  *child // if we started one
+	// newIdentity is the file of the daemon's UUID, if the node had none. Every copy of a machine image must make its own.
+	newIdentity string
+	proxy       *child // if we started one
 }
 
 // Start runs the node's containerd on the node's store, with a socket of its own.
@@ -72,6 +74,9 @@ func Start(ctx context.Context, launch Launch) (*containerd.Conn, error) {
 		return nil, os.NewSyscallError("memfd_create", err)
 	}
 	d := &daemon{Launch: launch, log: os.NewFile(uintptr(fd), "log"), exited: make(chan struct{})}
+	if identity := path.Join(launch.DataRoot, "io.containerd.grpc.v1.introspection/uuid"); !launch.Root.Exists(identity) {
+		d.newIdentity = identity
+	}
 	if launch.Enter == nil {
 		// What containerd makes outside its root and state, parents first, and the mount points in a tree.
 		d.litter = slices.DeleteFunc([]string{
@@ -245,6 +250,10 @@ func (d *daemon) cleanUp() error {
 		if !containerd.HasTasks(d.Root, runDir+"/state") {
 			err = os.RemoveAll(runDir)
 		}
+	}
+	if d.newIdentity != "" {
+		_, removeErr := d.Root.Remove(d.newIdentity)
+		err = errors.Join(err, removeErr)
 	}
 	for _, dir := range slices.Backward(d.litter) {
 		if p, pathErr := d.Root.LinkPath(dir); pathErr == nil {
