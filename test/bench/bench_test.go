@@ -24,7 +24,7 @@ var (
 )
 
 // works are the parts of a set that -only chooses from.
-var works = []string{"bake", "signed", "rebake", "install", "piped", "volume", "fetch", "slow", "plugin", "far"}
+var works = []string{"bake", "signed", "rebake", "install", "piped", "volume", "ami", "fetch", "slow", "plugin", "far"}
 
 const (
 	ctr       = "ctr -n k8s.io "
@@ -254,6 +254,7 @@ func (r *run) transfers() {
 	r.install()
 	r.piped()
 	r.volume()
+	r.ami()
 	r.reset()
 	r.fetch("fetch", "`fetch` on loopback", r.host)
 	r.fetch("slow", "`fetch` at 50 ms and 20 MB/s a connection", r.slow)
@@ -264,7 +265,7 @@ func (r *run) transfers() {
 func BenchmarkQuick(b *testing.B) {
 	r := newRun(b, func(l *library) *set { return l.large(1) })
 	r.rounds = min(r.rounds, 3)
-	r.works = slices.DeleteFunc(r.works, func(work string) bool { return work == "slow" || work == "far" || work == "volume" })
+	r.works = slices.DeleteFunc(r.works, func(work string) bool { return work == "slow" || work == "far" || work == "volume" || work == "ami" })
 	r.transfers()
 }
 

@@ -40,8 +40,8 @@ func publicImage(name, root string, gib int) testebs.Image {
 }
 
 // publishNode makes the node's files a public AMI, which the parameter /node names.
-func (r *rig) publishNode() string {
-	r.WriteImage(r.path("source.img"), testnode.GPTWithXFS, 2048)
+func (r *rig) publishNode(format testnode.DiskFormat) string {
+	r.WriteImage(r.path("source.img"), format, 2048)
 	id := r.aws.AddImage(publicImage("amazon-eks-node", r.aws.AddSnapshot(testebs.Amazon, r.path("source.img")), 2))
 	r.sh("rm source.img")
 	r.aws.Change(func() { r.aws.Parameters["/node"], r.aws.ShowsUEFI = id, true })
@@ -70,7 +70,7 @@ func (r *rig) inject(action string, fault testebs.Fault, also func()) {
 
 func TestAnAMIIsBakedOnTheLastOneAndBoots(t *testing.T) {
 	r := newRig(t, "2.2", "al2023")
-	source := r.publishNode()
+	source := r.publishNode(testnode.GPTWithXFS)
 	const common = "--source ssm:/node --kms-key " + ourKey + " --size 3GiB -f spec.yaml "
 
 	r.contains(r.sh("prebake ami --dry-run --name first "+common), "would create a copy of the snapshot", `the AMI "first", from `+source, "a month")
@@ -127,7 +127,7 @@ func TestAnAMIIsBakedOnTheLastOneAndBoots(t *testing.T) {
 
 func TestAFailedBakeLeavesOnlyTheCopy(t *testing.T) {
 	r := newRig(t, "2.4", "")
-	r.publishNode()
+	r.publishNode(testnode.MBRWithExt4)
 	const bake = "exec prebake ami --source ssm:/node --name node --no-guard -f spec.yaml"
 	wantOnlyTheCopy := func(after string) {
 		t.Helper()
@@ -181,6 +181,12 @@ func TestAFailedBakeLeavesOnlyTheCopy(t *testing.T) {
 		r.awaitTidy()
 		wantOnlyTheCopy(c.signal.String())
 	}
+
+	// The copy has come to no harm.
+	r.inject("", testebs.None, nil)
+	r.aws.Restore(r.ami("--source ssm:/node --name node --size 3GiB -f spec.yaml").Snapshot.ID, r.path("node.img"))
+	r.sh(fmt.Sprintf("e2fsck -f -n 'node.img?offset=%d'", testnode.RootOffset))
+	r.bootFrom("node.img", r.app)
 }
 
 func TestWhatCannotBeCarriedOverIsRefusedBeforeAnyCost(t *testing.T) {

@@ -44,6 +44,9 @@ func TestVM(t *testing.T) {
 		{arch: "arm64", uname: "aarch64", console: "ttyAMA0", options: []string{"-machine", "virt", "-cpu", "cortex-a72"}},
 	} {
 		t.Run(b.arch, func(t *testing.T) { drill(newVM(t, b)) })
+		if b.arch == runtime.GOARCH {
+			t.Run("ami", func(t *testing.T) { bakeAsAMI(newVM(t, b)) })
+		}
 	}
 }
 

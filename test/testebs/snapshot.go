@@ -132,6 +132,16 @@ func (a *Account) Restore(id, file string) {
 	a.check(image.Close())
 }
 
+// Block returns a block of a snapshot, which must have been written.
+func (a *Account) Block(id string, index int) []byte {
+	a.t.Helper()
+	b, written := a.Snapshot(id).blocks[index]
+	if !written {
+		a.t.Fatalf("the snapshot %s has no block %d", id, index)
+	}
+	return a.load(b)
+}
+
 // Snapshot returns a snapshot, which must exist.
 func (a *Account) Snapshot(id string) Snapshot {
 	a.t.Helper()
