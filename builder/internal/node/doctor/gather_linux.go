@@ -68,7 +68,7 @@ func gather(ctx context.Context, t host.Target, deep bool) (f Facts, err error) 
 	f.Node = gatherNode(ctx, s, f.Receipt.Baked)
 	f.Disks = gatherDisks(s.Node)
 	if f.Listed, f.StoreErr = s.List(ctx); f.StoreErr != nil {
-		return f, nil //nolint:nilerr // it is one of the facts
+		return f, nil
 	}
 	if s.Node.Running {
 		f.Daemon = gatherDaemon(ctx, s)
