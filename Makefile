@@ -36,8 +36,9 @@ test: ## Run the unit tests and, as root, the end-to-end tests
 	@if [ "$$(id -u)" != 0 ] || [ "$$(uname)" != Linux ]; then \
 		echo "Left out: the end-to-end tier, which boots nodes with real containerd, Packer and kubelet. It needs root on Linux: sudo env PATH=\"\$$PATH\" make test"; fi
 
+# The tests of package builder itself are left out: they run whole fetches against registries and signing tools.
 test-unit: ## Run the unit tests, which need no root, no tool and no network
-	$(GO_TEST) -short ./builder/... ./cmd/... ./packer/...
+	$(GO_TEST) -short ./builder/internal/... ./builder/spec ./cmd/... ./packer/...
 
 test-race: ## Run the unit tests, and the end-to-end tests in which things happen at once, with Go's race detector (needs root and gcc)
 	$(GO_RACE) -skip='^$(SERIAL)$$' ./builder/... ./cmd/internal/cli ./packer/...

@@ -46,12 +46,18 @@ func unavailable(t TB, why string) {
 	t.Skipf("%s", why)
 }
 
-// RequireRoot ends a test that does not run as root. With -short, as in `make test-unit`, it skips the test for root too.
-func RequireRoot(t TB) {
+// skipIfShort keeps a test out of `make test-unit`, which passes -short.
+func skipIfShort(t TB, needs string) {
 	t.Helper()
 	if testing.Testing() && testing.Short() {
-		t.Skipf("this test needs root, which -short leaves out")
+		t.Skipf("this test needs %s, so -short leaves it out", needs)
 	}
+}
+
+// RequireRoot ends a test that does not run as root.
+func RequireRoot(t TB) {
+	t.Helper()
+	skipIfShort(t, "root")
 	if os.Geteuid() != 0 {
 		unavailable(t, "this test boots a node, which needs root")
 	}
@@ -79,6 +85,7 @@ func Checkout(t TB) string {
 // ToolDir returns the folder that test/tools/get prints for name, installing the tool if need be.
 func ToolDir(t TB, name string) string {
 	t.Helper()
+	skipIfShort(t, name)
 	get := filepath.Join(Checkout(t), "test", "tools", "get")
 	dir, err := once("tool "+name, func() (string, error) {
 		cmd := exec.Command(get, name)
