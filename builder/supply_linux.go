@@ -149,7 +149,7 @@ func (s *supply) list(ctx context.Context, architecture string) (listing, error)
 	for _, image := range source.Images {
 		l.repositories = append(l.repositories, repositoryOf(image.Source))
 	}
-	l.digest = source.Description.Digest()
+	l.digest = source.Digest()
 	return l, nil
 }
 

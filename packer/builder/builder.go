@@ -121,8 +121,8 @@ type artifact struct {
 	result prebake.AMIResult
 }
 
-func (a *artifact) BuilderId() string { return "prebake.ami" }                       //nolint:revive,staticcheck // Packer names the method
-func (a *artifact) Id() string        { return a.result.Region + ":" + a.result.ID } //nolint:revive,staticcheck // Packer names the method
+func (a *artifact) BuilderId() string { return "prebake.ami" }                       //nolint:revive // Packer names the method
+func (a *artifact) Id() string        { return a.result.Region + ":" + a.result.ID } //nolint:revive // Packer names the method
 func (a *artifact) Files() []string   { return nil }
 func (a *artifact) State(string) any  { return nil }
 

@@ -48,7 +48,9 @@ func TestAcceptance(t *testing.T) {
 			})
 		}
 		const attributes = "Images[0].[Architecture,BootMode,EnaSupport,SriovNetSupport,ImdsSupport,TpmSupport,UsageOperation,BlockDeviceMappings[].DeviceName]"
-		describe := func(id string) string { return run("aws", "ec2", "describe-images", "--image-ids", id, "--query", attributes) }
+		describe := func(id string) string {
+			return run("aws", "ec2", "describe-images", "--image-ids", id, "--query", attributes)
+		}
 		if got, want := describe(result.ID), describe(result.Source); got != want {
 			t.Errorf("the AMI has %s, and its source %s", got, want)
 		}

@@ -50,26 +50,26 @@ func smallUpload() (cloud.Upload, []byte) {
 }
 
 // makeAMI uses every call that creates something.
-func makeAMI(ctx context.Context, a *Account, mock *testebs.Account, public string) (ami, snapshot string, err error) {
+func makeAMI(ctx context.Context, a *Account, mock *testebs.Account, public string) (snapshot string, err error) {
 	source, err := a.Source(ctx, mock.AddImage(testebs.Image{
 		Owner: testebs.Amazon, Attributes: testebs.Attributes{Architecture: "arm64", Virtualization: "hvm", RootDevice: "/dev/xvda"},
 		Mappings: []testebs.Mapping{{Device: "/dev/xvda", EBS: &testebs.Volume{Snapshot: public, GiB: 1}}},
 	}))
 	if err != nil {
-		return "", "", err
+		return "", err
 	}
 	parent, err := a.CopyAsParent(ctx, public, "")
 	if err != nil {
-		return "", "", err
+		return "", err
 	}
 	upload, _ := smallUpload()
 	upload.Parent = parent.ID
 	if snapshot, err = a.Upload(ctx, upload); err != nil {
-		return "", "", err
+		return "", err
 	}
 	volumes := []cloud.Volume{{Device: "/dev/xvda", Snapshot: cloud.Snapshot{ID: snapshot, Size: gib}}}
-	ami, err = a.Register(ctx, cloud.Registration{Source: source, Name: "node", Volumes: volumes, Tags: map[string]string{"a": "b"}})
-	return ami, snapshot, err
+	_, err = a.Register(ctx, cloud.Registration{Source: source, Name: "node", Volumes: volumes, Tags: map[string]string{"a": "b"}})
+	return snapshot, err
 }
 
 func TestPassingFaultsChangeNothing(t *testing.T) {
@@ -89,7 +89,7 @@ func TestPassingFaultsChangeNothing(t *testing.T) {
 				}
 				return testebs.None
 			}
-			_, snapshot, err := makeAMI(t.Context(), account, mock, mock.AddEmptySnapshot(testebs.Amazon, 1))
+			snapshot, err := makeAMI(t.Context(), account, mock, mock.AddEmptySnapshot(testebs.Amazon, 1))
 			must(t, err)
 			if owned := mock.Owned(); len(owned) != 3 {
 				t.Errorf("want an AMI, a copy and a snapshot, got %v", owned)
@@ -151,7 +151,7 @@ func TestAnInterruptionLeavesNothingUnfinished(t *testing.T) {
 				}
 				return testebs.None
 			}
-			_, _, err := makeAMI(ctx, account, mock, mock.AddEmptySnapshot(testebs.Amazon, 1))
+			_, err := makeAMI(ctx, account, mock, mock.AddEmptySnapshot(testebs.Amazon, 1))
 			owned := mock.Owned()
 			isUnfinished := func(id string) bool { return strings.HasPrefix(id, "ami-") || mock.Snapshot(id).State != "completed" }
 			if !errors.Is(err, context.Canceled) || len(owned) != left || slices.ContainsFunc(owned, isUnfinished) {

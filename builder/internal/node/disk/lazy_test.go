@@ -58,7 +58,7 @@ func TestTheChangedBlocksCompleteTheOrigin(t *testing.T) {
 			if random.IntN(2) == 0 {
 				_, _ = source.Read(data)
 				copy(model[offset:], data)
-				file.Write(t.Context(), nil, data, offset)
+				_, _ = file.Write(t.Context(), nil, data, offset)
 				continue
 			}
 			result, _ := file.Read(t.Context(), nil, data, offset)
@@ -80,7 +80,7 @@ func TestTheChangedBlocksCompleteTheOrigin(t *testing.T) {
 func TestZerosAreAChangeWhereTheOriginHasNoBlock(t *testing.T) {
 	file := newTestFile(t, memoryOrigin{0: make([]byte, BlockSize)}, 2)
 	for _, offset := range []int64{0, BlockSize} {
-		file.Write(t.Context(), nil, make([]byte, 4096), offset)
+		_, _ = file.Write(t.Context(), nil, make([]byte, 4096), offset)
 	}
 	if changes, err := file.changes(); err != nil || len(changes.Changed) != 1 || changes.Changed[0] != 1 {
 		t.Errorf("want only block 1, got %v, %v", changes.Changed, err)
