@@ -31,7 +31,7 @@ const (
 
 // Finding is one thing that is wrong with a node.
 type Finding struct {
-	// ID never changes. docs/troubleshooting.md lists them.
+	// ID never changes. docs/reference/findings.md lists them.
 	ID       string   `json:"id"`
 	Severity Severity `json:"severity"`
 	Evidence string   `json:"evidence"`

@@ -83,7 +83,7 @@ func (s *supply) narrowTo(architecture string) error {
 	return s.fetch.narrowTo(architecture)
 }
 
-// open implements [install.Opener]. What it returns has been checked.
+// open returns the bundle to install, after it has passed the trust rules and the checksum. It implements [install.Opener].
 func (s *supply) open(ctx context.Context, opening install.Opening) (*install.OpenedBundle, error) {
 	if s.fetch != nil {
 		return checked(s.check, remoteOpener(*s.fetch))(ctx, opening)

@@ -173,8 +173,8 @@ func exists(name string) bool {
 
 // checkLink refuses a link whose target is missing. To treat it as an absent file would drop that file in silence.
 func checkLink(name string) error {
-	target, linkErr := os.Readlink(name)
-	if _, err := os.Stat(name); linkErr != nil || err == nil {
+	target, _ := os.Readlink(name) // it is empty for what is no link
+	if info, _ := os.Stat(name); target == "" || info != nil {
 		return nil
 	}
 	return input.Problem{At: input.Place{File: name}, Err: fmt.Errorf("it is a link to %q, which cannot be read: restore that file, or remove the link", target)}

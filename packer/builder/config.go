@@ -11,7 +11,7 @@ import (
 	"github.com/packerpluginprebake/packer-plugin-prebake/packer/internal/settings"
 )
 
-// Config is the builder's settings. The comment of each becomes its entry in docs/packer.md.
+// Config is the builder's settings. The comment of each becomes its entry in docs/reference/packer.md.
 type Config struct {
 	Node            `mapstructure:",squash"`
 	settings.Supply `mapstructure:",squash"`
@@ -24,7 +24,7 @@ type Config struct {
 	Region string `mapstructure:"region"`
 	// The ARN of the KMS key that encrypts the snapshots. The default is the source's key, or else the account's default.
 	KMSKey string `mapstructure:"kms_key"`
-	// Tags for the AMI and its snapshot, beside [prebake's own](ami.md#select-it).
+	// Tags for the AMI and its snapshot, beside [prebake's own](../how-it-works/disks.md#an-ami).
 	Tags map[string]string `mapstructure:"tags"`
 	// The size of the baked volume, in GiB. The default is the source's, grown if the images need more.
 	Size int `mapstructure:"size"`

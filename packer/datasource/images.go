@@ -21,7 +21,7 @@ import (
 	"github.com/packerpluginprebake/packer-plugin-prebake/packer/internal/settings"
 )
 
-// Config is the data source's settings. The comment of each becomes its entry in docs/packer.md.
+// Config is the data source's settings. The comment of each becomes its entry in docs/reference/packer.md.
 type Config struct {
 	settings.Spec `mapstructure:",squash"`
 

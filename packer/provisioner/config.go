@@ -9,7 +9,7 @@ import (
 	"github.com/packerpluginprebake/packer-plugin-prebake/packer/internal/settings"
 )
 
-// Config is the provisioner's settings. The comment of each becomes its entry in docs/packer.md.
+// Config is the provisioner's settings. The comment of each becomes its entry in docs/reference/packer.md.
 // One with the tag guest:"flag" goes to prebake on the guest as the flag of its name.
 type Config struct {
 	settings.Spec `mapstructure:",squash"`
@@ -35,7 +35,7 @@ type Config struct {
 	Address string `mapstructure:"address" guest:"flag"`
 	// Bake a tree that is mounted at this folder of the guest, as with `amazon-ebssurrogate`, not the guest itself.
 	Root string `mapstructure:"root" guest:"flag"`
-	// Bake a raw [disk image](ami.md#a-disk-image) at this path of the guest, not the guest itself.
+	// Bake a raw [disk image](../how-it-works/disks.md#a-disk-image) at this path of the guest, not the guest itself.
 	Disk string `mapstructure:"disk" guest:"flag"`
 	// The kind of node: `auto` (the default), `al2023`, `al2`, `ubuntu-eks` or `generic`.
 	Flavor string `mapstructure:"flavor" guest:"flag"`
@@ -59,10 +59,10 @@ type Config struct {
 	DryRun bool `mapstructure:"dry_run" guest:"flag"`
 	// A file on the host to save the node's receipt in. Give each source its own, with `${source.name}`.
 	ReportFile string `mapstructure:"report_file"`
-	// A file on the host to save the node's [inventory](signatures.md#4-show-what-is-in-it) in, as CycloneDX. Give each source its own.
+	// A file on the host to save the node's [inventory](trust.md#inventory) in, as CycloneDX. Give each source its own.
 	InventoryFile string `mapstructure:"inventory_file"`
 
-	// A blank block device of the guest, as with `amazon-ebsvolume`. It becomes a [data volume](volumes.md), and the guest is not baked.
+	// A blank block device of the guest, as with `amazon-ebsvolume`. It becomes a [data volume](../guides/data-volume.md), and the guest is not baked.
 	Device string `mapstructure:"device"`
 	// With `device`, the kind of disk: `bottlerocket` (the default) or `containerd`.
 	Layout string `mapstructure:"layout"`

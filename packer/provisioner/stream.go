@@ -41,7 +41,7 @@ func (s *stream) awaitStart() error {
 	return nil
 }
 
-// failure returns why the function gave up, if it has done so by itself.
+// failure returns the error with which the stream's writer failed. It returns nil if the writer is still running, or was cancelled.
 func (s *stream) failure() error {
 	select {
 	case <-s.ended:

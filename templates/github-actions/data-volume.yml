@@ -1,6 +1,6 @@
 # Copy to .github/workflows/. It builds a Bottlerocket data volume from prebake.yaml and its lock, on the runner itself,
 # as an EBS snapshot. No instance is launched. The snapshot's ID is in the run's summary.
-# The role needs the policy in docs/ami.md.
+# The role needs the policy in docs/reference/iam.md.
 name: Build the data volume
 
 on:

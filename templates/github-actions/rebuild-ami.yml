@@ -1,6 +1,6 @@
 # Copy to .github/workflows/. It bakes the AMI on the runner itself when its lock or its spec changes, as when a pull request
 # of update-lock.yml is merged, and each night in case AWS has released a new source. If nothing has changed, it makes nothing.
-# The AMI's ID is in the run's summary. The role needs the policy in docs/ami.md.
+# The AMI's ID is in the run's summary. The role needs the policy in docs/reference/iam.md.
 name: Rebuild the node AMI
 
 on:

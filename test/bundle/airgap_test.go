@@ -17,7 +17,7 @@ import (
 
 // seedingScripts returns the manual's two shell blocks that handle seed.tar: the one for outside, and the one for inside.
 func seedingScripts(t *testing.T) (outside, inside string) {
-	page, err := os.ReadFile(filepath.Join(testnode.Checkout(t), "docs/air-gapped.md"))
+	page, err := os.ReadFile(filepath.Join(testnode.Checkout(t), "docs/guides/air-gap.md"))
 	check(t, err)
 	var scripts []string
 	for _, block := range regexp.MustCompile("(?s)```sh\n(.*?)```").FindAllStringSubmatch(string(page), -1) {

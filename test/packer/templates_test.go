@@ -163,7 +163,7 @@ func TestTheManualsExamplesValidate(t *testing.T) {
 	r.packer.Env = append(r.packer.Env, "PKR_VAR_bundle_sha256="+strings.Repeat("a", 64))
 	readme, _ := filepath.Glob(filepath.Join(testnode.Checkout(t), "README.md"))
 	checked := 0
-	for _, page := range append(checkoutFiles(t, "docs/*.md"), readme...) {
+	for _, page := range append(checkoutFiles(t, "docs/*/*.md"), readme...) {
 		for _, m := range hclExample.FindAllStringSubmatch(read(t, page), -1) {
 			template := m[1]
 			r.packer.Program = testnode.Tool(t, "packer")

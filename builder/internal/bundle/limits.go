@@ -3,7 +3,7 @@ package bundle
 import "github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/image"
 
 // Limits on what is read. Each is far above real use, and keeps a bad file or registry from
-// exhausting memory or disk. docs/formats.md states them.
+// exhausting memory or disk. docs/reference/formats.md states them.
 const (
 	// MaxManifestSize bounds an index or a manifest. Registries commonly refuse larger ones.
 	MaxManifestSize = 4 << 20

@@ -83,7 +83,7 @@ func (a *Account) FindParent(ctx context.Context, id, kmsKey string) (cloud.Snap
 	return cloud.Snapshot{}, nil
 }
 
-// CopyAsParent implements [cloud.Account].
+// CopyAsParent copies a snapshot into this account, because EBS accepts only an account's own snapshot as a parent. It implements [cloud.Account].
 func (a *Account) CopyAsParent(ctx context.Context, id, kmsKey string) (cloud.Snapshot, error) {
 	input := &ec2.CopySnapshotInput{
 		SourceRegion: &a.region, SourceSnapshotId: &id,

@@ -8,7 +8,7 @@ import (
 	"go.yaml.in/yaml/v3"
 )
 
-// Limits on YAML and JSON. docs/formats.md states them.
+// Limits on YAML and JSON. docs/reference/formats.md states them.
 const (
 	// MaxValues bounds the entries and list members of one document, all of which are in memory at once.
 	MaxValues = 1_000_000

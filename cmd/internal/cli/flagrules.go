@@ -34,7 +34,7 @@ func valuesOf(flag *pflag.Flag) []string {
 
 func isBlank(value string) bool { return strings.TrimSpace(value) == "" }
 
-// mayBeEmpty are the flags whose default is detected on the machine, so that an empty value drops no check and names no other target.
+// mayBeEmpty lists the flags that accept an empty value. For these flags it means "detect the value", which is harmless.
 var mayBeEmpty = []string{"address", "cache-dir", "config", "flavor", "verify"}
 
 // countSingleFlags lets [checkFlagValues] see a second value of any flag that takes only one.

@@ -1,6 +1,7 @@
 package cli_test
 
 import (
+	"slices"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -15,7 +16,9 @@ import (
 func eachPage(t *testing.T, check func(file, text string)) {
 	t.Helper()
 	pages, _ := filepath.Glob("../../../docs/*.md")
-	for _, page := range append(pages, "../../../README.md") {
+	nested, _ := filepath.Glob("../../../docs/*/*.md")
+	top, _ := filepath.Glob("../../../*.md")
+	for _, page := range slices.Concat(pages, nested, top) {
 		text, err := os.ReadFile(page)
 		if err != nil {
 			t.Fatal(err)
@@ -82,10 +85,27 @@ func TestTheManualsSpecsLoad(t *testing.T) {
 
 func TestTheManualsLinksLeadSomewhere(t *testing.T) {
 	eachPage(t, func(file, text string) {
-		for _, m := range regexp.MustCompile(`\]\(([^):#]+)(#[^)]*)?\)`).FindAllStringSubmatch(text, -1) {
-			if _, err := os.Stat(filepath.Join(filepath.Dir(file), m[1])); err != nil {
+		for _, m := range regexp.MustCompile(`\]\(([^):#]*)(?:#([^)]*))?\)`).FindAllStringSubmatch(text, -1) {
+			target := file
+			if m[1] != "" {
+				target = filepath.Join(filepath.Dir(file), m[1])
+			}
+			if _, err := os.Stat(target); err != nil {
 				t.Errorf("%s: %v", file, err)
+			} else if m[2] != "" && !slices.Contains(anchors(target), m[2]) {
+				t.Errorf("%s: %s has no heading for #%s", file, target, m[2])
 			}
 		}
 	})
+}
+
+// anchors returns the names that GitHub gives the headings of a page.
+func anchors(page string) []string {
+	text, _ := os.ReadFile(page) // a page that cannot be read has none
+	var names []string
+	for _, m := range regexp.MustCompile(`(?m)^#+ (.*)`).FindAllStringSubmatch(string(text), -1) {
+		words := regexp.MustCompile(`[^\w -]`).ReplaceAllString(strings.ToLower(m[1]), "")
+		names = append(names, strings.ReplaceAll(words, " ", "-"))
+	}
+	return names
 }

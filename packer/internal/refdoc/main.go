@@ -1,4 +1,4 @@
-// Command refdoc rewrites the reference at the end of docs/packer.md from the comments of the settings.
+// Command refdoc rewrites the reference at the end of docs/reference/packer.md from the comments of the settings.
 // go generate runs it in packer/provisioner.
 package main
 
@@ -17,7 +17,7 @@ import (
 )
 
 const (
-	page   = "../../docs/packer.md"
+	page   = "../../docs/reference/packer.md"
 	marker = "<!-- The rest is generated from the settings' comments: run make generate. -->\n"
 )
 

@@ -1,7 +1,7 @@
 //go:generate packer-sdc mapstructure-to-hcl2 -type Image,Registry
 
 // Package settings holds what the provisioner and the data source have in common.
-// The comment of each setting becomes its entry in docs/packer.md.
+// The comment of each setting becomes its entry in docs/reference/packer.md.
 package settings
 
 import (
@@ -38,7 +38,7 @@ type Spec struct {
 	SpecFiles []string `mapstructure:"spec_files"`
 	// Ignore the `prebake.yaml` in Packer's working folder.
 	NoSpec bool `mapstructure:"no_spec"`
-	// A lock file to obey. The default is [the one that the CLI would obey](images.md#lock) in Packer's working folder.
+	// A lock file to obey. The default is [the one that the CLI would obey](spec.md#lock) in Packer's working folder.
 	LockFile string `mapstructure:"lock_file"`
 	// Use no lock file, and take the tags as they are now.
 	NoLock bool `mapstructure:"no_lock"`
@@ -46,7 +46,7 @@ type Spec struct {
 	Locked bool `mapstructure:"locked"`
 	// Files with cosign's public keys. Every image, pause too, must be signed by one of them. It replaces the rules of `spec_file`.
 	CosignKey []string `mapstructure:"cosign_key"`
-	// A file of [trust rules](signatures.md#trust-rules), in place of `cosign_key` and the rules of `spec_file`.
+	// A file of [trust rules](trust.md), in place of `cosign_key` and the rules of `spec_file`.
 	Trust string `mapstructure:"trust"`
 	// Registries to reach without TLS. A loopback registry does not need this.
 	PlainHTTP []string `mapstructure:"plain_http"`
@@ -81,7 +81,7 @@ type Image struct {
 	Pin config.Trilean `mapstructure:"pin"`
 	// Unpack the image now, not at its first use. The default is true.
 	Unpack config.Trilean `mapstructure:"unpack"`
-	// Have the guard read the image's files after each boot, for [a disk that loads lazily](volumes.md#cold-disks). The default is false.
+	// Have the guard read the image's files after each boot, for [a disk that loads lazily](../guides/large-images.md). The default is false.
 	ReadAhead config.Trilean `mapstructure:"read_ahead"`
 	// Of the build's platforms, bake the image only for these. The default is all.
 	Platforms []string `mapstructure:"platforms"`

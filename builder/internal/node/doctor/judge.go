@@ -28,7 +28,7 @@ func errorIf(stopsPods bool) Severity {
 
 // Finding is one reason why a node cannot, or soon may not, start a pod.
 type Finding struct {
-	// ID never changes, and docs/troubleshooting.md lists it.
+	// ID never changes, and docs/reference/findings.md lists it.
 	ID            string
 	Severity      Severity
 	Evidence, Fix string

@@ -6,7 +6,7 @@ import (
 	"github.com/pelletier/go-toml/v2/unstable"
 )
 
-// Limits of one file. docs/formats.md states them.
+// Limits of one file. docs/reference/formats.md states them.
 const (
 	// MaxSize is in bytes.
 	MaxSize = 1 << 20

@@ -1,7 +1,7 @@
 // Package config tells which settings a release of containerd takes from a config file
 // and its imports, and plans the smallest edit that changes its sandbox image.
 //
-// It writes nothing: callers apply the changes that it returns. docs/containerd-config.md has the rules that it follows.
+// It writes nothing: callers apply the changes that it returns. docs/reference/containerd-config.md has the rules that it follows.
 package config
 
 import (
