@@ -31,8 +31,8 @@ type Spec struct {
 	Manifests []string `mapstructure:"manifests"`
 	// As `manifests`, with the images that flags, variables, ConfigMaps and custom resources name too.
 	ManifestsAll []string `mapstructure:"manifests_all"`
-	// A `prebake.yaml`. Other settings add images to it, and replace its pause settings. The default is the one in
-	// Packer's working folder, whose images are then replaced by any that other settings name.
+	// A `prebake.yaml`. Other settings add images to it, and replace its pause settings. Without this setting,
+	// [the spec in Packer's working folder applies](spec.md#which-spec-applies).
 	SpecFile string `mapstructure:"spec_file"`
 	// More spec files, after `spec_file`. They add up as if the last one included the others.
 	SpecFiles []string `mapstructure:"spec_files"`
