@@ -146,16 +146,16 @@ func (r *rig) pushAll(images []string) {
 	}
 }
 
-// listTheClustersImages runs the command in images.txt, with a kubectl that knows of one DaemonSet.
+// listTheClustersImages runs the command in images.txt, with a kubectl that knows of one pod.
 func listTheClustersImages(r *rig, _ moto) []string {
-	daemonSets := checkoutFiles(r.t, "test/packer/testdata/daemonsets.json")[0]
+	dump := checkoutFiles(r.t, "test/packer/testdata/cluster.json")[0]
 	command := regexp.MustCompile(`kubectl .*`).FindString(r.hostFile("images.txt"))
-	script := exec.Command("bash", "-e", "-o", "pipefail", "-c", `kubectl() { cat "$0"; }; `+command, daemonSets)
+	script := exec.Command("bash", "-e", "-o", "pipefail", "-c", `kubectl() { cat "$0"; }; `+command, dump)
 	script.Dir = r.packer.Dir
 	script.Env = []string{"PATH=/usr/bin:" + filepath.Dir(testnode.CLI(r.t))}
 	succeeds(r.t, r.Host(script))
 
-	images := regexp.MustCompile(ecrHost+`[^"]+`).FindAllString(read(r.t, daemonSets), -1)
+	images := regexp.MustCompile(ecrHost+`[^"]+`).FindAllString(read(r.t, dump), -1)
 	r.pushAll(images)
 	r.prebake("lock", "--platform", "linux/amd64")
 	return images
