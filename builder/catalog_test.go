@@ -7,7 +7,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/failure"
+	"github.com/packerpluginprebake/packer-plugin-prebake/internal/failure"
 )
 
 const fixtureReceipt = "internal/node/receipt/testdata/receipt-v1.json"

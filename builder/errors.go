@@ -1,6 +1,6 @@
 package builder
 
-import "github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/failure"
+import "github.com/packerpluginprebake/packer-plugin-prebake/internal/failure"
 
 // The kinds of failure that a caller can act on. Test for them with errors.Is: the words of an error may change.
 var (

@@ -8,7 +8,7 @@ import (
 	"testing"
 
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder"
-	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/failure"
+	"github.com/packerpluginprebake/packer-plugin-prebake/internal/failure"
 )
 
 func TestEachKindOfErrorHasItsOwnNameAndValue(t *testing.T) {

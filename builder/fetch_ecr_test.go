@@ -14,8 +14,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/failure"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/spec"
+	"github.com/packerpluginprebake/packer-plugin-prebake/internal/failure"
 	"github.com/packerpluginprebake/packer-plugin-prebake/test/testregistry"
 )
 

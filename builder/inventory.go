@@ -8,10 +8,10 @@ import (
 	"path/filepath"
 
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/catalog"
-	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/failure"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/inventory"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/receipt"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/rootfs"
+	"github.com/packerpluginprebake/packer-plugin-prebake/internal/failure"
 )
 
 // InventoryOptions say what [Inventory] lists. The zero value is this node.

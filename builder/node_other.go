@@ -8,10 +8,10 @@ import (
 	"fmt"
 	"io"
 
-	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/failure"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/receipt"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/rootfs"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/state"
+	"github.com/packerpluginprebake/packer-plugin-prebake/internal/failure"
 )
 
 var errNotLinux = failure.UnsupportedNode.Mark(fmt.Errorf("%w: nodes run Linux: fetch a bundle here, and install it there", errors.ErrUnsupported))

@@ -11,7 +11,7 @@ import (
 
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/image"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/input"
-	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/outfile"
+	"github.com/packerpluginprebake/packer-plugin-prebake/internal/outfile"
 )
 
 // Lock fixes what each source of a spec means. The digest of an index covers all its platforms,
@@ -154,15 +154,7 @@ func (l *Lock) Save(name string) error {
 	if err != nil {
 		return err
 	}
-	f, err := outfile.Create(name)
-	if err != nil {
-		return err
-	}
-	defer f.Discard()
-	if _, err := f.Write(data); err != nil {
-		return err
-	}
-	return f.Commit()
+	return outfile.Write(name, data)
 }
 
 // Changes returns what differs from l to newer, sorted by source. Either may be nil.

@@ -8,9 +8,9 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/failure"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/image"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/input"
+	"github.com/packerpluginprebake/packer-plugin-prebake/internal/failure"
 )
 
 // This file decides which lock belongs to which spec. A folder with one spec has prebake.lock.

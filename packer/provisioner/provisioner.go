@@ -6,8 +6,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
-	"path/filepath"
 
 	"github.com/hashicorp/hcl/v2/hcldec"
 	packersdk "github.com/hashicorp/packer-plugin-sdk/packer"
@@ -99,22 +97,4 @@ func (p *Provisioner) configFor(build map[string]any) (Config, error) {
 	config.InventoryFile = inventoryFile
 	config.ReportFile = reportFile
 	return config, config.validate()
-}
-
-// saveReport replaces the file in one step, so that builds that share it cannot mix their receipts.
-func saveReport(name string, receipt []byte) error {
-	dir := filepath.Dir(name)
-	if err := os.MkdirAll(dir, 0o755); err != nil {
-		return err
-	}
-	f, err := os.CreateTemp(dir, ".prebake-report-")
-	if err != nil {
-		return err
-	}
-	defer os.Remove(f.Name())
-	_, err = f.Write(receipt)
-	if err := errors.Join(err, f.Chmod(0o644), f.Sync(), f.Close()); err != nil {
-		return err
-	}
-	return os.Rename(f.Name(), name)
 }

@@ -5,8 +5,10 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"path/filepath"
 
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder"
+	"github.com/packerpluginprebake/packer-plugin-prebake/internal/outfile"
 )
 
 // saveRecords writes what the settings ask to keep of the node's receipt.
@@ -41,4 +43,12 @@ func saveInventory(ctx context.Context, name string, receipt []byte) error {
 		return err
 	}
 	return saveReport(name, inventory)
+}
+
+// saveReport replaces the file in one step, so that builds that share it cannot mix their reports.
+func saveReport(name string, report []byte) error {
+	if err := os.MkdirAll(filepath.Dir(name), 0o755); err != nil {
+		return err
+	}
+	return outfile.Write(name, report)
 }

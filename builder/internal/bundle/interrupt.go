@@ -7,7 +7,7 @@ import (
 	"io/fs"
 	"os"
 
-	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/failure"
+	"github.com/packerpluginprebake/packer-plugin-prebake/internal/failure"
 )
 
 // OpenInput opens a file that a user named. It fails as soon as ctx ends, even while it waits for a named pipe to get a writer.

@@ -15,7 +15,7 @@ import (
 	"github.com/opencontainers/go-digest"
 	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
 
-	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/outfile"
+	"github.com/packerpluginprebake/packer-plugin-prebake/internal/outfile"
 )
 
 // Output is a bundle's file while it is being written. The file gets its name only when it is complete.

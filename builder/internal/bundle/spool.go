@@ -13,7 +13,7 @@ import (
 	"strings"
 	"sync/atomic"
 
-	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/failure"
+	"github.com/packerpluginprebake/packer-plugin-prebake/internal/failure"
 )
 
 var errBomb = fmt.Errorf("it expands to over %d times its size, as a decompression bomb does: if you trust it, decompress it and pass the plain tar", maxExpansion)

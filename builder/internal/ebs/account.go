@@ -21,8 +21,8 @@ import (
 	ec2types "github.com/aws/aws-sdk-go-v2/service/ec2/types"
 	"github.com/aws/aws-sdk-go-v2/service/ssm"
 
-	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/failure"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/fetch/ecrauth"
+	"github.com/packerpluginprebake/packer-plugin-prebake/internal/failure"
 )
 
 const gib = 1 << 30

@@ -15,9 +15,9 @@ import (
 	"time"
 
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/cloud"
-	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/failure"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/fetch/ecrauth"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/disk"
+	"github.com/packerpluginprebake/packer-plugin-prebake/internal/failure"
 	"github.com/packerpluginprebake/packer-plugin-prebake/test/testebs"
 )
 

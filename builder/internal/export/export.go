@@ -17,7 +17,7 @@ import (
 
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/bundle"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/image"
-	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/outfile"
+	"github.com/packerpluginprebake/packer-plugin-prebake/internal/outfile"
 )
 
 // Archive is a file that holds one platform of one image. builder.ExportedArchive has the same fields, and documents them.

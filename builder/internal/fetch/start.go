@@ -10,10 +10,10 @@ import (
 	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
 
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/bundle"
-	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/failure"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/fetch/download"
-	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/outfile"
 	"github.com/packerpluginprebake/packer-plugin-prebake/internal/bytesize"
+	"github.com/packerpluginprebake/packer-plugin-prebake/internal/failure"
+	"github.com/packerpluginprebake/packer-plugin-prebake/internal/outfile"
 )
 
 // StartOptions are the options of [Start].

@@ -1,10 +1,10 @@
 package cli_test
 
 import (
-	"slices"
 	"os"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 

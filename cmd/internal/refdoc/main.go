@@ -4,11 +4,11 @@ package main
 //go:generate go run -trimpath . ../../../docs/reference/cli.md
 
 import (
-	"strings"
 	"bytes"
 	"fmt"
 	"log"
 	"os"
+	"strings"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"

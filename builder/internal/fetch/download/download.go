@@ -18,7 +18,7 @@ import (
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/bundle"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/fetch/cache"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/fetch/registry"
-	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/outfile"
+	"github.com/packerpluginprebake/packer-plugin-prebake/internal/outfile"
 )
 
 // Layer is a blob to download.

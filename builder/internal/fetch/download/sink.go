@@ -5,7 +5,7 @@ import (
 	"os"
 
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/fetch/cache"
-	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/outfile"
+	"github.com/packerpluginprebake/packer-plugin-prebake/internal/outfile"
 )
 
 // sink is the file that one attempt at a download writes to.

@@ -11,8 +11,8 @@ import (
 	"github.com/aws/smithy-go"
 	smithyhttp "github.com/aws/smithy-go/transport/http"
 
-	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/failure"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/fetch/retry"
+	"github.com/packerpluginprebake/packer-plugin-prebake/internal/failure"
 )
 
 func unauthorized(format string, args ...any) error {

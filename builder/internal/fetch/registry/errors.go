@@ -11,8 +11,8 @@ import (
 	"syscall"
 
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/bundle"
-	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/failure"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/fetch/retry"
+	"github.com/packerpluginprebake/packer-plugin-prebake/internal/failure"
 )
 
 var (

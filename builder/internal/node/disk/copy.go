@@ -14,8 +14,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/failure"
-	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/outfile"
+	"github.com/packerpluginprebake/packer-plugin-prebake/internal/failure"
+	"github.com/packerpluginprebake/packer-plugin-prebake/internal/outfile"
 )
 
 // Copy is a working copy of an image file, which takes the file's place only when it is committed.

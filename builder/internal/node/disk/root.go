@@ -13,9 +13,9 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/failure"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/rootfs"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/space"
+	"github.com/packerpluginprebake/packer-plugin-prebake/internal/failure"
 )
 
 // bakedDirs are the folders that a bake needs on the root file system. containerd's own root is not among them:

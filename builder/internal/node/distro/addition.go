@@ -10,8 +10,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/failure"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/rootfs"
+	"github.com/packerpluginprebake/packer-plugin-prebake/internal/failure"
 )
 
 // additionMark ends each line that we add, so that it can be found again whatever the boot has done to it.

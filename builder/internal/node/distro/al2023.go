@@ -7,10 +7,10 @@ import (
 	"fmt"
 	"os"
 
-	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/failure"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/containerd/config"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/rootfs"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/systemd"
+	"github.com/packerpluginprebake/packer-plugin-prebake/internal/failure"
 )
 
 const (

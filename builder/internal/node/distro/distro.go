@@ -7,9 +7,9 @@ import (
 	"regexp"
 	"slices"
 
-	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/failure"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/containerd/config"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/rootfs"
+	"github.com/packerpluginprebake/packer-plugin-prebake/internal/failure"
 )
 
 // table lists the kinds that we serve, in the order in which they are tried.

@@ -6,8 +6,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/failure"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/rootfs"
+	"github.com/packerpluginprebake/packer-plugin-prebake/internal/failure"
 )
 
 type tree map[string]string

@@ -4,8 +4,8 @@ import (
 	"fmt"
 	"strings"
 
-	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/failure"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/rootfs"
+	"github.com/packerpluginprebake/packer-plugin-prebake/internal/failure"
 )
 
 // otherRuntime is a kind of node whose kubelet does not use the containerd, or the config, that we would change.

@@ -12,10 +12,10 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/failure"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/containerd/config"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/rootfs"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/systemd"
+	"github.com/packerpluginprebake/packer-plugin-prebake/internal/failure"
 )
 
 // command is containerd's command line.

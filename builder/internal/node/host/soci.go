@@ -8,12 +8,12 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/failure"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/containerd"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/containerd/daemon"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/distro"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/rootfs"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/systemd"
+	"github.com/packerpluginprebake/packer-plugin-prebake/internal/failure"
 )
 
 // CheckSOCI returns an error if no private daemon could be given SOCI.

@@ -9,7 +9,6 @@ import (
 	"slices"
 
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/bundle"
-	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/failure"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/containerd"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/containerd/config"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/host"
@@ -18,6 +17,7 @@ import (
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/state"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/units"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/verify"
+	"github.com/packerpluginprebake/packer-plugin-prebake/internal/failure"
 )
 
 // Outcome is what an install did, or in a dry run would do.

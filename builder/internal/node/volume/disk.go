@@ -11,10 +11,10 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/failure"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/disk"
-	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/outfile"
 	"github.com/packerpluginprebake/packer-plugin-prebake/internal/bytesize"
+	"github.com/packerpluginprebake/packer-plugin-prebake/internal/failure"
+	"github.com/packerpluginprebake/packer-plugin-prebake/internal/outfile"
 )
 
 // target is where a volume goes. It holds either a whole volume or nothing of ours.

@@ -5,8 +5,8 @@ package volume
 import (
 	"fmt"
 
-	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/failure"
 	"github.com/packerpluginprebake/packer-plugin-prebake/internal/bytesize"
+	"github.com/packerpluginprebake/packer-plugin-prebake/internal/failure"
 )
 
 const (

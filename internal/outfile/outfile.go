@@ -10,7 +10,7 @@ import (
 	"path/filepath"
 	"strconv"
 
-	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/failure"
+	"github.com/packerpluginprebake/packer-plugin-prebake/internal/failure"
 	"github.com/packerpluginprebake/packer-plugin-prebake/internal/overwrite"
 )
 
@@ -36,6 +36,19 @@ func Create(path string, inputs ...string) (*File, error) {
 // because they may have come from a private registry. Under sudo, the owner is the user who ran sudo.
 func CreatePrivate(path string, inputs ...string) (*File, error) {
 	return create(path, inputs, privateMode)
+}
+
+// Write replaces the file at path with data, in one step.
+func Write(path string, data []byte) error {
+	f, err := Create(path)
+	if err != nil {
+		return err
+	}
+	defer f.Discard()
+	if _, err := f.Write(data); err != nil {
+		return err
+	}
+	return f.Commit()
 }
 
 // The modes of a new file, before the umask.
