@@ -17,10 +17,10 @@ var ErrRefused = errors.New("name another file")
 // Check refuses an output that would replace one of the inputs, a file in an input folder, a disk, a program or a private key.
 // Links are followed, so any name of a file counts.
 func Check(output string, inputs []string) error {
-	old, err := os.Stat(output)
+	old, _ := os.Stat(output) // creating the file will report any cause other than its absence
 	switch {
-	case err != nil:
-		return nil // there is nothing to replace, or creating the file will report the cause
+	case old == nil:
+		return nil
 	case old.IsDir():
 		return fmt.Errorf("it is a folder: %w", ErrRefused)
 	case old.Mode().Type() == fs.ModeDevice:
