@@ -7,9 +7,12 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"os/exec"
 	"runtime"
 	"slices"
 	"strings"
+
+	"github.com/opencontainers/go-digest"
 
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/cloud"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/disk"
@@ -102,7 +105,20 @@ func buildAMI(ctx context.Context, images *supply, opts AMIOptions) (AMIResult, 
 
 // fingerprint has every option that changes what the AMI holds, or what has been proved of it.
 func (o AMIOptions) fingerprint() string {
-	return fmt.Sprintf("%s %d %q %s", version.String(), o.Size, o.KMSKey, o.rootSettings())
+	return fmt.Sprintf("%s %d %q %s %s %s", version.String(), o.Size, o.KMSKey, o.rootSettings(), programDigest(o.GuardBinary), programDigest(o.Containerd))
+}
+
+// programDigest returns the digest of a program that the options name. It returns "" for one that cannot be read,
+// because the bake reports that if it needs the program.
+func programDigest(name string) digest.Digest {
+	path, _ := exec.LookPath(name)
+	file, err := os.Open(cmp.Or(path, name))
+	if err != nil {
+		return ""
+	}
+	defer file.Close()
+	sum, _ := digest.FromReader(file)
+	return sum
 }
 
 // rootSettings describes the options that apply only to a root, in the same way for each spelling of their defaults.

@@ -31,6 +31,7 @@ func (o FetchOptions) settle() (fetch.Options, error) {
 		AWS:              o.AWS.identity(),
 		Connections:      o.Concurrency,
 		FirstByteTimeout: o.FirstByteTimeout,
+		Locking:          o.held != nil,
 		Referrers:        o.Referrers,
 		Logger:           o.logger(),
 		Tuning:           o.tuning,

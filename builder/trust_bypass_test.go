@@ -96,7 +96,10 @@ func TestASignedBundleIsNoWayIntoAnUncheckedOne(t *testing.T) {
 
 	r.opts.Spec.Trust = nil
 	r.wantUntrusted(r.refuse("records who signed"))
-	locked, err := Lock(t.Context(), r.opts)
+	// An AMI's build and Packer's data source call Lock by themselves, so its result vouches for nothing.
+	_, err := Lock(t.Context(), r.opts)
+	r.wantUntrusted(err, "records who signed")
+	locked, err := Relock(t.Context(), RelockOptions{FetchOptions: r.opts})
 	r.check(err)
 	r.opts.Spec.Lock = locked.Lock
 	r.fetch()

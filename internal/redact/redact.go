@@ -6,6 +6,7 @@ package redact
 
 import (
 	"fmt"
+	"os"
 	"regexp"
 	"strings"
 	"unicode"
@@ -82,13 +83,22 @@ func Secrets(text string) string {
 	if strings.Contains(text, "-----") {
 		text = privateKey.ReplaceAllString(text, mask)
 	}
-	if !strings.Contains(text, "@") {
+	if !strings.Contains(text, "@") || isFile(text) {
 		return text
 	}
 	return quotedOrWord.ReplaceAllStringFunc(text, hideUserinfo)
 }
 
+// isFile reports whether text names an existing file. A path such as app@1.2/images.tar has the form of a name with a token.
+func isFile(text string) bool {
+	_, err := os.Lstat(text)
+	return err == nil
+}
+
 func hideUserinfo(value string) string {
+	if isFile(strings.Trim(value, `":`)) {
+		return value
+	}
 	digest := afterName.FindString(value)
 	name := strings.TrimSuffix(value, digest)
 	name = withPassword.ReplaceAllString(name, mask+"@")

@@ -2,6 +2,7 @@ package redact
 
 import (
 	"fmt"
+	"os"
 	"strings"
 	"testing"
 )
@@ -57,5 +58,16 @@ func TestControlCharactersAreEscaped(t *testing.T) {
 	Fields(&got, Value)
 	if got.Images[0].Source != `a\nsigner\u001b[2K\u009b\u202e` || got.Labels["a"] != `\u000d` || got.Diff != "-a\n+\\u0007b\n" {
 		t.Errorf("got %q, %q and %q", got.Images[0].Source, got.Labels, got.Diff)
+	}
+}
+
+func TestThePathOfAFileStays(t *testing.T) {
+	t.Chdir(t.TempDir())
+	const path = "app@1.2.0/images.tar"
+	if err := os.MkdirAll(path, 0o755); err != nil {
+		t.Fatal(err)
+	}
+	if got := Value(path) + Message(` "`+path+`"`); got != path+` "`+path+`"` {
+		t.Errorf("got %s", got)
 	}
 }

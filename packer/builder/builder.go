@@ -14,7 +14,6 @@ import (
 
 	prebake "github.com/packerpluginprebake/packer-plugin-prebake/builder"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/awscloud"
-	"github.com/packerpluginprebake/packer-plugin-prebake/builder/spec"
 	"github.com/packerpluginprebake/packer-plugin-prebake/internal/bytesize"
 	"github.com/packerpluginprebake/packer-plugin-prebake/internal/redact"
 	"github.com/packerpluginprebake/packer-plugin-prebake/packer/internal/console"
@@ -66,12 +65,7 @@ func (b *Builder) bake(ctx context.Context, out *console.Output) (result prebake
 	c := &b.config
 	opts := c.options()
 	opts.Reporting = out.Reporting()
-	var loaded spec.Spec
-	if c.Bundle == "" {
-		loaded, err = c.Load(opts.Logger)
-	} else {
-		loaded, err = spec.Load(c.SupplyInput())
-	}
+	loaded, err := c.Load(ctx, opts.Logger)
 	if err != nil {
 		return result, err
 	}
@@ -88,9 +82,7 @@ func (b *Builder) bake(ctx context.Context, out *console.Output) (result prebake
 	if c.Bundle == "" {
 		return prebake.BakeAMI(ctx, fetch, opts)
 	}
-	if !c.NoTrust {
-		opts.Trust = loaded.Trust
-	}
+	opts.Trust = loaded.Trust
 	return prebake.AMI(ctx, c.Bundle, opts)
 }
 

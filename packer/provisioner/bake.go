@@ -54,8 +54,8 @@ func (b *bake) run(ctx context.Context) (outcome, error) {
 }
 
 // spec returns what to bake, for the guest's platform.
-func (b *bake) spec() (spec.Spec, error) {
-	return b.supply().Load(b.out.Reporting().Logger, cmp.Or(b.Platform, "linux/"+b.guest.Arch))
+func (b *bake) spec(ctx context.Context) (spec.Spec, error) {
+	return b.supply().Load(ctx, b.out.Reporting().Logger, cmp.Or(b.Platform, "linux/"+b.guest.Arch))
 }
 
 // staging is the guest's temporary folders.

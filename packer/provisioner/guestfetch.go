@@ -19,7 +19,7 @@ import (
 // fetchOnGuest has the guest fetch for itself. All that it is told goes to its memory, not its disk:
 // even the spec can hold a proxy's password.
 func (b *bake) fetchOnGuest(ctx context.Context) (outcome, error) {
-	s, err := b.spec()
+	s, err := b.spec(ctx)
 	if err != nil {
 		return outcome{}, err
 	}

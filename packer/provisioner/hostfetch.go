@@ -12,14 +12,13 @@ import (
 	"strings"
 
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder"
-	"github.com/packerpluginprebake/packer-plugin-prebake/builder/spec"
 	"github.com/packerpluginprebake/packer-plugin-prebake/internal/nodepause"
 	"github.com/packerpluginprebake/packer-plugin-prebake/packer/internal/settings"
 )
 
 // fetchOnHost fetches the images, and installs them on the guest.
 func (b *bake) fetchOnHost(ctx context.Context) (outcome, error) {
-	s, err := b.spec()
+	s, err := b.spec(ctx)
 	if err != nil {
 		return outcome{}, err
 	}
@@ -94,9 +93,7 @@ func (b *bake) fetchAndUpload(ctx context.Context, opts builder.FetchOptions, fi
 
 // installUsersBundle installs the file that the bundle setting names.
 func (b *bake) installUsersBundle(ctx context.Context) (outcome, error) {
-	in := b.supply().SupplyInput()
-	in.Logger = b.out.Reporting().Logger
-	s, err := spec.Load(in)
+	s, err := b.supply().Load(ctx, b.out.Reporting().Logger)
 	if err != nil {
 		return outcome{}, err
 	}
@@ -118,10 +115,7 @@ func (b *bake) installUsersBundle(ctx context.Context) (outcome, error) {
 		}
 	}
 
-	held := terms{sha256: wantSum, noTrust: b.NoTrust}
-	if !b.NoTrust {
-		held.trust = s.Trust
-	}
+	held := terms{sha256: wantSum, trust: s.Trust, noTrust: b.NoTrust}
 	return b.deliver(ctx, route{stream: b.mayStream(ctx)}, func(r route) (outcome, error) {
 		if !r.stream {
 			return b.installUpload(ctx, content(), info.Size(), held)

@@ -267,6 +267,7 @@ func TestEveryWayOfTakingABundleObeysTheSameRules(t *testing.T) {
 	other := r.registry.Push("other:1", testnode.PauseImage(t, "other"))
 	r.packer.Env = append(r.packer.Env, "TMPDIR="+r.packer.Dir)
 	fails(t, r.packer.Build(source+r.packer.Template(testnode.SSHUser, "", fmt.Sprintf(fromSource, `"`+other+`"`))), refused)
+	fails(t, r.packer.Build(source+r.packer.Template(testnode.SSHUser, "", `bundle = "unsigned.tar"`)), refused)
 	succeeds(t, r.packer.Build(source+r.packer.Template(testnode.SSHUser, "", fmt.Sprintf(fromSource, ""))))
 	if got := r.Must("prebake inventory"); strings.Count(got, `"prebake:signer"`) != 2 {
 		t.Errorf("want a signer for both images, got %s", got)

@@ -19,13 +19,15 @@ import (
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/disk"
 	"github.com/packerpluginprebake/packer-plugin-prebake/internal/failure"
 	"github.com/packerpluginprebake/packer-plugin-prebake/test/testebs"
+	"github.com/packerpluginprebake/packer-plugin-prebake/test/testregistry"
 )
 
 func connectToMock(t *testing.T) (*Account, *testebs.Account) {
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	must(t, err)
 	mock := testebs.New(t, listener)
-	for _, setting := range append(mock.Env(), "AWS_PROFILE=", "AWS_ENDPOINT_URL_EBS=", "AWS_ENDPOINT_URL_EC2=", "AWS_IGNORE_CONFIGURED_ENDPOINT_URLS=") {
+	testregistry.Isolate(t)
+	for _, setting := range mock.Env() {
 		name, value, _ := strings.Cut(setting, "=")
 		t.Setenv(name, value)
 	}

@@ -18,6 +18,7 @@ import (
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/fetch/ecrauth"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/fetch/registry"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/spec"
+	"github.com/packerpluginprebake/packer-plugin-prebake/internal/failure"
 )
 
 // Options say what to fetch, and how.
@@ -34,8 +35,10 @@ type Options struct {
 	// Referrers makes the bundle carry everything that is attached to the images, not only the signatures that the trust rules
 	// need.
 	Referrers bool
-	Logger    *slog.Logger
-	Tuning    Tuning
+	// Locking is set when the user is making a lock, which is how a user vouches for a local source.
+	Locking bool
+	Logger  *slog.Logger
+	Tuning  Tuning
 }
 
 // Tuning holds the values that only tests change.
@@ -91,6 +94,9 @@ func Resolve(ctx context.Context, opts Options) (*Plan, error) {
 	if err := session.resolveAll(ctx, sources); err != nil {
 		return nil, errors.Join(err, plan.Close())
 	}
+	if err := plan.checkSignedBundles(); err != nil && !opts.Locking {
+		return nil, errors.Join(err, plan.Close())
+	}
 	if wantsAllPlatforms(opts.Spec) {
 		wanted, err = plan.chooseWhole(ctx)
 		if err != nil {
@@ -105,6 +111,18 @@ func Resolve(ctx context.Context, opts Options) (*Plan, error) {
 		return nil, errors.Join(err, plan.Close())
 	}
 	return plan, nil
+}
+
+// checkSignedBundles refuses a source that is a bundle with recorded signers, unless a policy or a lock vouches for it.
+// Its images would otherwise reach a node unchecked, in a bundle that no longer shows that they were signed.
+func (p *Plan) checkSignedBundles() error {
+	for _, source := range p.Sources {
+		isSigned := source.origin.isBundle() && source.origin.archive.Bundle.RecordsSigners()
+		if isSigned && len(p.Spec.Trust) == 0 && p.Spec.LockedDigest(source.entry.Source) == "" {
+			return failure.Untrusted.Mark(fmt.Errorf("%q records who signed its images, but nothing would check that: give a trust rule or a key, or lock it", source.entry.Source))
+		}
+	}
+	return nil
 }
 
 // Close closes the local sources and releases the cache.

@@ -12,7 +12,6 @@ import (
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/bundle"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/fetch/download"
 	"github.com/packerpluginprebake/packer-plugin-prebake/internal/bytesize"
-	"github.com/packerpluginprebake/packer-plugin-prebake/internal/failure"
 	"github.com/packerpluginprebake/packer-plugin-prebake/internal/outfile"
 )
 
@@ -83,9 +82,6 @@ func (r *Run) Close() error {
 }
 
 func (p *Plan) start(ctx context.Context, opts StartOptions) (*Run, error) {
-	if err := p.checkSignedBundles(); err != nil {
-		return nil, err
-	}
 	blobs, err := p.routeMetadata(ctx)
 	if err != nil {
 		return nil, err
@@ -128,18 +124,6 @@ func (p *Plan) start(ctx context.Context, opts StartOptions) (*Run, error) {
 		blobs[layer.Digest] = downloading
 	}
 	return &Run{Bundle: b, plan: p, download: downloading, held: held, saved: origins.saved}, nil
-}
-
-// checkSignedBundles refuses a source that is a bundle with recorded signers, unless a policy or a lock vouches for it.
-// Its images would otherwise reach a node unchecked, in a bundle that no longer shows that they were signed.
-func (p *Plan) checkSignedBundles() error {
-	for _, source := range p.Sources {
-		isSigned := source.origin.isBundle() && source.origin.archive.Bundle.RecordsSigners()
-		if isSigned && len(p.Spec.Trust) == 0 && p.Spec.LockedDigest(source.entry.Source) == "" {
-			return failure.Untrusted.Mark(fmt.Errorf("%q records who signed its images, but nothing would check that: give a trust rule or a key, or lock it", source.entry.Source))
-		}
-	}
-	return nil
 }
 
 func reserve(ctx context.Context, out *bundle.Output, b *bundle.Bundle, queue []download.Layer) (map[digest.Digest]*outfile.Stretch, error) {

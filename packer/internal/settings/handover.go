@@ -1,6 +1,7 @@
 package settings
 
 import (
+	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -12,6 +13,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/spec"
 )
 
@@ -76,15 +78,27 @@ func removeOldHandovers() {
 	}
 }
 
-// WithHandedOverTrust returns s with the trust rules of every data source of this run that resolved one of its images.
-func WithHandedOverTrust(s spec.Spec) (spec.Spec, error) {
+// withHandedOverTrust returns s with the trust rules of every data source of this run that resolved one of the images to bake.
+// Those are the images of the bundle file, if one is named, and otherwise those of s.
+func withHandedOverTrust(ctx context.Context, s spec.Spec, bundle string) (spec.Spec, error) {
 	handovers, err := readHandovers(handoverDir())
 	if err != nil {
 		return spec.Spec{}, fmt.Errorf("reading the trust rules of the data source: %w", err)
 	}
-	names := imageNames(s)
-	if s.Pause.Source == spec.DefaultPauseImage && len(s.Images) > 0 {
-		names = names[1:] // unrelated bakes have the default pause image in common
+	baked := s
+	if bundle != "" && len(handovers) > 0 {
+		catalog, err := builder.ReadCatalog(ctx, bundle)
+		if err != nil {
+			return spec.Spec{}, err
+		}
+		baked = spec.Spec{}
+		for _, image := range catalog.Images {
+			baked.Images = append(baked.Images, spec.Image{Source: image.Source})
+		}
+	}
+	names := imageNames(baked)
+	if len(names) > 1 { // unrelated bakes have the default pause image in common
+		names = slices.DeleteFunc(names, func(name string) bool { return name == spec.DefaultPauseImage })
 	}
 	rules := [][]spec.TrustRule{s.Trust}
 	for _, h := range handovers {

@@ -1,6 +1,7 @@
 package settings
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -93,13 +94,16 @@ func CheckFile(setting, name string) error {
 	return nil
 }
 
-// Load returns the whole spec, for a build that has no bundle.
-func (s *Supply) Load(logger *slog.Logger, platforms ...string) (spec.Spec, error) {
+// Load returns the whole spec or, for a build that has a bundle, the trust rules to take the bundle under.
+func (s *Supply) Load(ctx context.Context, logger *slog.Logger, platforms ...string) (spec.Spec, error) {
 	loaded, err := s.loadSpec(logger, platforms)
-	if err != nil || s.Trust != "" || len(s.CosignKey) > 0 {
+	if s.NoTrust {
+		loaded.Trust = nil
+	}
+	if err != nil || s.NoTrust || s.Trust != "" || len(s.CosignKey) > 0 {
 		return loaded, err
 	}
-	return WithHandedOverTrust(loaded)
+	return withHandedOverTrust(ctx, loaded, s.Bundle)
 }
 
 func (s *Supply) loadSpec(logger *slog.Logger, platforms []string) (spec.Spec, error) {
