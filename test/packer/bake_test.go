@@ -78,10 +78,10 @@ func TestRootBakesATreeOnTheGuest(t *testing.T) {
 	const tree = "/mnt/the tree"
 	r.Must(`mkdir '` + tree + `'; mount -t tmpfs tree '` + tree + `'; cd '` + tree + `'
 		mkdir -p usr/lib var/lib proc sys dev run tmp
-		cp -a /etc /bin /lib* .; cp -a /usr/bin /usr/lib64 usr/ || true; cp -a /usr/lib/{*-linux-gnu,systemd,os-release,ld-*} usr/lib/ || true`)
+		cp -a /etc /bin /lib* .; cp -a /usr/bin /usr/sbin /usr/lib64 usr/ || true; cp -a /usr/lib/{*-linux-gnu,systemd,os-release,runc,ld-*} usr/lib/ || true`)
 	template := r.template("", fmt.Sprintf("root = %q\nreport_file = \"receipt.json\"", tree))
-	succeeds(t, r.packer.Build(template), "Proved: CRI has")
-	succeeds(t, r.packer.Build(template), "has this prebake already", "leaving out the layers", "Proved: CRI has")
+	succeeds(t, r.packer.Build(template), "Proved: a sandbox starts")
+	succeeds(t, r.packer.Build(template), "has this prebake already", "leaving out the layers", "Proved: a sandbox starts")
 	if r.hostFile("receipt.json") != r.ReadFile(tree+"/var/lib/prebake/receipt.json") {
 		t.Error("the report is not the tree's receipt")
 	}

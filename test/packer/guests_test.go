@@ -141,7 +141,7 @@ func TestAChroot(t *testing.T) {
 	r.packer = packertest.New(t, r.Node, own)
 	const config = "/etc/it's $(touch pwned) `touch pwned` \"$HOME\".toml"
 	r.WriteFile(config, r.ReadFile(testnode.ConfigFile))
-	r.Must("rm /usr/bin/sudo")
+	r.Must("rm /usr/bin/sudo; ln -sf /etc/it*.toml " + testnode.ConfigFile)
 	succeeds(t, r.packer.Run("plugins", "install", "--path", testnode.Build(t, "./test/packer/chrootbuilder"), "example.com/test/chroot"))
 	r.packer.Env = append(r.packer.Env, "CHROOT_TREE="+r.Root, "CHROOT_MOUNT="+t.TempDir())
 	succeeds(t, r.packer.Build(fmt.Sprintf(`

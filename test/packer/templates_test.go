@@ -160,6 +160,7 @@ func TestTheManualsExamplesValidate(t *testing.T) {
 	r.packer.Write("images.txt", "example.com/app:1\n")
 	r.packer.Write("ca.pem", "")
 	r.packer.Write("prebake.yaml", "version: 1\n")
+	r.packer.Write("prebake.lock", `{"version": 1, "images": []}`)
 	r.packer.Env = append(r.packer.Env, "PKR_VAR_bundle_sha256="+strings.Repeat("a", 64))
 	readme, _ := filepath.Glob(filepath.Join(testnode.Checkout(t), "README.md"))
 	checked := 0
