@@ -24,7 +24,7 @@ ONLY ?=
 SAMPLE = 0x$$( (git rev-parse HEAD 2>/dev/null || echo 1) | cut -c1-8)
 
 .DEFAULT_GOAL := build
-.PHONY: help test test-unit test-race test-versions test-cluster test-vm test-damage test-power lint bench
+.PHONY: help test test-unit test-race test-release test-versions test-cluster test-vm test-damage test-power lint bench
 
 help: ## List the targets
 	@sed -n 's/^\([a-z-]*\):.*## \(.*\)/\1|\2/p' $(MAKEFILE_LIST) | awk -F'|' '{ printf "%-13s %s\n", $$1, $$2 }'
@@ -32,7 +32,7 @@ help: ## List the targets
 test: ## Run the unit tests and, as root, the end-to-end tests
 	@if [ "$$(id -u)" = 0 ] && [ "$$(uname)" = Linux ]; then test/tools/get all >/dev/null || [ "$$CI" != true ]; fi
 	@echo "The damages, power cuts and generated layers of this commit come from the seed $(SAMPLE)."
-	$(GO_TEST) -count=1 -p=2 -parallel=3 -timeout=60m ./...
+	$(GO_TEST) -count=1 -p=2 -parallel=3 -timeout=60m $$(go list ./... | grep -v '/test/release$$')
 	@if [ "$$(id -u)" != 0 ] || [ "$$(uname)" != Linux ]; then \
 		echo "Left out: the end-to-end tier, which boots nodes with real containerd, Packer and kubelet. It needs root on Linux: sudo env PATH=\"\$$PATH\" make test"; fi
 
@@ -44,6 +44,9 @@ test-race: ## Run the unit tests, and the end-to-end tests in which things happe
 	$(GO_RACE) -skip='^$(SERIAL)$$' ./builder/... ./cmd/internal/cli ./packer/...
 	@for name in $(CONCURRENT); do grep -q "^func $$name(" test/e2e/*_test.go || { echo "CONCURRENT names $$name, which test/e2e lacks" >&2; exit 1; }; done
 	$(GO_RACE) ./test/e2e -parallel=2 -run='^($(subst $() ,|,$(CONCURRENT)))$$'
+
+test-release: ## Bake with the plugin as users get it: from a release's archive, and from go install (needs root)
+	$(GO_TEST) ./test/release -count=1 -timeout=0
 
 test-versions: ## Run each end-to-end test on every containerd, where `make test` picks one or two (needs root)
 	$(GO_TEST) ./test/e2e -count=1 -parallel=3 -timeout=0 -skip='^Test(Damage|PowerCuts)$$' -full

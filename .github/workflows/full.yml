@@ -14,7 +14,7 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        target: [test-damage, test-power, test-versions, test-cluster]
+        target: [test-damage, test-power, test-versions, test-cluster, test-release]
     runs-on: ubuntu-24.04
     timeout-minutes: 360
     env:
