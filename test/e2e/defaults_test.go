@@ -90,6 +90,38 @@ func TestABakeLeavesNoDiskTooFull(t *testing.T) {
 	r.refuses(r.bakeCommand("--no-guard --dry-run "+large), "the kept copy needs")
 }
 
+func TestABakeMeasuresTheSnapshottersOwnDisk(t *testing.T) {
+	r := booted(t, "2.4")
+	r.Must(`systemctl stop containerd; mkdir /var/lib/layers; mount -t tmpfs -o size=20m tmpfs /var/lib/layers
+		printf '[plugins."io.containerd.snapshotter.v1.overlayfs"]\nroot_path = "/var/lib/layers"\n' >>` + testnode.ConfigFile + `
+		systemctl start containerd`)
+	r.bake("--no-guard")
+	r.Must("fallocate -l $(($(df --output=avail -B1 /var/lib/layers | tail -1) - (8 << 20))) /var/lib/layers/filler")
+	before := r.Must(bakedState)
+
+	large := r.registry.Push("large:1", testnode.Image(t, testnode.Layer(t, testnode.File("noise", noise(7<<20)))))
+	zeros := r.registry.Push("zeros:1", testnode.Image(t, testnode.Layer(t, testnode.File("zeros", strings.Repeat("0", 7<<20)))))
+	for _, image := range []string{large, zeros} {
+		r.refuses(r.bakeCommand("--no-guard "+image), "85%", "the disk of the snapshotter overlayfs")
+		r.equal("the node", r.Must(bakedState), before)
+	}
+}
+
+func TestAnAdoptedPauseImageThatOthersPinnedIsNeverDeleted(t *testing.T) {
+	r := newRig(t, "2.4", "al2023")
+	r.Boot()
+	stock := r.registry.Push("stock:1", multiPlatform(t, "stock"))
+	ours := r.pause
+	r.pause = stock
+	r.bakeLikeAL2023(stock)
+	r.Must(prebake + " bake --adopt-pause")
+
+	r.contains(r.Must(prebake+" bake --pause-image "+ours), "which stays, as someone else had pinned it")
+	r.Must(prebake + " bake --pause-image " + ours + "; " + collect)
+	r.Must("crictl inspecti " + stock + "; " + prebake + " uninstall --force")
+	r.Await(r.isPinned(stock))
+}
+
 func TestTheGuardsProgramNeverReplacesAnothers(t *testing.T) {
 	r := booted(t, "2.4")
 	r.Must("mkdir -p /opt/bin; cp /bin/true /opt/bin/tool; cp /bin/true /opt/bin/other-guard")

@@ -87,7 +87,10 @@ func TestOnePodThatAlwaysPullsTakesNoAliasAway(t *testing.T) {
 		"imageGCHighThresholdPercent: 100\nfeatureGates: {KubeletEnsureSecretPulledImages: true}\n")
 	r.Boot()
 	r.WriteFile("/root/prebake.yaml", "version: 1\nimages: [{source: "+r.app+", aliases: ["+alias+"]}]\n")
+	const unit = "/etc/systemd/system/kubelet.service"
+	r.Must("mv " + unit + " /root") // a later step of the build installs it
 	r.bake("-f /root/prebake.yaml")
+	r.Must("mv /root/kubelet.service " + unit + "; systemctl daemon-reload")
 
 	// runs reports whether kubelet starts a pod, or goes to the registry for its image and fails.
 	runs := func(name, image, policy string) bool {

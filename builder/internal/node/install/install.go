@@ -83,7 +83,7 @@ func bake(ctx context.Context, r *run, open Opener, opts Options) (Outcome, erro
 	if err := req.checkBase(ctx, r.LocalBlobs(), plan, want); err != nil {
 		return Outcome{}, err
 	}
-	if err := checkRoom(r, req, plan, seen); err != nil {
+	if err := checkRoom(ctx, r, req, plan, seen); err != nil {
 		return Outcome{}, err
 	}
 	if opts.DryRun {
@@ -162,7 +162,7 @@ func stage(ctx context.Context, r *run, req *request, driver *reconcile.Driver, 
 	if err := req.source.await(ctx); err != nil {
 		return err
 	}
-	return checkFullnessAfterStaging(r, req, plan, seen)
+	return checkFullnessAfterStaging(ctx, r, req, plan, seen)
 }
 
 func stagingMessage(step reconcile.Stage, ownSnapshotter string) string {

@@ -8,6 +8,8 @@ import (
 
 	"github.com/distribution/reference"
 
+	"github.com/opencontainers/go-digest"
+
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/image"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/receipt"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/reconcile"
@@ -158,12 +160,19 @@ func releasing(previous, next *receipt.Receipt, sparedPins []state.Pin) state.Go
 	unpin := state.Without(next.Retiring, sparedPins)
 	final := *next
 	final.Retiring = state.Without(next.Retiring, unpin)
+	dropped := state.Without(state.PinsOf(previous.Merged()), state.PinsOf(next.Images))
 	return state.Goal{
 		Images:  next.Merged(),
 		Receipt: encode(final),
 		Unpin:   unpin,
-		Delete:  state.Without(state.PinsOf(previous.Merged()), state.PinsOf(next.Images)),
+		Delete:  slices.DeleteFunc(dropped, func(name state.Pin) bool { return isDisplaced(next, name.ID) }),
 	}
+}
+
+// isDisplaced reports whether an image is an earlier pause image from which a bake took someone else's pin.
+// Such an image is never deleted unasked, so that an uninstall can give the pin back.
+func isDisplaced(r *receipt.Receipt, id digest.Digest) bool {
+	return slices.ContainsFunc(r.Displaced, func(pin state.Pin) bool { return pin.ID == id })
 }
 
 func encode(r receipt.Receipt) []byte {
@@ -176,7 +185,11 @@ func releasedBy(previous, next *receipt.Receipt) []Released {
 	wanted := state.SetOf(state.PinsOf(next.Images))
 	var released []Released
 	for _, image := range previous.Merged() {
-		if !hasAnyName(image, wanted) {
+		switch {
+		case hasAnyName(image, wanted):
+		case isDisplaced(next, image.ID()):
+			released = append(released, Released{Image: image, Spared: reconcile.WasPinnedByOthers})
+		default:
 			released = append(released, Released{Image: image})
 		}
 	}
@@ -186,7 +199,7 @@ func releasedBy(previous, next *receipt.Receipt) []Released {
 // fates records in released what a plan that deletes images does with each.
 func fates(released []Released, plan reconcile.Plan) []Released {
 	for i := range released {
-		released[i].Spared = plan.Spared[released[i].ID()]
+		released[i].Spared = cmp.Or(released[i].Spared, plan.Spared[released[i].ID()])
 		released[i].Deleted = released[i].Spared == 0
 	}
 	return released

@@ -3,8 +3,11 @@
 package install
 
 import (
+	"cmp"
+	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"math"
 	"slices"
 
@@ -22,11 +25,13 @@ const (
 	largeImages = 4e9
 )
 
-// room is the free space that a bake started with. The two disks are often one.
+// room is the free space that a bake started with. The disks are often one.
 type room struct {
 	// store is the disk of containerd's root, and kept is the disk of the kept copy and the scratch folder.
 	store, kept space.Disk
 	scratch     string
+	// apart has the disk of each snapshotter that does not unpack to the store's.
+	apart map[string]space.Disk
 }
 
 // measureRoom measures the disks as they would be with an empty scratch folder.
@@ -47,11 +52,33 @@ func measureRoom(r *run, scratch string) (disks room, err error) {
 	return disks, nil
 }
 
+// withSnapshotters adds the disks of the snapshotters that a plan unpacks to. It needs the daemon, and a dry run
+// that has none adds nothing.
+func (disks room) withSnapshotters(ctx context.Context, r *run, plan reconcile.Plan) (room, error) {
+	disks.apart = map[string]space.Disk{}
+	for _, step := range plan.Steps() {
+		stage, isStage := step.(reconcile.Stage)
+		if !isStage || r.Store == nil {
+			continue
+		}
+		disk, err := space.DiskOf(cmp.Or(r.Store.Home(ctx, stage.Snapshotter), r.Node.Store().DataRoot))
+		if err != nil {
+			return room{}, err
+		}
+		if disk.Device != disks.store.Device {
+			disks.apart[stage.Snapshotter] = disk
+		}
+	}
+	return disks, nil
+}
+
 func (disks room) areOne() bool { return disks.store.Device == disks.kept.Device }
 
 // need is the space that a plan takes.
 type need struct {
 	store space.Usage
+	// apart has the size of the unpacked layers of each snapshotter that has a disk of its own.
+	apart map[string]space.Usage
 	// kept counts the blobs that the kept copy gains. On the store's own disk most of them take no space: only the
 	// blobs in unshared do, and only where the file system cannot clone a file.
 	kept, unshared int64
@@ -59,13 +86,17 @@ type need struct {
 	freed int64
 }
 
-func needOf(plan reconcile.Plan, seen *state.Node, previous, next *receipt.Receipt) need {
-	var n need
+func needOf(plan reconcile.Plan, seen *state.Node, previous, next *receipt.Receipt, disks room) need {
+	n := need{apart: map[string]space.Usage{}}
 	for _, step := range plan.Steps() {
 		switch step := step.(type) {
 		case reconcile.Stage:
 			at := slices.IndexFunc(seen.Stores, func(observed *state.Observed) bool { return observed.Snapshotter == step.Snapshotter })
 			usage := space.Measure(step.Images, seen.Stores[at], seen.Sizes)
+			if _, isApart := disks.apart[step.Snapshotter]; isApart {
+				n.apart[step.Snapshotter] = space.Usage{Least: usage.Least - usage.Blobs, Likely: usage.Likely - usage.Blobs}
+				usage.Least, usage.Likely = usage.Blobs, usage.Blobs
+			}
 			shared := min(usage.Blobs, n.store.Blobs) // all snapshotters unpack the same blobs
 			n.store.Blobs += usage.Blobs - shared
 			n.store.Least += usage.Least - shared
@@ -86,14 +117,21 @@ func needOf(plan reconcile.Plan, seen *state.Node, previous, next *receipt.Recei
 			all = append(all, released.Image)
 		}
 	}
-	n.freed = space.Whole(all, seen.Sizes).Least - space.Whole(staying, seen.Sizes).Least
+	before, after := space.Whole(all, seen.Sizes), space.Whole(staying, seen.Sizes)
+	n.freed = before.Least - after.Least
+	if len(n.apart) > 0 {
+		n.freed = before.Blobs - after.Blobs
+	}
 	return n
 }
 
 // checkRoom refuses a plan that cannot fit, or that must leave a disk too full. It warns of images that crowd the node.
-func checkRoom(r *run, req *request, plan reconcile.Plan, seen *state.Node) error {
-	n := needOf(plan, seen, r.previous, &req.next)
-	disks := req.room
+func checkRoom(ctx context.Context, r *run, req *request, plan reconcile.Plan, seen *state.Node) error {
+	disks, err := req.room.withSnapshotters(ctx, r, plan)
+	if err != nil {
+		return err
+	}
+	n := needOf(plan, seen, r.previous, &req.next, disks)
 	download := n.store.Blobs
 	if !req.source.Arriving {
 		download = 0
@@ -136,11 +174,17 @@ func counting(download int64) string {
 
 // checkFullnessAfterStaging repeats [checkFullness] once the true size of the unpacked layers can be measured.
 // Nothing has been committed yet, so a refusal still leaves the node as it was.
-func checkFullnessAfterStaging(r *run, req *request, plan reconcile.Plan, seen *state.Node) error {
-	n := needOf(plan, seen, r.previous, &req.next)
+func checkFullnessAfterStaging(ctx context.Context, r *run, req *request, plan reconcile.Plan, seen *state.Node) error {
 	disks, err := measureRoom(r, req.room.scratch)
+	if err == nil {
+		disks, err = disks.withSnapshotters(ctx, r, plan)
+	}
 	if err != nil {
 		return err
+	}
+	n := needOf(plan, seen, r.previous, &req.next, disks)
+	for snapshotter := range n.apart {
+		n.apart[snapshotter] = space.Usage{} // the layers are on the disk by now
 	}
 	if !disks.areOne() || disks.kept.Clones {
 		n.unshared = 0
@@ -162,6 +206,10 @@ func checkFullness(r *run, req *request, disks room, n need, least, likely int64
 	var err error
 	if n.store.Least > 0 {
 		err = check(r.Node.DataRoot, disks.store, least-n.freed, likely-n.freed)
+	}
+	for _, snapshotter := range slices.Sorted(maps.Keys(n.apart)) {
+		layers := n.apart[snapshotter]
+		err = errors.Join(err, check("the snapshotter "+snapshotter, disks.apart[snapshotter], layers.Least, layers.Likely))
 	}
 	if n.kept > 0 && !disks.areOne() {
 		err = errors.Join(err, check(receipt.Dir, disks.kept, n.kept, n.kept))

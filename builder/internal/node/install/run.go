@@ -136,10 +136,14 @@ func (r *run) depth() state.Depth {
 
 // observing calls observe. Unless the run is dry, it recovers a store that cannot be read.
 func observing[T *state.Node | *state.Observed](ctx context.Context, r *run, snapshotters []string, observe func() (T, error)) (T, error) {
-	if r.isDry() {
-		return observe()
+	if !r.isDry() {
+		return host.ObserveOrRecover(ctx, r.Session, snapshotters, observe)
 	}
-	return host.ObserveOrRecover(ctx, r.Session, snapshotters, observe)
+	seen, err := observe()
+	if err != nil {
+		err = fmt.Errorf("%w\nif containerd's databases are damaged, a real run sets them aside first, which a dry run may not do", err)
+	}
+	return seen, err
 }
 
 // rollback undoes a driver's changes, even if ctx has been cancelled.

@@ -25,8 +25,6 @@ type wish struct {
 	oldSandbox string
 	// inUse lists the pins that must stay for as long as the daemon has not read the new config.
 	inUse []state.Pin
-	// pullRecords lists the records of kubelet to write.
-	pullRecords []state.File
 	// removeFiles lists the files of an earlier bake that this bake does not want.
 	removeFiles []string
 	isBooted    bool
@@ -46,9 +44,7 @@ func newWish(r *run, req *request, snapshotters []string, listed *state.Observed
 	w.inUse = assignPins(r.previous, &next, listed, w.oldSandbox)
 	w.stores = storesOf(&next, w.own(), snapshotters)
 
-	if next.Guard {
-		w.pullRecords, w.removeFiles = kubelet.Records(r.Root, next.Merged())
-	} else { // nothing would remove the records if kubelet's policy became stricter
+	if !next.Guard { // nothing would remove kubelet's pull records if its policy became stricter
 		w.removeFiles = kubelet.OpenedRecords(r.Root)
 	}
 	if !next.DockershimSocket { // the link itself stays until the next boot, as pods may be using it
@@ -76,7 +72,7 @@ func (w wish) goal(isUnloaded bool) state.Goal {
 	goal.Stores, goal.Prune = w.stores, true
 	goal.SpareKept = w.previous == nil // kept blobs with no receipt may be the last copy of a lost bake
 	goal.Config, goal.SandboxImage = w.config, w.receipt.PauseName
-	goal.Files, goal.RemoveFiles, goal.RemoveGuard = slices.Concat(w.pullRecords, w.files), w.removeFiles, w.runner == ""
+	goal.Files, goal.RemoveFiles, goal.RemoveGuard = w.files, w.removeFiles, w.runner == ""
 	if w.isBooted {
 		goal.GuardProgram = w.runner
 	}

@@ -21,6 +21,7 @@ import (
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/receipt"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/rootfs"
 	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/state"
+	"github.com/packerpluginprebake/packer-plugin-prebake/builder/internal/node/systemd"
 )
 
 const (
@@ -56,11 +57,12 @@ func (s settings) recordFile(id digest.Digest) string {
 
 // Records returns the files to write and to remove so that every name of images stays open to all pods.
 //
-// Such a record would also defeat a stricter policy. So unless kubelet's policy is known to exempt preloaded images,
-// it returns the removal of every record that prebake has opened.
+// Such a record would also defeat a stricter policy. So it returns the removal of every record that prebake has opened,
+// unless kubelet's policy is known to exempt preloaded images, and the start hook will look again before kubelet's next
+// start. An image with no record is as it was when it was baked.
 func Records(root rootfs.Root, images []state.Image) (write []state.File, remove []string) {
 	s, err := readSettings(root)
-	if err != nil || !s.exemptsPreloaded() {
+	if err != nil || !s.exemptsPreloaded() || !systemd.Runs(root, Unit, "ExecStartPre", "--start-hook") {
 		return nil, OpenedRecords(root)
 	}
 	repositories := map[digest.Digest][]string{}

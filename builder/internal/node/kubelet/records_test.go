@@ -13,6 +13,8 @@ import (
 
 const (
 	unitFile = "/etc/systemd/system/" + Unit
+	hookFile = unitFile + ".d/50-prebake.conf"
+	hook     = "[Service]\nExecStartPre=-/usr/local/bin/prebake repair --start-hook\n"
 	strict   = "imagePullCredentialsVerificationPolicy: AlwaysVerify\n"
 )
 
@@ -56,9 +58,11 @@ func TestRecordsAreOpenedOnlyUnderAPolicyThatIsKnownToAllowIt(t *testing.T) {
 		"a config yet to come":   {map[string]string{unitFile: unit, "/conf.d/a": ""}, false},
 		"a broken config":        {map[string]string{unitFile: unit, "/config": "{", "/conf.d/a": ""}, false},
 		"a script with variable": {map[string]string{unitFile: script, "/start": "#!/bin/sh\nexec kubelet $ARGS\n"}, false},
+		"a cancelled hook":       {map[string]string{unitFile: "[Service]\nExecStart=/usr/bin/kubelet\n", unitFile + ".d/60-own.conf": "[Service]\nExecStartPre=\n"}, false},
 		"no unit":                {nil, false},
 	} {
 		root := rootfs.Root(t.TempDir())
+		write(t, root, map[string]string{hookFile: hook})
 		write(t, root, c.files)
 		if files, _ := Records(root, web); (len(files) > 0) != c.opens {
 			t.Errorf("%s: got %v", name, files)
@@ -71,6 +75,7 @@ func TestARecordIsOpenedOnceAndRemovedUnderAStricterPolicy(t *testing.T) {
 	file := settings{rootDir: "/data"}.recordFile(web[0].ID())
 	write(t, root, map[string]string{
 		unitFile:  "[Service]\nExecStart=/usr/bin/kubelet --config /config --root-dir /data\n",
+		hookFile:  hook,
 		"/config": "",
 		file:      `{"credentialMapping": {"web": {"nodePodsAccessible": true}, "example.com/private": {"kubernetesSecrets": [{"uid": "1"}]}}}`,
 	})

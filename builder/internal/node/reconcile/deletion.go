@@ -18,6 +18,7 @@ const (
 	PinnedByOthers
 	BakedUnderOtherName
 	NamedByOthers
+	WasPinnedByOthers
 )
 
 // String returns a clause that follows "as", or "" for no reason.
@@ -28,6 +29,7 @@ func (r Reason) String() string {
 		PinnedByOthers:      "it has a pin that this run did not remove",
 		BakedUnderOtherName: "it is baked under another name",
 		NamedByOthers:       "someone else has given it a name",
+		WasPinnedByOthers:   "someone else had pinned it",
 	}[r]
 }
 

@@ -87,6 +87,11 @@ func Values(root rootfs.Root, unit, key string) []string {
 	return settings[key]
 }
 
+// Runs reports whether one of the commands that a key of a unit ends up with contains text.
+func Runs(root rootfs.Root, unit, key, text string) bool {
+	return slices.ContainsFunc(Values(root, unit, key), func(command string) bool { return strings.Contains(command, text) })
+}
+
 // EnvironmentFiles returns the files that a unit takes variables from.
 func EnvironmentFiles(root rootfs.Root, unit string) []string {
 	var files []string

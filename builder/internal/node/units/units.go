@@ -9,7 +9,6 @@ import (
 	"fmt"
 	"os"
 	"path"
-	"slices"
 	"strings"
 	"time"
 
@@ -47,11 +46,8 @@ func unitFiles(root rootfs.Root, program string) []state.File {
 	file := func(path, text string) state.File {
 		return state.File{Path: path, Mode: 0o644, Content: rootfs.Text(strings.ReplaceAll(text, receipt.DefaultProgram, program)), RestartsGuard: true}
 	}
-	files := []state.File{file(serviceFile, serviceText), file(dropInFile, dropInText)}
-	if systemd.Installed(root, kubelet.Unit) || root.LookPath("kubelet") != "" { // on AL2, the boot installs the unit
-		files = append(files, file(kubeletFile, kubeletText))
-	}
-	return files
+	// kubelet's drop-in is written even where there is no kubelet, as a later step of the build, or the boot, may install one.
+	return []state.File{file(serviceFile, serviceText), file(dropInFile, dropInText), file(kubeletFile, kubeletText)}
 }
 
 // checkUnits returns an error if the units could not be written, or the start hook could not run.
@@ -61,7 +57,7 @@ func checkUnits(root rootfs.Root) error {
 			return fmt.Errorf("the guard's start hook needs %s, which this node lacks: install it, or pass --no-guard", tool)
 		}
 	}
-	for _, file := range []string{serviceFile, dropInFile} {
+	for _, file := range []string{serviceFile, dropInFile, kubeletFile} {
 		if err := root.CheckWritable(file); err != nil {
 			return fmt.Errorf("%w: mend that, or pass --no-guard", err)
 		}
@@ -111,8 +107,7 @@ func Prove(ctx context.Context, root rootfs.Root, program string) error {
 const noHook = "another drop-in of " + Containerd + " cancels the start hook"
 
 func hasHook(root rootfs.Root) bool {
-	isOurs := func(command string) bool { return strings.Contains(command, "--start-hook") }
-	return slices.ContainsFunc(systemd.Values(root, Containerd, "ExecStartPost"), isOurs)
+	return systemd.Runs(root, Containerd, "ExecStartPost", "--start-hook")
 }
 
 func restart(ctx context.Context, program string) error {

@@ -63,7 +63,7 @@ func (s *Store) mendInPlace(ctx context.Context, m state.Mending, chain []string
 		return containerd.IgnoreNotFound(err)
 	}
 	// The snapshotter refuses a view if the snapshot's folder is gone, so that folder is made first.
-	if hint := fsck.MarkedFolder(s.home(ctx, m.Snapshotter), fsck.ParseMark(info.Labels)); hint != "" {
+	if hint := fsck.MarkedFolder(s.Home(ctx, m.Snapshotter), fsck.ParseMark(info.Labels)); hint != "" {
 		if err := fsck.MakeFolder(hint); err != nil {
 			return err
 		}

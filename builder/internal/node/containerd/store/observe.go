@@ -45,7 +45,7 @@ func (s *Store) Observe(ctx context.Context, query state.Query) (*state.Observed
 	if files, visible := s.files(); !visible {
 		observed.Unseen = fmt.Errorf("%s is not the folder that containerd has there, as in a container", s.DataRoot)
 	} else if len(query.Images) > 0 {
-		snapshotter := fsck.Snapshotter{Home: s.home(ctx, query.Snapshotter)}
+		snapshotter := fsck.Snapshotter{Home: s.Home(ctx, query.Snapshotter)}
 		snapshotter.Locate = func(ctx context.Context, chain []string, use func(fsck.Location) error) error {
 			return s.withView(ctx, query.Snapshotter, chain, use)
 		}

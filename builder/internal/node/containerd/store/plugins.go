@@ -34,9 +34,9 @@ func (s *Store) SnapshotterFolder(ctx context.Context, snapshotter string) strin
 	return folder
 }
 
-// home returns this process's path to the folder in which a snapshotter keeps its snapshots now, or "" if it shows none.
+// Home returns this process's path to the folder in which a snapshotter keeps its snapshots now, or "" if it shows none.
 // containerd's own snapshotters publish that folder. Any other is asked for an empty view, which costs a few synced writes.
-func (s *Store) home(ctx context.Context, snapshotter string) string {
+func (s *Store) Home(ctx context.Context, snapshotter string) string {
 	if published := s.PluginExports(ctx, containerd.SnapshotterPlugin)[snapshotter]["root"]; published != "" && !state.IsRemote(snapshotter) {
 		if home, visible := s.Local(published); visible {
 			return home
