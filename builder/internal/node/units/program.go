@@ -86,7 +86,7 @@ func (p Program) Files() (files []state.File, runner string, err error) {
 	}
 	last := &files[len(files)-1]
 	last.RestartsGuard = true
-	return append(files, unitFiles(p.Root, last.Path)...), last.Path, nil
+	return append(files, unitFiles(last.Path)...), last.Path, nil
 }
 
 func (p Program) checkPlace(file state.File) error {

@@ -42,7 +42,7 @@ var (
 )
 
 // unitFiles returns the units that run a program.
-func unitFiles(root rootfs.Root, program string) []state.File {
+func unitFiles(program string) []state.File {
 	file := func(path, text string) state.File {
 		return state.File{Path: path, Mode: 0o644, Content: rootfs.Text(strings.ReplaceAll(text, receipt.DefaultProgram, program)), RestartsGuard: true}
 	}
