@@ -131,6 +131,7 @@ func importAndFind(t *testing.T, node *testnode.Node, args string, info *builder
 const emptyStore = `ctr -n k8s.io images ls -q | xargs -r ctr -n k8s.io images rm --sync; test -z "$(ctr -n k8s.io content ls -q)"`
 
 func TestSkopeo(t *testing.T) {
+	testnode.RequireRoot(t) // skopeo gives each file of an archive its recorded owner
 	program := testnode.Tool(t, "skopeo")
 	skopeo := func(args ...string) []byte {
 		cmd := exec.Command(program, append([]string{"--insecure-policy", "--tmpdir", t.TempDir()}, args...)...)
