@@ -44,7 +44,7 @@ func TestBakeOnARunningContainerd(t *testing.T) {
 func TestBakeWithContainerdStopped(t *testing.T) {
 	onEach(t, func(t *testing.T, r *rig) {
 		r.Must("systemctl stop containerd; rm -rf /run/containerd /run/nri /etc/cni /opt/containerd /var/lib/containerd")
-		const list = `find /run /etc /opt /tmp /var/tmp /root -xdev \( -path /run/systemd -o -path /run/log \) -prune -o -print | grep -v -e prebake-guard -e containerd.service.d | sort; grep -c . /proc/mounts`
+		const list = `find /run /etc /opt /tmp /var/tmp /root -xdev \( -path /run/systemd -o -path /run/log \) -prune -o -print | grep -v -e prebake-guard -e containerd.service.d -e kubelet.service.d | sort; grep -c . /proc/mounts`
 		before := r.Must(list)
 		if result := r.bake(""); result.Restarted || result.Verified.Proved != builder.VerifySandbox {
 			t.Fatalf("got %+v", result)

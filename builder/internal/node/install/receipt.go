@@ -170,9 +170,10 @@ func releasing(previous, next *receipt.Receipt, sparedPins []state.Pin) state.Go
 }
 
 // isDisplaced reports whether an image is an earlier pause image from which a bake took someone else's pin.
-// Such an image is never deleted unasked, so that an uninstall can give the pin back.
+// Such an image is never deleted unasked, so that an uninstall can give the pin back. A pin on the pause name does not
+// count, as it passes to the next pause image along with the name.
 func isDisplaced(r *receipt.Receipt, id digest.Digest) bool {
-	return slices.ContainsFunc(r.Displaced, func(pin state.Pin) bool { return pin.ID == id })
+	return slices.ContainsFunc(r.Displaced, func(pin state.Pin) bool { return pin.ID == id && pin.Name != state.NameForCRI(r.PauseName) })
 }
 
 func encode(r receipt.Receipt) []byte {
